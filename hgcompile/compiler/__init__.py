@@ -1,0 +1,1 @@
+"""Blueprint -> schema -> operators -> wiring -> source text. Nothing here imports torch."""

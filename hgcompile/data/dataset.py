@@ -1,0 +1,49 @@
+"""A blueprint's data in memory: what every reader returns and what training starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+UNUSED, TRAIN, VALID, TEST = -1, 0, 1, 2
+
+Matrix = np.ndarray | csr_array  # float32 [rows, width]; wide and mostly empty ones are sparse.
+
+
+@dataclass(frozen=True)
+class Target:
+    """What to predict for each unit: a row of the task's target type, or a whole graph.
+
+    `labels` is int64 [units] for a class (-1 where unknown), float32 [units, classes] for a
+    multi-label, float32 [units] for a number (NaN where unknown), and None for links.
+    Units with one `group` number are copies of one link (repeats, and reverses if the relation is
+    symmetric): they share a part, and must be hidden from the input together.
+    """
+
+    part: np.ndarray  # int8 [units]: TRAIN, VALID, TEST, or UNUSED if the unit has no label.
+    labels: np.ndarray | None = None
+    classes: tuple[str, ...] = ()  # As the user's files spell them.
+    group: np.ndarray | None = None  # int64 [units], for an edge target.
+    test_negatives: np.ndarray | None = None  # int64 [slots, rows], if the data set fixes them.
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`edges` holds every row, held-out ones too: training decides what the model may see."""
+
+    ids: Mapping[str, pa.Array]  # Node type -> each node's id: text, or a struct if composite.
+    edges: Mapping[str, np.ndarray]  # Edge type -> int64 [slots, rows].
+    features: Mapping[str, Matrix] = field(default_factory=dict)  # Only types that have some.
+    times: Mapping[str, np.ndarray] = field(default_factory=dict)  # Timed type -> float64 [rows].
+    # Under a time split, each type -> int8 [rows]: the first part in which the row exists.
+    # An edge is never earlier than its ends. Empty under any other split.
+    period: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # In a set of many graphs, node type -> int64 [nodes]: each node's graph, ascending.
+    graph_of: Mapping[str, np.ndarray] = field(default_factory=dict)
+    graph_ids: pa.Array | None = None
+    target: Target | None = None
+    fitted: Mapping[str, Any] = field(default_factory=dict)  # JSON: encoders and classes.
+    notes: tuple[str, ...] = ()  # What was loaded, skipped and held out, in lines for the user.

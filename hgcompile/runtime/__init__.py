@@ -1,0 +1,1 @@
+"""The schema-independent part of a generated package. It needs only torch."""
