@@ -46,9 +46,9 @@ class BoundedLoader(yaml.SafeLoader):
         super().__init__(source)
         self.depth = 0
         self.values = 0
-        self.sizes: dict[Node | None, int] = {}
+        self.sizes: dict[Node, int] = {}
 
-    def compose_node(self, parent: Node | None, index: Any) -> Node | None:
+    def compose_node(self, parent: Node | None, index: Any) -> Node:
         event = self.peek_event()
         if self.depth >= MAX_DEPTH:
             problem = f"values are nested more than {MAX_DEPTH} deep; check the brackets"

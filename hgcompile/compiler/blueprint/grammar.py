@@ -103,6 +103,10 @@ INHERITED = {
     "encoding": Entry(_optional("an encoding such as cp1252"), "The encoding of text files."),
     "decimal": Entry(Choice((".", ",")), "The decimal mark."),
     "dangling": Entry(_choice(Source, "dangling"), "What to do with a row that has an unknown id."),
+    "missing": Entry(
+        Either((Text(), ListOf(Text()))), "Cells that mean no value, beside empty ones."
+    ),
+    "date_format": Entry(_optional("a format such as '%d/%m/%Y'"), "How dates are written."),
 }
 SOURCE = Record(
     {
@@ -149,6 +153,7 @@ TASK = Record(
         "predict": Entry(_choice(Task, "predict"), "The kind of answer.", required=True),
         "target": Entry(ANY_TYPE, "The type to predict for. Left out: the whole graph."),
         "column": Entry(_optional("a column name"), "The column that holds the label."),
+        "separator": Entry(_optional("a separator in quotes"), "What separates a cell's labels."),
         "corrupt": Entry(Text("a role or a slot number"), "The slot that negatives replace."),
         "negatives": Entry(_choice(Task, "negatives"), "How negative links are drawn."),
         "split": Entry(SPLIT, "Which rows are held out."),

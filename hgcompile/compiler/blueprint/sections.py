@@ -18,7 +18,7 @@ def build_data(values: Any, types: Types, reading: Reading) -> Data | None:
     if values is INVALID or values.get("types") is INVALID:
         return None
     _check_encoding(values, ("data",), reading)
-    inherited = {key: values[key] for key in INHERITED if values.get(key)}
+    inherited = {key: values[key] for key in INHERITED if values.get(key) not in (None, INVALID)}
     sources = {}
     for name, value in values.get("types", {}).items():
         keys = ("data", "types", name)
@@ -34,7 +34,7 @@ def build_data(values: Any, types: Types, reading: Reading) -> Data | None:
     if not is_valid(values):
         return None
     own = {key: value for key, value in values.items() if key not in INHERITED}
-    return Data(**{**own, "types": sources})
+    return Data(**{**own, "types": sources}, defaults=_source(inherited))
 
 
 def _check_encoding(values: dict[str, Any], keys: Keys, reading: Reading) -> None:
@@ -48,8 +48,8 @@ def _check_encoding(values: dict[str, Any], keys: Keys, reading: Reading) -> Non
 
 def _source(values: dict[str, Any]) -> Source:
     values["origin"] = values.pop("from", None)
-    if "key" in values:
-        values["key"] = _key(values["key"])
+    for key in {"key", "missing"} & values.keys():
+        values[key] = _key(values[key])
     if "ends" in values:
         values["ends"] = tuple(map(_key, _key(values["ends"])))
     values["features"] = {
@@ -102,6 +102,9 @@ def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -
     if not is_valid(values) or (name and not target):
         return None
 
+    if "separator" in values and values["predict"] != "multilabel":
+        problem = "'separator' is only for `predict: multilabel`; remove it"
+        reading.report(("task", "separator"), problem)
     if values["predict"] != "link":
         for key in {"corrupt", "negatives"} & values.keys():
             reading.report(("task", key), f"{key!r} is only for `predict: link`; remove it")
@@ -141,7 +144,7 @@ def _slot(name: str | None, edge: Relation, reading: Reading) -> int:
 
 def _label_problems(target: str | None, column: str | None, data: Data | None) -> Iterator[Problem]:
     """The label must not reach the model through any type that is read from the target's table."""
-    if data is None or column is None or target not in data.types:
+    if data is None or column is None or target is None or target not in data.types:
         return
     origin = data.types[target].origin
     for name, source in data.types.items():

@@ -1,0 +1,41 @@
+"""Import a generated package from its folder, wherever that is."""
+
+import hashlib
+import os
+import sys
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+from hgcompile.errors import UserError
+
+
+def import_package(folder: str | Path) -> ModuleType:
+    """The package as it is on disk now. Nothing is written to the folder.
+
+    The module is named after the folder's place and contents, so packages of one name can be
+    loaded side by side, and a rebuilt package is never mistaken for the one loaded earlier.
+    """
+    if not (Path(folder) / "__init__.py").is_file():
+        raise UserError(f"{folder}: there is no generated package here; run `hgcompile build`")
+    folder = Path(folder).resolve()
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*.py")):
+        if path.is_file():
+            digest.update(os.fsencode(path) + path.read_bytes())
+    name = f"{folder.name.replace('.', '_')}_{digest.hexdigest()[:12]}"
+    if name in sys.modules:
+        return sys.modules[name]
+
+    spec = spec_from_file_location(name, folder / "__init__.py")
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    was_off, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    finally:
+        sys.dont_write_bytecode = was_off
+    return module

@@ -1,0 +1,75 @@
+"""The graph whose vertices are a schema's types: its diagram, and what can reach a task."""
+
+import re
+
+import networkx as nx
+
+from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.compiler.schema import Schema
+from hgcompile.compiler.wording import counted, display
+
+
+def type_graph(schema: Schema) -> "nx.Graph[str]":
+    """Each edge type is joined to the node types in its slots."""
+    graph: nx.Graph[str] = nx.Graph()
+    graph.add_nodes_from(schema.types)
+    graph.add_edges_from((edge.name, slot) for edge in schema.edges for slot in edge.slots)
+    return graph
+
+
+def reach_warnings(blueprint: Blueprint) -> list[str]:
+    """The types that the model's predictions cannot depend on through edges."""
+    schema, task, train = blueprint.schema, blueprint.task, blueprint.train
+    if task is None or task.target is None:  # A whole graph is read from every type.
+        return []
+    if train.model == "halo":
+        key, depth = "steps", train.steps
+    else:
+        key, depth = "layers", train.layers
+    spare = train.decoder_layers if key == "layers" and train.decoder == "pooled" else 0
+    # Edges that start from a constant spend the first layer on reading their ends.
+    delay = int(key == "layers" and train.edge_start == "constant")
+
+    graph, starts = type_graph(schema), set(schema.types[task.target].slots)
+    distances = nx.multi_source_dijkstra_path_length(graph, starts)
+    warnings = []
+    for name, relation in schema.types.items():
+        kind = "node" if relation.is_node else "edge"
+        start = f"{blueprint.where(f'{kind}s', name)}: warning: {kind} type {name!r}"
+        if name not in distances:
+            problem = f"cannot reach the target {task.target!r} through edges"
+            warnings.append(f"{start} {problem}; add an edge type that joins them, or remove it")
+            continue
+        hops = (int(distances[name]) + 1) // 2
+        needed = hops + (delay if relation.is_node and hops else 0) - spare
+        if needed > depth:
+            problem = f"needs {counted(needed, key[:-1])} to reach the target {task.target!r}"
+            remedy = f"set `train: {{{key}: {needed}}}`, or remove it"
+            warnings.append(f"{start} {problem}, and the model has {depth}; {remedy}")
+    return warnings
+
+
+def mermaid(schema: Schema) -> str:
+    """A two-slot edge type is an arrow. Any other is a hexagon, with a line for each slot."""
+    ids = {name: f"t{number}" for number, name in enumerate(schema.types)}
+    lines = ["flowchart LR"]
+    lines += [f"    {ids[node.name]}([{_label(node.name)}])" for node in schema.nodes]
+    for edge in schema.edges:
+        if len(edge.slots) == 2:
+            arrow = "<-->" if edge.symmetric else "-->"
+            first, second = (ids[slot] for slot in edge.slots)
+            lines.append(f"    {first} {arrow}|{_label(edge.name)}| {second}")
+            continue
+        lines.append(f"    {ids[edge.name]}{{{{{_label(edge.name)}}}}}")
+        for position, slot in enumerate(edge.slots):
+            role = edge.roles[position] if edge.roles else f"slot {position}"
+            lines.append(f"    {ids[edge.name]} ---|{_label(role)}| {ids[slot]}")
+    return "\n".join(lines)
+
+
+def _label(name: str) -> str:
+    """Mermaid reads HTML and Markdown even inside quotes, but never inside `#code;`."""
+    text = re.sub(
+        r"[^\w ]|\b_+|_+\b", lambda m: "".join(f"#{ord(c)};" for c in m[0]), display(name)
+    )
+    return f'"{text}"'

@@ -1,0 +1,92 @@
+"""Operators and their counts in words, shared by listings, the report and the checks."""
+
+from collections.abc import Iterable
+
+from hgcompile.compiler.counting import bell, pair_shape
+from hgcompile.compiler.operators import Operator, Pair
+from hgcompile.compiler.schema import Relation
+
+
+def display(name: str) -> str:
+    """A name on one line: as written, or quoted with escapes if part of it would be invisible."""
+    return name if name.isprintable() and name == name.strip() else repr(name)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def declaration(relation: Relation) -> str:
+    """`paper`, or `writes(author, paper)`."""
+    if relation.is_node:
+        return display(relation.name)
+    return f"{display(relation.name)}({', '.join(map(display, relation.slots))})"
+
+
+def arithmetic(pair: Pair) -> str:
+    """`Bell(1) x Bell(3) = 1 x 5 = 5 operators`, and how many of them pruning keeps."""
+    sizes = [m + n for m, n in pair_shape(pair.source, pair.target)]
+    steps = [" x ".join(f"Bell({size})" for size in sizes)]
+    if len(sizes) > 1 and pair.complete > 1:
+        steps.append(" x ".join(f"{bell(size):,}" for size in sizes))
+    kept = "" if len(pair.operators) == pair.complete else f", {len(pair.operators):,} kept"
+    return " = ".join([*steps, counted(pair.complete, "operator") + kept])
+
+
+def heading(pair: Pair) -> str:
+    return f"{declaration(pair.source)} -> {declaration(pair.target)}"
+
+
+def describe(operator: Operator, pair: Pair) -> tuple[str, str]:
+    """The contraction and the expansion, naming slots by the letters of the signature."""
+    if operator.is_identity:
+        return "take each row", "leave it in place"
+    left, right = operator.signature.split("->")
+    return _contraction(left, right, pair.source), _expansion(left, right, pair.target)
+
+
+def _contraction(left: str, right: str, source: Relation) -> str:
+    names = _letter_names(left, source)
+    kept = _grouped(name for letter, name in names.items() if letter in right)
+    pooled = " and ".join(name for letter, name in names.items() if letter not in right)
+    if len(names) < len(left):
+        start = f"take {_diagonal(left)}"
+        if not pooled:
+            return start
+        return f"{start}, pool over {pooled} for each {kept}" if kept else f"{start}, pool it all"
+    if not kept:
+        return "pool everything"
+    return f"pool over {pooled} for each {kept}" if pooled else f"take each {kept}"
+
+
+def _expansion(left: str, right: str, target: Relation) -> str:
+    names = _letter_names(right, target)
+    free = [name for letter, name in names.items() if letter not in left]
+    along = " and ".join(free)
+    if len(names) < len(right):
+        if not free:
+            return f"place on {_diagonal(right)}"
+        over = f" over {along}" if len(free) < len(names) else ""
+        return f"broadcast{over} onto {_diagonal(right)}"
+    if len(free) == len(names):
+        return "broadcast to every row"
+    if free:
+        return f"broadcast over {along}"
+    if (left, right) == ("ab", "ba"):
+        return "transpose"
+    return f"place at {_grouped(names.values())}"
+
+
+def _letter_names(letters: str, relation: Relation) -> dict[str, str]:
+    """`{"a": "author a"}`: each letter, after the role or node type of the first slot it fills."""
+    slots = relation.roles or relation.slots
+    return {letter: f"{display(slots[letters.index(letter)])} {letter}" for letter in letters}
+
+
+def _grouped(names: Iterable[str]) -> str:
+    names = list(names)
+    return f"({', '.join(names)})" if len(names) > 1 else "".join(names)
+
+
+def _diagonal(letters: str) -> str:
+    return "the diagonal" if len(set(letters)) == 1 else f"the rows {_grouped(letters)}"
