@@ -1,0 +1,122 @@
+"""What a layer and HALO compute, written to be obvious rather than fast.
+
+It reads only signatures and weights, and shares no code with the compiler or with what it emits.
+Everything here is differentiable. Time and memory grow with source rows times target rows.
+"""
+
+from collections.abc import Iterable, Mapping
+from itertools import combinations, permutations
+
+import torch
+from torch import Tensor
+
+from hgcompile.audit.samples import Sample
+
+OperatorKey = tuple[str | None, str | None, str]  # A bias has no source; a readout no target.
+CompatibilityKey = tuple[str, int, int]
+States = Mapping[str, Tensor]
+
+
+def layer_output(
+    state: Mapping[OperatorKey, Tensor], x_dict: States, sample: Sample, pool: str
+) -> dict[str | None, Tensor]:
+    """The sum of the operators and biases of an `operator_state()`, for each target in it."""
+    y_dict: dict[str | None, Tensor] = {}
+    for (source, target, signature), weight in state.items():
+        if source is None:
+            y = on_diagonal(signature.removeprefix("->"), sample.rows(target))[:, None] * weight
+        else:
+            y = _pooled(matches(source, target, signature, sample), x_dict[source], pool) @ weight
+        y_dict[target] = y_dict.get(target, 0) + y
+    return y_dict
+
+
+def matches(source: str, target: str | None, signature: str, sample: Sample) -> Tensor:
+    """`[target rows, source rows]`: true where the operator pools that source row for that one."""
+    left, right = signature.split("->")
+    sources, targets = sample.rows(source), sample.rows(target)
+    if source == target and left == right and len(set(left)) == len(left):
+        return torch.eye(sources.shape[1], dtype=torch.bool)  # Repeated rows stay apart.
+    found = sample.graph_of(target)[:, None] == sample.graph_of(source)
+    found &= on_diagonal(right, targets)[:, None] & on_diagonal(left, sources)
+    for letter in set(left) & set(right):
+        found &= targets[right.index(letter)][:, None] == sources[left.index(letter)]
+    return found
+
+
+def on_diagonal(letters: str, rows: Tensor) -> Tensor:
+    """The rows whose slots are equal wherever a letter repeats."""
+    selected = torch.ones(rows.shape[1], dtype=torch.bool)
+    for i, j in combinations(range(len(letters)), 2):
+        if letters[i] == letters[j]:
+            selected &= rows[i] == rows[j]
+    return selected
+
+
+def _pooled(found: Tensor, x: Tensor, pool: str) -> Tensor:
+    if pool == "max" and len(x):
+        largest = torch.where(found[:, :, None], x, -torch.inf).amax(dim=1)
+        return torch.where(found.any(dim=1, keepdim=True), largest, 0)
+    total = found.to(x.dtype) @ x
+    return total / found.sum(dim=1, keepdim=True).clamp(min=1) if pool == "mean" else total
+
+
+def halo_terms(sample: Sample) -> Iterable[CompatibilityKey]:
+    """Each edge type with each ordered pair of its slots."""
+    for edge in sample.schema.edges:
+        for p, q in permutations(range(len(edge.slots)), 2):
+            yield edge.name, p, q
+
+
+def halo_energy(
+    state: Mapping[CompatibilityKey, Tensor], y: States, f: States, sample: Sample, lam: float
+) -> Tensor:
+    """`1/2 sum_nodes |y - f|^2 + lam/2 sum_rows sum_(p != q) |y[row[p]] H_pq - y[row[q]]|^2`."""
+    terms = [(y[name] - f[name]).square().sum() / 2 for name in sample.batch]
+    for edge, p, q in halo_terms(sample):
+        slots, rows = sample.schema.types[edge].slots, sample.rows(edge)
+        mismatch = y[slots[p]][rows[p]] @ state[edge, p, q] - y[slots[q]][rows[q]]
+        terms.append(lam / 2 * mismatch.square().sum())
+    return torch.stack(terms).sum()
+
+
+def halo_gradient(
+    state: Mapping[CompatibilityKey, Tensor], y: States, f: States, sample: Sample, lam: float
+) -> dict[str, Tensor]:
+    return torch.func.grad(lambda at: halo_energy(state, at, f, sample, lam))(dict(y))
+
+
+def halo_step(
+    state: Mapping[CompatibilityKey, Tensor],
+    y: States,
+    f: States,
+    sample: Sample,
+    lam: float,
+    alpha: float | Tensor,
+    prox: str | None,
+) -> dict[str, Tensor]:
+    """`y <- prox(y - alpha * gradient / (1 + lam * degree))`, with the gradient from autograd."""
+    degree = {name: y[name].new_zeros(len(y[name])) for name in sample.batch}
+    for edge, p, _ in halo_terms(sample):
+        name = sample.schema.types[edge].slots[p]
+        degree[name] += sample.rows(edge)[p].bincount(minlength=len(y[name]))
+    gradient = halo_gradient(state, y, f, sample, lam)
+    y = {name: y[name] - alpha * gradient[name] / (1 + lam * degree[name][:, None]) for name in y}
+    return {name: value.relu() if prox else value for name, value in y.items()}
+
+
+def halo_minimiser(
+    state: Mapping[CompatibilityKey, Tensor], f: States, sample: Sample, lam: float
+) -> dict[str, Tensor]:
+    """The energy is quadratic, with gradient `Hessian @ y - f`: one dense solve finds its least."""
+
+    def unflatten(flat: Tensor) -> dict[str, Tensor]:
+        parts = flat.split([value.numel() for value in f.values()])
+        return {name: part.view_as(f[name]) for name, part in zip(f, parts, strict=True)}
+
+    def energy(flat: Tensor) -> Tensor:
+        return halo_energy(state, unflatten(flat), f, sample, lam)
+
+    start = torch.cat([value.flatten() for value in f.values()])
+    hessian = torch.func.jacrev(torch.func.grad(energy))(start)
+    return unflatten(torch.linalg.solve(hessian, start))

@@ -1,0 +1,119 @@
+"""Small graphs held as plain tensors, for checks. They share no code with a generated `Graph`."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hgcompile.compiler.schema import Schema
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A graph, or a batch of them."""
+
+    schema: Schema
+    edge_index: Mapping[str, Tensor]  # Every edge type -> [slots, rows].
+    batch: Mapping[str, Tensor]  # Every node type -> the graph of each node.
+    num_graphs: int = 1
+
+    @classmethod
+    def of(
+        cls, schema: Schema, num_nodes: Mapping[str, int], edge_index: Mapping[str, Any]
+    ) -> "Sample":
+        """One graph, from the arguments that `Graph` takes."""
+        edges = {
+            edge.name: torch.as_tensor(
+                edge_index.get(edge.name, [[]] * len(edge.slots)), dtype=torch.int64
+            )
+            for edge in schema.edges
+        }
+        batch = {n.name: torch.zeros(num_nodes[n.name], dtype=torch.int64) for n in schema.nodes}
+        return cls(schema, edges, batch)
+
+    @classmethod
+    def join(cls, parts: Sequence["Sample"]) -> "Sample":
+        """A batch, with each type's rows laid out graph after graph."""
+        whole, *rest = parts
+        for part in rest:
+            edges = {}
+            for edge in whole.schema.edges:
+                offsets = torch.tensor([[len(whole.batch[slot])] for slot in edge.slots])
+                both = [whole.edge_index[edge.name], part.edge_index[edge.name] + offsets]
+                edges[edge.name] = torch.cat(both, dim=1)
+            batch = {
+                name: torch.cat([graph_of, part.batch[name] + whole.num_graphs])
+                for name, graph_of in whole.batch.items()
+            }
+            whole = cls(whole.schema, edges, batch, whole.num_graphs + part.num_graphs)
+        return whole
+
+    def rows(self, name: str | None) -> Tensor:
+        """A type's `[slots, rows]`. None is a readout's target: no slots, and a row per graph."""
+        if name is None:
+            return torch.zeros(0, self.num_graphs, dtype=torch.int64)
+        if name in self.batch:
+            return torch.arange(len(self.batch[name]))[None]
+        return self.edge_index[name]
+
+    def graph_of(self, name: str | None) -> Tensor:
+        if name is None:
+            return torch.arange(self.num_graphs)
+        return self.batch[self.schema.types[name].slots[0]][self.rows(name)[0]]
+
+    def graph(self, package: ModuleType) -> Any:
+        """The same graph, as a generated package holds it."""
+        num_nodes = {name: len(graph_of) for name, graph_of in self.batch.items()}
+        return package.Graph(
+            num_nodes, self.edge_index, batch=self.batch, num_graphs=self.num_graphs
+        )
+
+    def features(self, channels: int | Mapping[str, int], seed: int = 0) -> dict[str, Tensor]:
+        """Random float64 inputs, for every type or for those that `channels` names."""
+        if isinstance(channels, int):
+            channels = dict.fromkeys(self.schema.types, channels)
+        generator = torch.Generator().manual_seed(seed)
+        return {
+            name: torch.randn(self.rows(name).shape[1], width, generator=generator).double()
+            for name, width in channels.items()
+        }
+
+    def shuffled(self, seed: int = 0) -> tuple["Sample", dict[str, Tensor]]:
+        """The graph with its nodes renumbered and its rows reordered, and each type's new order."""
+        generator = torch.Generator().manual_seed(seed)
+        order = {}
+        for name in self.schema.types:
+            graph_of = self.graph_of(name)
+            order[name] = (graph_of + torch.rand(len(graph_of), generator=generator) / 2).argsort()
+        edges = {}
+        for edge in self.schema.edges:
+            slots = zip(edge.slots, self.edge_index[edge.name][:, order[edge.name]], strict=True)
+            edges[edge.name] = torch.stack([order[slot].argsort()[nodes] for slot, nodes in slots])
+        return replace(self, edge_index=edges), order
+
+
+def random_graph(schema: Schema, nodes: int, rows: int, seed: int = 0) -> Sample:
+    """About `nodes` nodes of each type and up to `rows` rows, unsorted and with one repeated.
+
+    So few nodes make diagonals, and matches between relations, common.
+    """
+    rng = random.Random(seed)
+    num_nodes = {node.name: nodes + rng.randrange(2) for node in schema.nodes}
+    edge_index = {}
+    for edge in schema.edges:
+        if rows and all(num_nodes[slot] for slot in edge.slots):
+            draws = range(rng.randint((rows + 1) // 2, rows))
+            drawn = [[rng.randrange(num_nodes[slot]) for slot in edge.slots] for _ in draws]
+            drawn[-1] = drawn[0]
+            edge_index[edge.name] = list(zip(*drawn, strict=True))
+    return Sample.of(schema, num_nodes, edge_index)
+
+
+def random_graphs(schema: Schema, seed: int = 0) -> list[Sample]:
+    """The parts of a varied batch: one in which types may be empty, a dense one, a sparse one."""
+    sizes = [(0, 1), (2, 9), (4, 9)]
+    return [random_graph(schema, *size, seed=3 * seed + i) for i, size in enumerate(sizes)]
