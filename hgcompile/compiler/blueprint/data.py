@@ -15,7 +15,7 @@ class Feature:
 
 @dataclass(frozen=True)
 class Source:
-    """Where one type's rows come from. `encoding`, `decimal` and `dangling` are already inherited."""
+    """Where one type's rows come from. The keys from `dangling` on are inherited from `data`."""
 
     origin: str | None = None  # `from` in a blueprint.
     key: Key | None = None
@@ -25,6 +25,8 @@ class Source:
     dangling: Literal["error", "drop"] = "error"
     encoding: str = "utf-8-sig"
     decimal: str = "."
+    missing: tuple[str, ...] = ()  # Cells that mean "no value", beside an empty one and `\N`.
+    date_format: str | None = None  # As for `strptime`; ISO 8601 needs none.
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Data:
     path: str | None = None  # Relative to the blueprint.
     format: Literal["tables", "hgb", "tu", "rdf"] = "tables"
     types: Mapping[str, Source] = field(default_factory=dict)
+    defaults: Source = field(default_factory=Source)  # For a type with no entry in `types`.
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Task:
     predict: Literal["class", "multilabel", "number", "link"]
     target: str | None = None  # None is the whole graph.
     column: str | None = None
+    separator: str | None = None  # Between the labels in a multi-label cell.
     corrupt: int = -1  # The parser turns a role or node type into a slot number from 0.
     negatives: Literal["random", "two_hop"] = "random"
     split: Split = field(default_factory=Split)

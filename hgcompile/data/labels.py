@@ -1,0 +1,79 @@
+"""From labels as the files spell them to a `Target`."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Target
+from hgcompile.data.request import Request, count
+from hgcompile.data.splits import check_parts
+
+MAX_CLASSES = 10_000
+
+
+def is_known(values: pa.Array) -> np.ndarray:
+    return values.is_valid().to_numpy(zero_copy_only=False)
+
+
+def make_target(
+    request: Request,
+    values: pa.Array | None,
+    part: np.ndarray,
+    group: np.ndarray | None = None,
+    test_negatives: np.ndarray | None = None,
+) -> Target:
+    """`values` is text, lists of text or numbers, with nulls where unknown; None for links.
+
+    The classes are those of the training and validation parts, so test labels shape nothing.
+    """
+    task = request.task
+    if task.target is None:
+        noun = "graph"
+    else:
+        noun = "node" if request.blueprint.schema.types[task.target].is_node else "row"
+    check_parts(request, part, noun)
+    if values is None:
+        return Target(part, group=group, test_negatives=test_negatives)
+    if task.predict == "number":
+        numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return Target(part, numbers.astype(np.float32), group=group)
+
+    if task.predict == "multilabel":
+        unit, names = pc.list_parent_indices(values).to_numpy(), pc.list_flatten(values)
+    else:
+        unit, names = np.arange(len(values)), values
+    if request.fitting:
+        request.fitted["classes"] = _classes(
+            request, names.filter(np.isin(part[unit], (TRAIN, VALID)))
+        )
+    classes = tuple(request.fitted["classes"])
+    code = pc.index_in(names, pa.array(classes, names.type)).fill_null(-1).to_numpy()
+    new = (code < 0) & (part[unit] != UNUSED)
+    if new.any():
+        where = "the test part has" if request.fitting else "the data has"
+        request.notes.append(
+            f"labels: {where} {count(int(new.sum()), 'label')} of classes that training lacks, "
+            f"such as {names[int(new.argmax())].as_py()!r}; they are never predicted"
+        )
+    if task.predict == "class":
+        # Such a unit still counts against the test score, but cannot be learnt from.
+        part = np.where(new & (part != TEST), UNUSED, part).astype(np.int8)
+        return Target(part, code.astype(np.int64), classes, group)
+    labels = np.zeros((len(part), len(classes)), dtype=np.float32)
+    labels[unit[code >= 0], code[code >= 0]] = 1
+    return Target(part, labels, classes, group)
+
+
+def _classes(request: Request, names: pa.Array) -> list[str]:
+    classes = sorted(pc.unique(names).drop_null().to_pylist())
+    if len(classes) > MAX_CLASSES:
+        raise request.error(
+            ("task", "predict"),
+            f"the labels have {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; "
+            "predict a number, or make the labels a node type and predict links",
+        )
+    if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes):
+        classes.sort(key=int)
+    return classes

@@ -1,0 +1,93 @@
+"""The way in: from a blueprint and its files to a `Dataset`, whatever the format."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from hgcompile.compiler.blueprint.values import Blueprint
+from hgcompile.data.dataset import Dataset
+from hgcompile.data.hgb import read_hgb
+from hgcompile.data.request import Request, count
+from hgcompile.errors import UserError
+
+FITTED_VERSION = 1  # Of the layout of `Dataset.fitted`, which run folders store.
+
+READERS: dict[str, Callable[[Request], Dataset]] = {"hgb": read_hgb}
+
+
+def load_dataset(
+    blueprint: Blueprint,
+    *,
+    path: str | PathLike[str] | None = None,
+    frames: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    fold: int = 0,
+    fitted: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Read, check, split and encode a blueprint's data.
+
+    `path` overrides `data.path`. `frames` maps a `from` name or a type's name to a data frame that
+    stands in for its table. `seed` and `fold` choose the split. With `fitted`, an earlier
+    `Dataset.fitted`, nothing is fitted again and labels are optional.
+    """
+    if path is None and blueprint.data is not None and blueprint.data.path is not None:
+        path = blueprint.path.parent / Path(blueprint.data.path).expanduser()
+    state = {"version": FITTED_VERSION} if fitted is None else deepcopy(dict(fitted))
+    if state.get("version", FITTED_VERSION) > FITTED_VERSION:
+        raise UserError("the encoders were saved by a later release; upgrade hgcompile")
+    where = None if path is None else Path(path).expanduser()
+    request = Request(blueprint, where, dict(frames or {}), seed, fold, fitted is None, state)
+    _check_request(request)
+    dataset = READERS[request.data.format](request)
+    _check_widths(request, dataset)
+    return replace(dataset, fitted=state, notes=(*_summary(dataset), *request.notes))
+
+
+def _check_request(request: Request) -> None:
+    form, task = request.data.format, request.blueprint.task
+    if request.frames and form != "tables":
+        raise request.error(("data", "format"), f"data frames are tables, not {form}; give a path")
+    if request.path is None and not request.frames:
+        raise request.error(("data",), "no data is named; set `data.path`, or pass --data")
+    if request.path is not None and not request.path.exists():
+        raise UserError(f"{request.path}: there is no such file or folder; check the data's path")
+    if form == "tables":
+        return
+    for name, source in request.data.types.items():
+        for key in ("ends", "time", "features", *(() if form == "rdf" else ("key",))):
+            if getattr(source, key):
+                problem = f"{form} data has no columns to name; remove `{key}`"
+                raise request.error(("data", "types", name, key), problem)
+    for key in ("by", "group", *(() if form == "rdf" else ("files",))):
+        if task is not None and getattr(task.split, key):
+            problem = f"{form} data cannot be split with `{key}`; use `valid`, `test` or `folds`"
+            raise request.error(("task", "split", key), problem)
+
+
+def _check_widths(request: Request, dataset: Dataset) -> None:
+    """Against the blueprint's `features`, and against the data that a run was trained on."""
+    widths = {name: matrix.shape[1] for name, matrix in dataset.features.items()}
+    trained = request.fitted.setdefault("widths", widths)
+    problems = []
+    for name, relation in request.blueprint.schema.types.items():
+        width = widths.get(name, 0)
+        where = request.blueprint.where("nodes" if relation.is_node else "edges", name, "features")
+        has = f"{where}: the data gives {name!r} {count(width, 'feature')}"
+        if relation.features not in (None, width):
+            problems.append(f"{has}, not {relation.features:,}; correct or remove `features`")
+        elif trained.get(name, 0) != width:
+            problems.append(f"{has}, but training had {trained.get(name, 0):,}; use like data")
+    if problems:
+        raise UserError(*problems)
+
+
+def _summary(dataset: Dataset) -> list[str]:
+    sizes = {name: count(len(ids), "node") for name, ids in dataset.ids.items()}
+    sizes |= {name: count(index.shape[1], "row") for name, index in dataset.edges.items()}
+    for name, matrix in dataset.features.items():
+        sizes[name] += f", {count(matrix.shape[1], 'feature')}"
+    graphs = [] if dataset.graph_ids is None else [count(len(dataset.graph_ids), "graph")]
+    return graphs + [f"{name}: {size}" for name, size in sizes.items()]

@@ -1,0 +1,59 @@
+"""One call of `load_dataset`: what every reader is given, and where it leaves notes and state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hgcompile.compiler.blueprint.data import Data, Source, Task
+from hgcompile.compiler.blueprint.values import Blueprint
+from hgcompile.errors import UserError
+
+
+@dataclass(frozen=True)
+class Request:
+    blueprint: Blueprint
+    path: Path | None
+    frames: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    fold: int = 0
+    fitting: bool = True  # False when `fitted` comes from an earlier load.
+    fitted: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def data(self) -> Data:
+        return self.blueprint.data or Data()
+
+    @property
+    def task(self) -> Task:
+        assert self.blueprint.task is not None
+        return self.blueprint.task
+
+    @property
+    def folder(self) -> Path:
+        """The path, for a format that is a folder of files."""
+        assert self.path is not None
+        return self.path if self.path.is_dir() else self.path.parent
+
+    def source(self, name: str) -> Source:
+        return self.data.types.get(name, self.data.defaults)
+
+    def is_target(self, name: str) -> bool:
+        return self.blueprint.task is not None and self.blueprint.task.target == name
+
+    def error(self, keys: tuple[str, ...], problem: str) -> UserError:
+        """A mistake at an entry of the blueprint."""
+        return UserError(f"{self.blueprint.where(*keys)}: {problem}")
+
+    def type_error(self, name: str, problem: str) -> UserError:
+        """A mistake at a type's entry under `data` or, if it has none, at its declaration."""
+        if name in self.data.types:
+            return self.error(("data", "types", name), problem)
+        is_node = self.blueprint.schema.types[name].is_node
+        return self.error(("nodes" if is_node else "edges", name), problem)
+
+
+def count(number: int, noun: str) -> str:
+    """`1 row`, `1,200 rows`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,49 @@
+"""Finding equal rows among columns of whole numbers, in bulk."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+
+def row_keys(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """One int64 for each row, equal where the rows are. The columns hold numbers from 0."""
+    keys, *others = (np.asarray(column, dtype=np.int64) for column in columns)
+    for column in others:
+        base = int(column.max(initial=0)) + 1
+        if (int(keys.max(initial=0)) + 1) * base >= 2**63:
+            keys = ranks(keys)
+        keys = keys * base + column
+    return keys
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Each value's place among the distinct values."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def copy_groups(index: np.ndarray, symmetric: bool, times: np.ndarray | None = None) -> np.ndarray:
+    """A number from 0 for each row, shared by its repeats and, if `symmetric`, its reverses."""
+    columns = [*(np.sort(index, axis=0) if symmetric else index)]
+    return ranks(row_keys(columns if times is None else [*columns, ranks(times)]))
+
+
+def unreversed(index: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+    """The rows of a two-slot index whose reverse is not there (at the same time)."""
+    both = [*np.hstack([index, index[::-1]])]
+    if times is not None:
+        both.append(np.tile(ranks(times), 2))
+    forward, backward = np.split(row_keys(both), 2)
+    return np.flatnonzero(~np.isin(backward, forward))
+
+
+def with_reverses(index: np.ndarray, times: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
+    """The index followed by its missing reverses, and the given row that each row comes from."""
+    lonely = unreversed(index, times)
+    rows = np.concatenate([np.arange(index.shape[1]), lonely])
+    return np.hstack([index, index[::-1, lonely]]), rows
+
+
+def found_in(index: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """For each row of `index`, whether `other` has it too."""
+    keys = row_keys(np.hstack([index, other]))
+    return np.isin(keys[: index.shape[1]], keys[index.shape[1] :])

@@ -1,0 +1,16 @@
+# ACM from the Heterogeneous Graph Benchmark (Lv et al., KDD 2021): a paper's research area.
+nodes:
+  paper: {features: 1902}
+  author: {features: 1902}
+  subject: {features: 1902}
+  term:
+edges:
+  cites: [paper, paper]
+  written_by: [paper, author]
+  filed_under: [paper, subject]
+  mentions: [paper, term]
+data:
+  format: hgb
+  types:
+    cites: {from: paper-cite-paper}
+task: {predict: class, target: paper}
