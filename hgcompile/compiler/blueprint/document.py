@@ -24,6 +24,7 @@ PLAIN_TAGS = {STANDARD_TAG + tag for tag in ("str", "int", "float", "bool", "nul
 # A phrase of PyYAML's message, and what would work.
 REMEDIES = {
     r"'\t'": "indent with spaces, not tabs",
+    "'`'": "remove the lines of backticks that Markdown puts around code",
     "mapping values are not allowed": "check the indentation, and quote text that holds ': '",
     "could not find expected ':'": "write `key: value`, with a space after the colon",
     "expected ',' or": "close the bracket, and quote text that holds punctuation",

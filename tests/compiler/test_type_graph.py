@@ -1,0 +1,49 @@
+import pytest
+
+from hgcompile.compiler.blueprint import parse_blueprint
+from hgcompile.compiler.type_graph import mermaid, reach_warnings
+
+CHAIN = "nodes: [a, b, c, d]\nedges: {ab: [a, b], cb: [c, b], cd: [c, d]}\n"
+
+
+def warned(text):
+    return [warning.split("'")[1] for warning in reach_warnings(parse_blueprint(text))]
+
+
+@pytest.mark.parametrize(
+    ("task", "train", "types"),
+    [
+        ("{predict: class, target: a}", "{layers: 3}", []),
+        ("{predict: class, target: a}", "{layers: 2}", ["d", "cd"]),
+        ("{predict: class, target: a}", "{layers: 2, edge_start: constant}", ["c", "d", "cd"]),
+        ("{predict: class, target: a}", "{model: halo, steps: 1}", ["c", "d", "cb", "cd"]),
+        ("{predict: link, target: cb}", "{layers: 1}", []),
+        ("{predict: class}", "{layers: 1}", []),
+    ],
+)
+def test_types_beyond_the_depth_of_the_model(task, train, types):
+    assert warned(f"{CHAIN}task: {task}\ntrain: {train}") == types
+
+
+def test_warnings_say_where_and_what_would_work():
+    text = "nodes: [a, b, c, island]\nedges: {ab: [a, b], bc: [b, c]}\n"
+    assert reach_warnings(parse_blueprint(text)) == []
+    task = "task: {predict: class, target: a}\ntrain: {layers: 1}"
+    assert reach_warnings(parse_blueprint(text + task))[:2] == [
+        "blueprint.yaml:1:15: warning: node type 'c' needs 2 layers to reach the target 'a', "
+        "and the model has 1; set `train: {layers: 2}`, or remove it",
+        "blueprint.yaml:1:18: warning: node type 'island' cannot reach the target 'a' through "
+        "edges; add an edge type that joins them, or remove it",
+    ]
+
+
+def test_the_diagram_keeps_names_as_text():
+    text = """nodes: [end, '<b>"x"|']\nedges: {e_1: [end, end], _h_: {nodes: [end], roles: [r]}}"""
+    assert mermaid(parse_blueprint(text).schema).splitlines() == [
+        "flowchart LR",
+        '    t0(["#60;b#62;#34;x#34;#124;"])',
+        '    t1(["end"])',
+        '    t2{{"#95;h#95;"}}',
+        '    t2 ---|"r"| t1',
+        '    t1 -->|"e_1"| t1',
+    ]
