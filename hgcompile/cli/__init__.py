@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from hgcompile.cli.train import export, predict, train
 from hgcompile.errors import UserError
 from hgcompile.version import __version__
 
@@ -21,3 +22,8 @@ class Commands(click.Group):
 @click.version_option(__version__, prog_name="hgcompile")
 def main() -> None:
     """Compile a blueprint of node and edge types into equivariant PyTorch, and train it."""
+
+
+main.add_command(train)
+main.add_command(predict)
+main.add_command(export)

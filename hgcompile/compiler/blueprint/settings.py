@@ -139,6 +139,8 @@ class Settings:
             return
         if self.model != "halo":
             yield "compatibility", "these matrices belong to HALO; set `model: halo`"
+        elif self.feed == 0:
+            yield "feed", "fixed matrices spread the labels that are fed in; remove `feed`"
         elif not labels_nodes:
             yield "compatibility", "fixed matrices spread the labels of a node type; remove them"
         else:

@@ -1,0 +1,145 @@
+"""The commands that make and use a run: `train`, `predict` and `export`."""
+
+import ctypes
+import platform
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hgcompile.compiler.blueprint import load_blueprint
+
+PATH = click.Path(path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+data_option = partial(click.option, "--data", type=PATH, metavar="PATH")
+device_option = click.option(
+    "--device", default="cpu", show_default=True, help="A torch device, such as cuda."
+)
+
+
+@click.command()
+@click.argument("path", metavar="BLUEPRINT", type=PATH)
+@click.option("-o", "--out", type=PATH, required=True, metavar="RUN", help="The run's folder.")
+@data_option(help="The data, in place of the blueprint's data.path.")
+@click.option("--model", type=click.Choice(["ehgn", "halo"]), help="In place of train.model.")
+@click.option("--seed", type=int, help="In place of train.seed.")
+@click.option("--epochs", type=int, help="In place of train.epochs.")
+@device_option
+@click.option("--resume", is_flag=True, help="Continue the run in RUN from its checkpoint.")
+@click.option("--force", is_flag=True, help="Replace the run in RUN.")
+def train(
+    path: Path, out: Path, data: Path | None, device: str, resume: bool, force: bool, **given: Any
+) -> None:
+    """Train a blueprint's model on its task.
+
+    RUN gets the weights, the metrics, plots, and all else that `predict` needs.
+
+    \b
+    Examples:
+      hgcompile train shop.yaml --out runs/shop
+      hgcompile train dblp.yaml --data DBLP --model halo --out runs/dblp
+    """
+    blueprint = load_blueprint(path)
+    keep_freed_memory()
+    from hgcompile.training.trainer import train_run
+
+    changes = {key: value for key, value in given.items() if value is not None}
+    try:
+        run = train_run(
+            blueprint,
+            changes,
+            out=out,
+            data=data,
+            device=device,
+            resume=resume,
+            force=force,
+            report=click.echo,
+        )
+    except KeyboardInterrupt:
+        click.echo("\nStopped. To go on, run the same command with --resume.", err=True)
+        raise SystemExit(130) from None
+    click.echo(_summary(run.metrics))
+    click.echo(f"The run is in {out}")
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=PATH)
+@click.option("-o", "--out", type=FILE, required=True, help="The CSV file to write.")
+@data_option(help="Other or newer data than the run was trained on.")
+@click.option("--candidates", type=FILE, help="Links or edges to score: one column for each slot.")
+@click.option(
+    "--top",
+    type=click.IntRange(min=1),
+    metavar="K",
+    help="Links: the K best new ones for each node, or for each row of --candidates, which then "
+    "lacks the slot to fill. Default: 10, if there are no candidates.",
+)
+@click.option("--slot", help="The role, node type or number of the slot that --top fills.")
+@click.option("--all-known", is_flag=True, help="Also feed in the test part's labels or links.")
+@device_option
+def predict(folder: Path, out: Path, device: str, **options: Any) -> None:
+    """Write a run's predictions, under your own ids.
+
+    \b
+    Examples:
+      hgcompile predict runs/shop --out predictions.csv
+      hgcompile predict runs/lastfm --candidates pairs.csv --out scores.csv
+      hgcompile predict runs/lastfm --top 5 --out recommendations.csv
+    """
+    keep_freed_memory()
+    from hgcompile.data import write_predictions
+    from hgcompile.errors import UserError
+    from hgcompile.training.run import Run
+
+    if options["candidates"] is not None and out.resolve() == options["candidates"].resolve():
+        raise UserError(f"{out}: this would overwrite the candidates; choose another --out")
+    table = Run.load(folder, device).predict(progress=True, **options)
+    write_predictions(out, table)
+    click.echo(f"Wrote {len(table):,} rows to {out}")
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=PATH)
+@click.option("-o", "--out", type=FILE, help="The program to write. Default: RUN/model.pt2")
+@data_option(help="Other data than the run was trained on.")
+@click.option("--inputs", type=FILE, help="Also save the data's inputs, as a safetensors file.")
+def export(folder: Path, out: Path | None, data: Path | None, inputs: Path | None) -> None:
+    """Write a run's model as a torch.export program.
+
+    The program needs only torch, and runs on graphs of any size.
+
+    \b
+    Example:
+      hgcompile export runs/dblp --out dblp.pt2 --inputs dblp.safetensors
+    """
+    from hgcompile.training.exporting import export_run
+    from hgcompile.training.run import Run
+
+    out = out or folder / "model.pt2"
+    export_run(Run.load(folder), out, data=data, inputs=inputs)
+    click.echo(f"Wrote {out}" + (f" and {inputs}" if inputs else ""))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks. Mapping large tensors afresh can double an epoch's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+def _summary(metrics: Mapping[str, Any]) -> str:
+    baseline, lines = metrics["baseline"], []
+    if "folds" in metrics:
+        lines.append(f"Means over {len(metrics['folds'])} folds:")
+    elif metrics["best_epoch"]:
+        lines.append(f"Kept epoch {metrics['best_epoch']}:")
+    for prefix, scores in (("", metrics), ("baseline ", baseline)):
+        for part in ("valid", "test"):
+            if part in scores:
+                figures = "  ".join(f"{name} {value:.4f}" for name, value in scores[part].items())
+                lines.append(f"  {prefix + part:<15} {figures}")
+    return "\n".join([*lines, f"The baseline is {baseline['name']}."])

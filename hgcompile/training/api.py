@@ -1,0 +1,108 @@
+"""The functions that `hgcompile` offers to notebooks and scripts."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.data import TRAIN, load_dataset
+from hgcompile.training.network import as_tensor, graph_of
+from hgcompile.training.preparing import package_of, with_settings
+from hgcompile.training.problem import PARTS
+from hgcompile.training.run import Location, Run
+from hgcompile.training.trainer import train_run
+from hgcompile.training.visible import Visible
+
+
+@dataclass(frozen=True, repr=False)
+class GraphData:
+    """A blueprint's data as tensors.
+
+    `split` maps "train", "valid" and "test" to row numbers of the task's target. For links it maps
+    them to the `[slots, rows]` links themselves, and `graph` holds only those of training.
+    """
+
+    package: ModuleType  # The generated package, with its layers.
+    graph: Any  # Its `Graph`.
+    x_dict: dict[str, Tensor]  # For the types that have features. Mostly empty ones are sparse.
+    ids: Mapping[str, pa.Array]  # Each node's id.
+    labels: Tensor | None
+    classes: tuple[str, ...]
+    split: dict[str, Tensor]
+
+    def __repr__(self) -> str:
+        features = {name: x.shape[1] for name, x in self.x_dict.items()}
+        return f"GraphData({self.graph}, features={features})"
+
+
+def load_data(
+    blueprint: Location,
+    *,
+    data: Location | None = None,
+    frames: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    fold: int = 0,
+) -> GraphData:
+    """Read a blueprint's data. `data` overrides `data.path`, and `frames` stand in for tables."""
+    parsed = with_settings(load_blueprint(Path(blueprint)), {"seed": seed})
+    dataset = load_dataset(parsed, path=data, frames=frames, seed=parsed.train.seed, fold=fold)
+    visible, target, task = Visible(dataset, parsed.schema), dataset.target, parsed.task
+    split = {}
+    if target is not None:
+        split = {name: np.flatnonzero(target.part == part) for name, part in PARTS.items()}
+    if target is not None and task is not None and task.target and task.predict == "link":
+        visible = visible.with_edges({task.target: np.flatnonzero(target.part == TRAIN)})
+        split = {name: dataset.edges[task.target][:, rows] for name, rows in split.items()}
+    package = package_of(parsed)
+    return GraphData(
+        package,
+        graph_of(visible, package.Graph),
+        {name: as_tensor(visible.features(name)) for name in dataset.features},
+        dataset.ids,
+        None if target is None or target.labels is None else as_tensor(target.labels),
+        () if target is None else target.classes,
+        {name: as_tensor(rows) for name, rows in split.items()},
+    )
+
+
+def train(
+    blueprint: Location,
+    *,
+    out: Location | None = None,
+    data: Location | None = None,
+    frames: Mapping[str, Any] | None = None,
+    device: str | torch.device = "cpu",
+    resume: bool = False,
+    force: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Do what `hgcompile train` does. Further keywords replace keys of the `train` section.
+
+    With no `out`, the run is kept in memory only.
+    """
+    return train_run(
+        load_blueprint(Path(blueprint)),
+        settings,
+        out=None if out is None else Path(out),
+        data=None if data is None else Path(data),
+        frames=frames,
+        device=device,
+        resume=resume,
+        force=force,
+        report=partial(print, file=sys.stderr) if progress else None,
+    )
+
+
+def load_run(folder: Location, *, device: str | torch.device = "cpu") -> Run:
+    """Open a run's folder. This imports the package inside it, so open only runs that you trust."""
+    return Run.load(Path(folder), device)

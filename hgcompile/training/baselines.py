@@ -1,0 +1,39 @@
+"""The vote of neighbours, which a model of node labels has to beat."""
+
+from itertools import permutations
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from hgcompile.training.visible import Visible
+
+HOPS = 4  # Enough to go from an author through a venue to another author.
+
+
+def neighbour_vote(
+    visible: Visible, target: str, known: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """Each node's mean of the known labels, weighted by the chance that a short walk ends there.
+
+    A node that no walk connects to a label gets the mean of all labels.
+    """
+    steps = []
+    for name, index in visible.edge_index.items():
+        slots = visible.schema.types[name].slots
+        for p, q in permutations(range(len(slots)), 2):
+            shape = visible.num_nodes[slots[p]], visible.num_nodes[slots[q]]
+            links = csr_array((np.ones(index.shape[1], np.float32), (index[p], index[q])), shape)
+            steps.append((slots[p], slots[q], diags_array(1 / links.sum(1).clip(min=1)) @ links))
+
+    start = np.zeros((visible.num_nodes[target], labels.shape[1] + 1), np.float32)
+    start[known, :-1], start[known, -1] = labels, 1
+    reached, votes = {target: start}, np.zeros_like(start)
+    for _ in range(HOPS):
+        further: dict[str, np.ndarray] = {}
+        for to, source, step in steps:
+            if source in reached:
+                further[to] = further.get(to, 0) + step @ reached[source]
+        reached = further
+        votes += reached.get(target, 0)
+    weight = votes[:, -1:]
+    return np.where(weight > 0, votes[:, :-1] / weight.clip(min=1e-30), labels.mean(0))

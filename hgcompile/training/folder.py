@@ -1,0 +1,134 @@
+"""The files of a run. Each is written whole or not at all, and none is a pickle."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from hgcompile.errors import UserError
+from hgcompile.training.loop import State
+
+FORMAT = 1
+
+RECORD = "run.json"  # Written first, and marked as finished last.
+BLUEPRINT = "blueprint.yaml"
+GENERATED = "generated"
+WEIGHTS = "weights.safetensors"
+IDS = "ids"
+METRICS = "metrics.json"
+HISTORY = "history.json"
+PLOTS = "plots"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+def check_free(folder: Path, force: bool) -> None:
+    """Stop unless a new run may be written to `folder`."""
+    if (folder / RECORD).is_file():
+        if not force:
+            raise UserError(
+                f"{folder}: a run is already here; continue it with --resume, replace it with "
+                "--force, or choose another --out"
+            )
+    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder}: this exists and is not a run; choose a new or empty folder")
+
+
+def clear(folder: Path, keep: str | None = None) -> None:
+    """Remove a run's own files, and leave any others."""
+    for name in (GENERATED, IDS, PLOTS):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    for name in (CHECKPOINT, WEIGHTS, METRICS, HISTORY, BLUEPRINT, RECORD):
+        if name != keep:
+            (folder / name).unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; choose a place that can be written") from None
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    write_bytes(path, save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except (OSError, ValueError, SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        raise UserError(f"{path}: cannot be read ({reason}); restore it, or train again") from None
+
+
+def read_json(path: Path) -> Any:
+    with reading(path):
+        return json.loads(path.read_bytes())
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    with reading(path):
+        return load(path.read_bytes())
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    if not (folder / RECORD).is_file():
+        raise UserError(f"{folder}: there is no run here; give the --out of `hgcompile train`")
+    record: dict[str, Any] = read_json(folder / RECORD)
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise UserError(f"{folder / RECORD}: hgcompile did not write this; give a run's folder")
+    if record["format"] > FORMAT:
+        raise UserError(
+            f"{folder}: this run has format {record['format']}, and this release reads up to "
+            f"{FORMAT}; upgrade hgcompile"
+        )
+    return record
+
+
+def save_checkpoint(folder: Path, state: State, progress: Mapping[str, Any]) -> None:
+    """`progress` is whatever else the caller needs to go on, as JSON."""
+    groups = {"network": state.network.state_dict(), "best": state.best}
+    if state.average is not state.network:
+        groups["average"] = state.average.state_dict()
+    for number, moments in state.optimizer.state_dict()["state"].items():
+        groups[f"optimizer {number}"] = moments
+    tensors = {f"{group}/{key}": t for group, some in groups.items() for key, t in some.items()}
+    notes = {**progress, "history": state.history, "best_epoch": state.best_epoch}
+    tensors["notes/"] = torch.frombuffer(bytearray(json.dumps(notes), "ascii"), dtype=torch.uint8)
+    write_tensors(folder / CHECKPOINT, tensors)
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self.groups: dict[str, dict[str, Tensor]] = {}
+        for name, tensor in read_tensors(folder / CHECKPOINT).items():
+            group, _, key = name.partition("/")
+            self.groups.setdefault(group, {})[key] = tensor
+        self.notes: dict[str, Any] = json.loads(self.groups["notes"][""].numpy().tobytes())
+
+    def restore(self, state: State) -> None:
+        state.network.load_state_dict(self.groups["network"])
+        state.average.load_state_dict(self.groups.get("average", self.groups["network"]))
+        moments = {
+            int(group.split()[1]): tensors
+            for group, tensors in self.groups.items()
+            if group.startswith("optimizer ")
+        }
+        state.optimizer.load_state_dict({**state.optimizer.state_dict(), "state": moments})
+        state.best, state.best_epoch = self.groups["best"], self.notes["best_epoch"]
+        state.history[:] = self.notes["history"]

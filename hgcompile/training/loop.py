@@ -1,0 +1,149 @@
+"""The training loop. It knows neither the task nor the model."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from hgcompile.data import TEST, VALID
+from hgcompile.errors import UserError
+from hgcompile.training.objectives import LOWER_IS_BETTER
+from hgcompile.training.problem import Batch, Metrics, Problem, truth_of
+
+LOSS_LIMIT = 1e6  # Losses start near 1.
+
+
+class Diverged(UserError):
+    """The loss has left the range from which training could come back."""
+
+
+@dataclass
+class State:
+    """All that training needs to go on. Each epoch seeds its own draws."""
+
+    network: nn.Module
+    average: nn.Module  # The network itself, unless the weights are averaged.
+    optimizer: torch.optim.Optimizer
+    best: dict[str, Tensor] = field(default_factory=dict)
+    best_epoch: int = 0
+    history: list[Metrics] = field(default_factory=list)
+
+    @staticmethod
+    def start(network: nn.Module, problem: Problem) -> "State":
+        settings = problem.settings
+        optimizer = torch.optim.Adam(
+            network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
+        )
+        return State(network, deepcopy(network) if settings.averaging else network, optimizer)
+
+
+def fit(
+    state: State,
+    problem: Problem,
+    *,
+    progress: bool = False,
+    after_epoch: Callable[[State], None] | None = None,
+) -> None:
+    """Train `state.network`, which maps a `Batch` to its answers, and leave it at its best."""
+    settings, network, history = problem.settings, state.network, state.history
+    watched = "loss" if settings.stop_on == "loss" else problem.metric
+    sign = 1 if watched in LOWER_IS_BETTER else -1
+    with tqdm(
+        total=settings.epochs, initial=len(history), unit="epoch", disable=not progress
+    ) as bar:
+        while len(history) < min(settings.epochs, state.best_epoch + settings.patience):
+            epoch = len(history) + 1
+            rng = np.random.default_rng([settings.seed, epoch])
+            torch.manual_seed(int(rng.integers(2**63)))
+
+            network.train()
+            losses = []
+            for batch in problem.steps(rng):
+                state.optimizer.zero_grad()
+                loss = problem.loss(network(batch), batch.truth)
+                losses.append(_checked(loss.item(), epoch, problem))
+                loss.backward()
+                state.optimizer.step()
+                _average(state, min(settings.averaging, epoch / (epoch + 3)))
+
+            valid = validate(state.average, problem, epoch)
+            history.append({"train_loss": float(np.mean(losses)), **valid})
+            best = history[state.best_epoch - 1]
+            if (
+                epoch == 1
+                or not valid
+                or ((sign * valid[watched], valid["loss"]) < (sign * best[watched], best["loss"]))
+            ):
+                state.best, state.best_epoch = deepcopy(state.average.state_dict()), epoch
+
+            shown = {"loss": history[-1]["train_loss"]}
+            shown |= {f"valid {problem.metric}": valid[problem.metric]} if valid else {}
+            bar.set_postfix({name: f"{value:.4f}" for name, value in shown.items()}, refresh=False)
+            bar.update()
+            if after_epoch is not None:
+                after_epoch(state)
+    network.load_state_dict(state.best)
+    network.eval()
+
+
+@torch.no_grad()
+def answers(network: nn.Module, batches: Sequence[Batch]) -> Tensor:
+    network.eval()
+    return torch.cat([network(batch) for batch in batches])
+
+
+def validate(network: nn.Module, problem: Problem, epoch: int) -> Metrics:
+    if not (batches := problem.held_out(VALID)):
+        return {}
+    y = answers(network, batches)
+    loss = problem.loss(y, truth_of(batches)).item()
+    if not np.isfinite(loss):
+        _checked(loss, epoch, problem)
+    problem.calibrate(y.cpu().numpy())
+    return {"loss": loss, **problem.measure(y.cpu().numpy(), VALID)}
+
+
+def evaluate(
+    problem: Problem, scores: Callable[[int], np.ndarray], parts: Sequence[int] = (VALID, TEST)
+) -> dict[str, Metrics]:
+    """The metrics of the held-out parts, given a way to get the answers for each."""
+    problem.threshold = 0.0
+    metrics = {}
+    for name, part in (("valid", VALID), ("test", TEST)):
+        if part in parts and problem.held_out(part):
+            y = scores(part)
+            if part == VALID:
+                problem.calibrate(y)
+            metrics[name] = problem.measure(y, part)
+    return metrics
+
+
+def evaluate_network(
+    network: nn.Module, problem: Problem, parts: Sequence[int] = (VALID, TEST)
+) -> dict[str, Metrics]:
+    return evaluate(problem, lambda p: answers(network, problem.held_out(p)).cpu().numpy(), parts)
+
+
+@torch.no_grad()
+def _average(state: State, decay: float) -> None:
+    if state.average is not state.network:
+        current = state.network.state_dict()
+        for name, mean in state.average.state_dict().items():
+            if mean.is_floating_point():
+                mean.lerp_(current[name], 1 - decay)
+
+
+def _checked(loss: float, epoch: int, problem: Problem) -> float:
+    if loss < LOSS_LIMIT:
+        return loss
+    settings = problem.settings
+    remedy = f"lower `lr` (now {settings.lr:g})"
+    if settings.model == "halo" and settings.alpha != "safe":
+        remedy = f"set `alpha: safe`, or lower `alpha` (now {settings.alpha:g}), or {remedy}"
+    elif settings.pool == "sum":
+        remedy = f"use `pool: mean` or `norm: layer`, or {remedy}"
+    raise Diverged(f"training diverged in epoch {epoch}, at a loss of {loss:.3g}; {remedy}")

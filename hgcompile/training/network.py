@@ -1,0 +1,234 @@
+"""A generated `Model` behind the training loop's interface: a `Batch` in, answers out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import issparse
+from torch import Tensor, nn
+
+from hgcompile.compiler.architecture import architecture
+from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.compiler.blueprint.settings import fixed_widths
+from hgcompile.data import TRAIN
+from hgcompile.data.dataset import Matrix
+from hgcompile.errors import UserError
+from hgcompile.training.labels import LabelProblem
+from hgcompile.training.links import LinkProblem
+from hgcompile.training.objectives import Numbers
+from hgcompile.training.problem import Batch, Problem
+from hgcompile.training.visible import Visible
+
+CANDIDATES_AT_ONCE = 2**15
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The arguments of `Model`, which come from the data."""
+
+    in_channels: dict[str, int]
+    out_channels: int
+    num_embeddings: dict[str, int]
+
+
+class Network(nn.Module):
+    """`embedding_of` gives each of the data set's nodes its learned embedding, or -1."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        package: ModuleType,
+        sizes: Sizes,
+        embedding_of: Mapping[str, np.ndarray],
+    ) -> None:
+        super().__init__()
+        assert blueprint.task is not None
+        self.sizes = sizes
+        self.embedding_of = embedding_of
+        self.target = blueprint.task.target or ""
+        self.pools_candidates = blueprint.train.decoder == "pooled"
+        self.is_fixed = blueprint.train.compatibility is not None
+        self.graph_class = package.Graph
+        self.model: Any = package.Model(
+            sizes.in_channels, sizes.out_channels, num_embeddings=sizes.num_embeddings
+        )
+
+    @staticmethod
+    def start(blueprint: Blueprint, package: ModuleType, problem: Problem) -> "Network":
+        """An untrained network that fits the problem's data."""
+        embedding_of = _choose_embeddings(blueprint, problem)
+        counts = {name: int(rows.max()) + 1 for name, rows in embedding_of.items()}
+        sizes = Sizes(_in_channels(blueprint, problem), problem.out_channels, counts)
+        if problem.settings.compatibility is not None:
+            _check_fixed(blueprint, problem, sizes)
+        torch.manual_seed(problem.settings.seed)
+        network = Network(blueprint, package, sizes, embedding_of)
+        if isinstance(problem, LabelProblem) and isinstance(problem.objective, Numbers):
+            network.model.units.center.fill_(problem.objective.center)
+            network.model.units.scale.fill_(problem.objective.scale)
+        return network
+
+    def forward(self, batch: Batch) -> Tensor:
+        if batch.candidates is None:
+            args, keywords = self.arguments(batch)
+            y: Tensor = self.model(*args, **keywords)
+            return y if batch.nodes is None else y[self._tensor(batch.nodes)]
+        return self.score(self.encode(batch), batch)
+
+    def encode(self, batch: Batch) -> dict[str, Tensor]:
+        z: dict[str, Tensor] = self.model.encode(
+            self._x_dict(batch.visible), self._graph(batch.visible), **self._known(batch)
+        )
+        return z
+
+    def score(self, z: Mapping[str, Tensor], batch: Batch) -> Tensor:
+        """The answers for a batch's candidates: a few at a time, where that changes nothing."""
+        assert batch.candidates is not None
+        count = max(batch.candidates.shape[1], 1)
+        step = count if self.training or self.pools_candidates else CANDIDATES_AT_ONCE
+        scores = []
+        for first in range(0, count, step):
+            candidates, keywords = self._candidates(batch, slice(first, first + step))
+            scores.append(self.model.score(z, self._graph(batch.visible), candidates, **keywords))
+        return torch.cat(scores)
+
+    def arguments(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """What to call the model itself with."""
+        args = (self._x_dict(batch.visible), self._graph(batch.visible))
+        if batch.candidates is None:
+            return args, self._known(batch)
+        candidates, keywords = self._candidates(batch, slice(None))
+        return (*args, candidates), self._known(batch) | keywords
+
+    def _graph(self, visible: Visible) -> Any:
+        key = (self.graph_class, self._device)
+        if key not in visible.cache:
+            visible.cache[key] = graph_of(visible, self.graph_class, self._device)
+        return visible.cache[key]
+
+    def _x_dict(self, visible: Visible) -> dict[str, Any]:
+        x_dict = {}
+        for name in self.sizes.in_channels:
+            cache = visible.node_cache if name in visible.num_nodes else visible.cache
+            key = (name, self.graph_class, self._device)
+            if key not in cache:
+                cache[key] = self._features(visible.features(name))
+            x_dict[name] = cache[key]
+        return x_dict
+
+    def _known(self, batch: Batch) -> dict[str, Any]:
+        known: dict[str, Any] = {}
+        if batch.labels is not None:
+            known["labels"] = self._tensor(batch.labels)
+        if self.embedding_of:
+            known["ids"] = {
+                name: self._tensor(rows[batch.visible.rows(name)])
+                for name, rows in self.embedding_of.items()
+            }
+        return known
+
+    def _candidates(self, batch: Batch, rows: slice) -> tuple[Any, dict[str, Any]]:
+        assert batch.candidates is not None
+        index = batch.candidates[:, rows]
+        if self.pools_candidates:
+            return graph_of(batch.visible, self.graph_class, self._device, {self.target: index}), {}
+        if batch.features is None or self.target not in self.sizes.in_channels:
+            return self._tensor(index), {}
+        return self._tensor(index), {"features": self._features(batch.features[rows])}
+
+    def _features(self, matrix: Matrix) -> Any:
+        return self.model.prepare(as_tensor(matrix).to(self._device))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return as_tensor(array).to(self._device)
+
+    @property
+    def _device(self) -> torch.device:
+        device: torch.device = next(self.model.buffers()).device
+        return device
+
+
+def as_tensor(matrix: Any) -> Tensor:
+    if not issparse(matrix):
+        return torch.from_numpy(np.require(matrix, requirements=["C", "W"]))
+    entries = matrix.tocoo()
+    index = torch.from_numpy(np.stack(entries.coords).astype(np.int64))
+    return torch.sparse_coo_tensor(
+        index,
+        as_tensor(entries.data),
+        entries.shape,
+        check_invariants=False,
+        is_coalesced=bool(matrix.has_canonical_format),
+    )
+
+
+def graph_of(
+    visible: Visible,
+    graph_class: Any,
+    device: torch.device | str = "cpu",
+    replaced: Mapping[str, np.ndarray] | None = None,
+) -> Any:
+    edges = {name: as_tensor(i) for name, i in {**visible.edge_index, **(replaced or {})}.items()}
+    batch = visible.batch and {name: as_tensor(graph) for name, graph in visible.batch.items()}
+    graph = graph_class(visible.num_nodes, edges, batch=batch, num_graphs=visible.num_graphs)
+    return graph.to(device)
+
+
+def _in_channels(blueprint: Blueprint, problem: Problem) -> dict[str, int]:
+    chosen, features = problem.settings.features, problem.dataset.features
+    for name in chosen or ():
+        if name not in features:
+            where = blueprint.where("train", "features")
+            raise UserError(
+                f"{where}: the data gives {name!r} no features; remove it from the list"
+            )
+    plan = architecture(blueprint)
+    read = {*plan.inputs, *plan.optional}
+    if problem.settings.compatibility is not None:
+        read = read.intersection(chosen or ()) - {problem.name}
+    elif plan.unit == "tuple" and not isinstance(problem, LinkProblem):
+        read.add(problem.name)
+    wanted = [name for name in problem.schema.types if chosen is None or name in chosen]
+    return {name: features[name].shape[1] for name in wanted if name in read and name in features}
+
+
+def _choose_embeddings(blueprint: Blueprint, problem: Problem) -> dict[str, np.ndarray]:
+    """Only a node that is in enough training rows can learn more than noise about itself."""
+    settings, plan, visible = problem.settings, architecture(blueprint), problem.existing(TRAIN)
+    if plan.unit == "graph" or settings.compatibility is not None:
+        return {}
+    if isinstance(problem, LinkProblem):
+        visible = visible.with_edges({problem.name: problem.units(TRAIN)})
+    names = settings.embeddings
+    if names is None:
+        featured = _in_channels(blueprint, problem)
+        names = tuple(name for name in visible.num_nodes if name not in featured)
+        if plan.unit == "tuple":
+            names += problem.schema.types[problem.name].slots
+        names = tuple(name for name in names if name != problem.name)
+
+    degrees = {name: np.zeros(count, np.int64) for name, count in visible.num_nodes.items()}
+    for edge, index in visible.edge_index.items():
+        for name, nodes in zip(problem.schema.types[edge].slots, index, strict=True):
+            degrees[name] += np.bincount(nodes, minlength=len(degrees[name]))
+    embedding_of = {}
+    for name, degree in degrees.items():
+        chosen = visible.rows(name)[degree >= (settings.embedding_degree or 0)]
+        if name in names and name in plan.inputs and len(chosen):
+            embedding_of[name] = np.full(len(problem.dataset.ids[name]), -1)
+            embedding_of[name][chosen] = np.arange(len(chosen))
+    return embedding_of
+
+
+def _check_fixed(blueprint: Blueprint, problem: Problem, sizes: Sizes) -> None:
+    widths, _ = fixed_widths(problem.schema, problem.settings.compatibility or {})
+    for name, width in {**sizes.in_channels, problem.name: sizes.out_channels}.items():
+        if width != widths[name]:
+            what = "labels" if name == problem.name else "features"
+            raise UserError(
+                f"{blueprint.where('train', 'compatibility')}: the matrices give {name!r} "
+                f"{widths[name]} channels, but its {what} have {width}; resize the matrices"
+            )

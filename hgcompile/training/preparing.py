@@ -1,0 +1,68 @@
+"""From a blueprint to what training needs: settings, a device, a package and a problem."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import ModuleType
+from typing import Any
+
+import torch
+import yaml
+
+from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.compiler.blueprint.grammar import record_of
+from hgcompile.compiler.blueprint.rules import Reading
+from hgcompile.compiler.blueprint.settings import Settings
+from hgcompile.compiler.build import compile_blueprint
+from hgcompile.compiler.importing import import_package
+from hgcompile.compiler.writing import write_package
+from hgcompile.data import Dataset
+from hgcompile.errors import UserError
+from hgcompile.training.labels import GraphProblem, LabelProblem
+from hgcompile.training.links import LinkProblem
+from hgcompile.training.problem import Problem
+
+
+def with_settings(blueprint: Blueprint, changes: Mapping[str, Any]) -> Blueprint:
+    """The blueprint with some keys of its `train` section replaced, and checked as in a file."""
+    reading = Reading()
+    text = json.dumps(dict(changes), ensure_ascii=False, default=lambda array: array.tolist())
+    values = record_of(Settings).read(yaml.compose(text), ("train",), reading)
+    if reading.problems:
+        raise UserError(*(message for _, message in reading.problems))
+    settings = replace(blueprint.train, **values)
+    if problems := list(settings.problems(blueprint.schema, blueprint.task)):
+        raise UserError(*(f"{blueprint.where('train', *keys)}: {text}" for keys, text in problems))
+    return replace(blueprint, train=settings)
+
+
+def device_named(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).strip().splitlines()[0][:200]
+        raise UserError(f"the device {str(name)!r} cannot be used ({reason}); use cpu") from None
+    return device
+
+
+def package_of(blueprint: Blueprint) -> ModuleType:
+    """The blueprint's generated package, built in a folder that lasts as long as the process."""
+    package = compile_blueprint(blueprint)
+    folder = Path(_scratch().name) / f"{hash(tuple(package.files.items())):x}"
+    return import_package(write_package(package, folder))
+
+
+@cache
+def _scratch() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="hgcompile-")
+
+
+def problem_of(blueprint: Blueprint, dataset: Dataset) -> Problem:
+    assert blueprint.task is not None
+    if blueprint.task.predict == "link":
+        return LinkProblem(blueprint, dataset)
+    return (GraphProblem if blueprint.task.target is None else LabelProblem)(blueprint, dataset)

@@ -1,0 +1,240 @@
+"""One run from start to end: load, train each fold, keep checkpoints, and write the folder."""
+
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import issparse
+
+from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.compiler.build import compile_blueprint
+from hgcompile.compiler.importing import import_package
+from hgcompile.compiler.naming import package_name
+from hgcompile.compiler.type_graph import reach_warnings
+from hgcompile.compiler.writing import write_package
+from hgcompile.data import Dataset, load_dataset
+from hgcompile.errors import UserError
+from hgcompile.training import folder as files
+from hgcompile.training.loop import Diverged, State, evaluate, evaluate_network, fit
+from hgcompile.training.network import Network
+from hgcompile.training.preparing import device_named, package_of, problem_of, with_settings
+from hgcompile.training.problem import Metrics, Problem
+from hgcompile.training.run import Run, embedding_tables
+from hgcompile.version import __version__
+
+CHECKPOINT_SECONDS = 10.0
+
+Report = Callable[[str], object]
+
+
+@dataclass
+class Fitted:
+    problem: Problem
+    network: Network
+    history: list[Metrics] = field(default_factory=list)
+    best_epoch: int = 0
+
+    def metrics(self) -> dict[str, Any]:
+        problem = self.problem
+        baseline = {"name": problem.baseline_name, **evaluate(problem, problem.baseline)}
+        scores = evaluate_network(self.network, problem)  # Last: it leaves the model's threshold.
+        return {**scores, "baseline": baseline, "best_epoch": self.best_epoch}
+
+
+def fit_dataset(
+    blueprint: Blueprint,
+    dataset: Dataset,
+    package: ModuleType | None = None,
+    *,
+    device: torch.device | str = "cpu",
+    progress: bool = False,
+    checkpoint: files.Checkpoint | None = None,
+    after_epoch: Callable[[State], None] | None = None,
+) -> Fitted:
+    """Train the blueprint's model on data that is already loaded. Nothing is written."""
+    problem = problem_of(blueprint, dataset)
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        network = Network.start(blueprint, package or package_of(blueprint), problem).to(device)
+        if network.is_fixed:
+            return Fitted(problem, network.eval())
+        state = State.start(network, problem)
+        if checkpoint is not None:
+            checkpoint.restore(state)
+        fit(state, problem, progress=progress, after_epoch=after_epoch)
+    return Fitted(problem, network, state.history, state.best_epoch)
+
+
+def train_run(
+    blueprint: Blueprint,
+    changes: Mapping[str, Any],
+    *,
+    out: Path | None,
+    data: Path | None = None,
+    frames: Mapping[str, Any] | None = None,
+    device: str | torch.device = "cpu",
+    resume: bool = False,
+    force: bool = False,
+    report: Report | None = None,
+) -> Run:
+    """`changes` replaces keys of the `train` section. With no `report`, nothing is shown."""
+    if blueprint.task is None:
+        example = "task: {predict: class, target: <a node type>, column: <its label>}"
+        raise UserError(f"{blueprint.where()}: there is nothing to train; add `{example}`")
+    if resume and (force or out is None):
+        raise UserError("--resume continues the run in --out; give that folder, and no --force")
+    say, device = report or (lambda line: None), device_named(device)
+    earlier = files.read_record(out) if out and resume and (out / files.RECORD).exists() else None
+    if out is not None and earlier is not None:
+        blueprint = _resumed(blueprint, changes, out, earlier)
+        if earlier["finished"]:
+            say(f"{out} has already finished.")
+            return Run.load(out, device)
+        data = data or (earlier["data"] and Path(earlier["data"]))
+    else:
+        blueprint = with_settings(blueprint, changes)
+        if out is not None:
+            files.check_free(out, force)
+    if data is None and blueprint.data is not None and blueprint.data.path is not None:
+        data = blueprint.path.parent / Path(blueprint.data.path).expanduser()
+
+    def load(fold: int) -> Dataset:
+        seed = blueprint.train.seed
+        return load_dataset(blueprint, path=data, frames=frames, seed=seed, fold=fold)
+
+    assert blueprint.task is not None
+    dataset = load(0)
+    for line in (*reach_warnings(blueprint), *dataset.notes):
+        say(line)
+    record: dict[str, Any] = {
+        "format": files.FORMAT,
+        "finished": False,
+        "hgcompile": __version__,
+        "package": package_name(blueprint.name),
+        "settings": asdict(blueprint.train.for_task(blueprint.task)),
+        "data": None if data is None else str(data.expanduser().resolve()),
+        "data_checksum": _checksum(dataset),
+    }
+    checkpoint = None
+    if out is not None and earlier is not None and (out / files.CHECKPOINT).exists():
+        if earlier["data_checksum"] != record["data_checksum"]:
+            raise UserError(f"{out}: the data has changed since this run began; use --force")
+        checkpoint = files.Checkpoint(out)
+        say(f"Resuming after epoch {len(checkpoint.notes['history'])}.")
+        package = import_package(out / files.GENERATED / earlier["package"])
+    else:
+        package = package_of(blueprint) if out is None else _begin(out, blueprint, record)
+
+    # Fold 0, whose model is kept, comes last, so that a checkpoint holds only one model.
+    done: list[dict[str, Any]] = checkpoint.notes["done"] if checkpoint else []
+    folds, started = blueprint.task.split.folds or 1, time.monotonic()
+    try:
+        for fold in reversed(range(folds - len(done))):
+            if folds > 1:
+                say(f"Fold {folds - fold} of {folds}")
+            fitted = fit_dataset(
+                blueprint,
+                load(fold) if fold else dataset,
+                package,
+                device=device,
+                progress=report is not None,
+                checkpoint=checkpoint,
+                after_epoch=None if out is None else _Keeper(out, {"done": list(done)}),
+            )
+            done.append(fitted.metrics())
+            checkpoint = None
+    except UserError as error:  # Nothing here could be resumed.
+        if out is not None and (
+            isinstance(error, Diverged) or not (out / files.CHECKPOINT).exists()
+        ):
+            files.clear(out)
+            with suppress(OSError):
+                out.rmdir()
+        raise
+
+    record |= {
+        "finished": True,
+        "seconds": round(time.monotonic() - started, 1),
+        "sizes": asdict(fitted.network.sizes),
+        "threshold": fitted.problem.threshold,
+        "fitted": dataset.fitted,
+    }
+    metrics = done[0] if folds == 1 else {**_mean(done), "folds": done[::-1]}
+    tables = embedding_tables(dataset, fitted.network.embedding_of)
+    run = Run(blueprint, package, fitted.network, record, tables, metrics, fitted.history, dataset)
+    if out is not None:
+        from hgcompile.training.plots import save_plots  # Loading matplotlib takes a while.
+
+        for warning in save_plots(
+            out / files.PLOTS, fitted.network, fitted.problem, fitted.history, fitted.best_epoch
+        ):
+            say(warning)
+        run._save(out)
+        (out / files.CHECKPOINT).unlink(missing_ok=True)
+    return run
+
+
+class _Keeper:
+    """Saves a checkpoint after the first epoch, and then at intervals."""
+
+    def __init__(self, out: Path, progress: Mapping[str, Any]) -> None:
+        self.out, self.progress, self.due = out, progress, 0.0
+
+    def __call__(self, state: State) -> None:
+        if time.monotonic() >= self.due:
+            files.save_checkpoint(self.out, state, self.progress)
+            self.due = time.monotonic() + CHECKPOINT_SECONDS
+
+
+def _begin(out: Path, blueprint: Blueprint, record: Mapping[str, Any]) -> ModuleType:
+    package = compile_blueprint(blueprint)
+    files.write_json(out / files.RECORD, record)
+    files.clear(out, keep=files.RECORD)
+    files.write_bytes(out / files.BLUEPRINT, blueprint.text.encode())
+    return import_package(write_package(package, out / files.GENERATED))
+
+
+def _resumed(
+    blueprint: Blueprint, changes: Mapping[str, Any], out: Path, record: Mapping[str, Any]
+) -> Blueprint:
+    """The blueprint with the settings that the run began with. Only `epochs` may change."""
+    remedy = "undo the change, or start again with --force in place of --resume"
+    saved = out / files.BLUEPRINT
+    if saved.exists() and saved.read_bytes() != blueprint.text.encode():
+        raise UserError(f"{blueprint.path}: this differs from {saved}; {remedy}")
+    before = with_settings(blueprint, record["settings"])
+    after = with_settings(before, changes)
+    for key in changes:
+        was = getattr(before.train, key)
+        if getattr(after.train, key) != was and (key != "epochs" or record["finished"]):
+            raise UserError(f"{out}: this run has {key} {was!r}, not {changes[key]!r}; {remedy}")
+    return after
+
+
+def _checksum(dataset: Dataset) -> str:
+    assert dataset.target is not None
+    arrays: list[Any] = [dataset.target.part, dataset.target.labels]
+    for by_type in (dataset.edges, dataset.features):
+        arrays += [by_type[name] for name in sorted(by_type)]
+    checksum = 0
+    for array in arrays:
+        pieces = (array.indptr, array.indices, array.data) if issparse(array) else (array,)
+        for piece in pieces if array is not None else ():
+            checksum = zlib.crc32(np.ascontiguousarray(piece).ravel().view(np.uint8).data, checksum)
+    return f"{checksum:08x}"
+
+
+def _mean(results: list[Any]) -> Any:
+    """The mean of each figure that all of these nested results have."""
+    first = results[0]
+    if not isinstance(first, dict):
+        return first if isinstance(first, str) else fmean(results)
+    shared = [key for key in first if all(key in result for result in results)]
+    return {key: _mean([result[key] for result in results]) for key in shared}
