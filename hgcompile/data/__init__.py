@@ -2,5 +2,17 @@
 
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Dataset, Target
 from hgcompile.data.loading import load_dataset
+from hgcompile.data.predictions import Candidates, read_candidates, write_predictions
 
-__all__ = ["TEST", "TRAIN", "UNUSED", "VALID", "Dataset", "Target", "load_dataset"]
+__all__ = [
+    "TEST",
+    "TRAIN",
+    "UNUSED",
+    "VALID",
+    "Candidates",
+    "Dataset",
+    "Target",
+    "load_dataset",
+    "read_candidates",
+    "write_predictions",
+]

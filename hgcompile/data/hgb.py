@@ -10,11 +10,12 @@ from hgcompile.compiler.schema import Relation
 from hgcompile.data import hgb_files
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, Dataset, Matrix, Target
 from hgcompile.data.hgb_files import Label, Links, Nodes
-from hgcompile.data.labels import is_known, make_target
+from hgcompile.data.labels import make_target
 from hgcompile.data.lines import find_file, need_file, parse_numbers
 from hgcompile.data.request import Request, count
 from hgcompile.data.rows import copy_groups, with_reverses
 from hgcompile.data.splits import split_units
+from hgcompile.data.table import is_known
 from hgcompile.errors import UserError
 
 

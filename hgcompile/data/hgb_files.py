@@ -136,7 +136,7 @@ def read_nodes(folder: Path, encoding: str) -> Nodes:
 def read_links(
     path: Path, encoding: str, nodes: Nodes, known: Mapping[int, Links] | None = None
 ) -> dict[int, Links]:
-    """A link file by relation. Every row of a relation, here and in `known`, joins the same types."""
+    """A link file by relation. A relation's rows, here and in `known`, join the same types."""
     text = list(read_lines(path, encoding))
     if not text:
         return {}

@@ -13,10 +13,6 @@ from hgcompile.data.splits import check_parts
 MAX_CLASSES = 10_000
 
 
-def is_known(values: pa.Array) -> np.ndarray:
-    return values.is_valid().to_numpy(zero_copy_only=False)
-
-
 def make_target(
     request: Request,
     values: pa.Array | None,

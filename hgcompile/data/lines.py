@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.sparse import csr_array, vstack
 
 from hgcompile.data.dataset import Matrix
@@ -16,7 +18,7 @@ from hgcompile.errors import UserError
 Line = tuple[int, str]
 
 SPARSE_WIDTH, SPARSE_FILL = 128, 0.1  # A matrix this wide and at most this full is kept sparse.
-CHUNK_BYTES = 1 << 22
+CHUNK_CELLS = 1 << 17
 
 
 def find_file(folder: Path, name: str) -> Path | None:
@@ -83,7 +85,7 @@ def whole_numbers(path: Path, lines: Sequence[Line], numbers: np.ndarray) -> np.
     if (wrong := np.argwhere((numbers % 1 != 0) | (abs(numbers) >= 2**53))).size:
         value = numbers[tuple(wrong[0])]
         raise UserError(
-            f"{path}:{lines[wrong[0, 0]][0]}: {value:g} is not a whole number below 2^53; correct it"
+            f"{path}:{lines[wrong[0, 0]][0]}: {value:g} is no whole number below 2^53; correct it"
         )
     return numbers.astype(np.int64)
 
@@ -99,7 +101,7 @@ def settle(matrix: Matrix) -> Matrix:
 
 
 class VectorReader:
-    """Collects lines of comma-separated numbers, a few megabytes at a time."""
+    """Collects lines of comma-separated numbers, parsing a few at a time."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -116,7 +118,7 @@ class VectorReader:
             raise _ragged(self.path, number, width, *self._first)
         self.rows += 1
         self._waiting.append((number, text))
-        if len(self._waiting) * width * 8 > CHUNK_BYTES:
+        if len(self._waiting) * width > CHUNK_CELLS:
             self._flush()
 
     def matrix(self) -> Matrix:
@@ -124,12 +126,31 @@ class VectorReader:
         return settle(vstack(self._chunks, format="csr"))
 
     def _flush(self) -> None:
-        if self._waiting:
-            numbers = parse_numbers(self.path, self._waiting, ",")
-            at = np.flatnonzero(numbers != 0)
-            entries = (numbers.ravel()[at].astype(np.float32), np.divmod(at, numbers.shape[1]))
-            self._chunks.append(csr_array(entries, shape=numbers.shape))
-            self._waiting = []
+        if not self._waiting:
+            return
+        shape = (len(self._waiting), self._first[1])
+        try:
+            at, values = _nonzero_cells("".join(f"{text}," for _, text in self._waiting).encode())
+        except ValueError:
+            numbers = parse_numbers(self.path, self._waiting, ",").ravel()
+            at, values = np.flatnonzero(numbers), numbers[numbers != 0]
+        entries = (values.astype(np.float32), np.divmod(at, shape[1]))
+        self._chunks.append(csr_array(entries, shape=shape))
+        self._waiting = []
+
+
+def _nonzero_cells(text: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """The places and values of comma-ended numbers. Most are `0` or `0.0`, and go unparsed."""
+    codes = np.frombuffer(b"," + text + b"   ", dtype=np.uint8)
+    comma, zero = codes == ord(","), codes == ord("0")
+    plain = zero[1:-3] & (comma[2:-2] | ((codes[2:-2] == ord(".")) & zero[3:-1] & comma[4:]))
+    commas = np.flatnonzero(comma)  # Each is at the place in `text` where a cell starts.
+    at = np.flatnonzero(~plain[commas[:-1]])
+    cells = pa.LargeStringArray.from_buffers(len(commas) - 1, *map(pa.py_buffer, (commas, text)))
+    values = pc.ascii_trim(cells.take(at), ", ").cast(pa.float64()).to_numpy()
+    if not np.isfinite(values).all():
+        raise ValueError
+    return at[values != 0], values[values != 0]
 
 
 def _ragged(path: Path, number: int, width: int, first: int, expected: int) -> UserError:

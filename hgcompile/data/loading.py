@@ -11,11 +11,12 @@ from hgcompile.compiler.blueprint.values import Blueprint
 from hgcompile.data.dataset import Dataset
 from hgcompile.data.hgb import read_hgb
 from hgcompile.data.request import Request, count
+from hgcompile.data.tables import read_tables
 from hgcompile.errors import UserError
 
 FITTED_VERSION = 1  # Of the layout of `Dataset.fitted`, which run folders store.
 
-READERS: dict[str, Callable[[Request], Dataset]] = {"hgb": read_hgb}
+READERS: dict[str, Callable[[Request], Dataset]] = {"tables": read_tables, "hgb": read_hgb}
 
 
 def load_dataset(

@@ -102,7 +102,7 @@ def _places(bundle: np.ndarray, seed: int | list[int]) -> np.ndarray:
 
 
 def _cut(place: np.ndarray, valid: float, test: float) -> np.ndarray:
-    """The last `test` of the places, and the `valid` before them: one bundle at least, if any fit."""
+    """The last `test` of the places, and the `valid` before them: a bundle each, if they fit."""
     part = np.zeros(len(place), dtype=np.int8)
     if not len(place):
         return part
