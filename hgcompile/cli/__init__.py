@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+from hgcompile.cli.audit import report, verify
+from hgcompile.cli.build import build, ops, print_json_schema
 from hgcompile.cli.train import export, predict, train
 from hgcompile.errors import UserError
 from hgcompile.version import __version__
@@ -27,3 +29,8 @@ def main() -> None:
 main.add_command(train)
 main.add_command(predict)
 main.add_command(export)
+main.add_command(build)
+main.add_command(ops)
+main.add_command(verify)
+main.add_command(report)
+main.add_command(print_json_schema)

@@ -1,0 +1,77 @@
+"""The commands that inspect what was built: `verify` and `report`."""
+
+from pathlib import Path
+
+import click
+
+from hgcompile.cli.build import BLUEPRINT, out_dir_option
+from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.compiler.naming import package_name
+from hgcompile.errors import UserError
+
+
+@click.command()
+@click.argument("path", metavar="BLUEPRINT", type=BLUEPRINT)
+@out_dir_option
+def verify(path: Path, out_dir: Path) -> None:
+    """Test a built package against a brute-force reference.
+
+    Imports the package in DIR and runs it on small random graphs: equivariance, agreement for every
+    pool, and rank for the layers; the gradient, the minimiser and descent for HALO. A fault names
+    the pair and the operator, and the exit status is 1.
+
+    \b
+    Example:
+      hgcompile verify library.yaml
+    """
+    blueprint = load_blueprint(path)
+    from hgcompile.audit.verify import verify_package
+
+    folder = out_dir / package_name(blueprint.name)
+    verdict = verify_package(blueprint, folder)
+    click.echo("\n".join([verdict.table(), "", *verdict.notes]))
+    if verdict.faults:
+        remedy = "if it was edited, `hgcompile build --force` restores it"
+        raise UserError(*verdict.faults, f"{folder}: the package is wrong; {remedy}")
+    click.echo(f"{folder} passed all {len(verdict.results)} checks.")
+
+
+@click.command()
+@click.argument("path", metavar="BLUEPRINT_OR_RUN", type=BLUEPRINT)
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="The page to write. Default: <name>.html.",
+)
+@click.option(
+    "--width",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The width that costs are first shown for. Default: the blueprint's train.width.",
+)
+def report(path: Path, out: Path | None, width: int | None) -> None:
+    """Write an HTML page of the schema, its operators and their cost.
+
+    The page is one file and needs no network. Given a run folder, it also shows which operators and
+    relations carry the most weight.
+
+    \b
+    Examples:
+      hgcompile report library.yaml --width 128
+      hgcompile report runs/dblp -o dblp.html
+    """
+    from hgcompile.audit.report import render_report, write_report
+
+    if path.is_dir():
+        from hgcompile.audit.weights import weight_shares
+        from hgcompile.training import load_run
+
+        run = load_run(path)
+        blueprint, weights = run.blueprint, weight_shares(run.model, run.blueprint.schema)
+    else:
+        blueprint, weights = load_blueprint(path), []
+    out = out or Path(f"{package_name(blueprint.name)}.html")
+    write_report(render_report(blueprint, width or blueprint.train.width, weights), out)
+    click.echo(f"Wrote {out}")
