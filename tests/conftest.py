@@ -1,6 +1,12 @@
+from functools import cache
 from pathlib import Path
 
 import pytest
+
+from hgcompile.compiler.blueprint import parse_blueprint
+from hgcompile.compiler.build import compile_blueprint
+from hgcompile.compiler.importing import import_package
+from hgcompile.compiler.writing import write_package
 
 ROOT = Path(__file__).parents[1]
 
@@ -12,3 +18,21 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Blueprint text -> (its schema, its generated package, imported from disk)."""
+
+    @cache
+    def build(text):
+        blueprint = parse_blueprint(text)
+        folder = write_package(compile_blueprint(blueprint), tmp_path_factory.mktemp("built"))
+        return blueprint.schema, import_package(folder)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def library(build):
+    return build((ROOT / "schemas" / "library.yaml").read_text())

@@ -92,6 +92,15 @@ def equality_patterns(slots: tuple[str, ...], diagonals: bool) -> tuple[str, ...
     return tuple(patterns)
 
 
+def views_of(relation: Relation, pruning: Pruning) -> Iterator[tuple[Carrier, View]]:
+    """Every view of the type that an operator can use, but for an edge type's identity."""
+    is_whole = pruning.max_shared is None or relation.is_node
+    limit = len(relation.slots) if is_whole else pruning.max_shared
+    for carrier, views in _contractions(relation, pruning.diagonals, limit).items():
+        for view in views:
+            yield from ((carrier, ordered) for ordered in _reorderings(view, carrier))
+
+
 def _check(source: Relation, target: Relation, found: int, expected: int) -> None:
     if found != expected:
         raise AssertionError(
@@ -126,7 +135,7 @@ def _contractions(relation: Relation, diagonals: bool, limit: int) -> Mapping[Ca
     """Take a diagonal, then keep up to `limit` of its letters and pool the rest."""
     views = defaultdict(list)
     for pattern in equality_patterns(relation.slots, diagonals):
-        for size in range(limit + 1):
+        for size in range(min(limit, len(pattern)) + 1):
             for letters in combinations(sorted(set(pattern)), size):
                 carrier, keeps = _in_carrier_order(relation, pattern, "".join(letters))
                 views[carrier].append(View(relation.name, pattern, keeps))

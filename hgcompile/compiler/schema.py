@@ -61,7 +61,7 @@ class Schema:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of all that decides what a weight means. Checkpoints store it: keep it stable."""
+        """A digest of what decides a weight's meaning. Checkpoints store it: keep it stable."""
         facts = {
             "types": [(relation.name, relation.slots) for relation in self.types.values()],
             "diagonals": self.pruning.diagonals,

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test generated
+
+demo: .venv/installed
+	$(BIN)/hgcompile build schemas/shop.yaml
+	$(BIN)/hgcompile ops schemas/shop.yaml
+	rm -rf runs/demo
+	$(BIN)/hgcompile train schemas/shop.yaml --out runs/demo
+	$(BIN)/hgcompile predict runs/demo --out runs/demo/predictions.csv
+	head -n 5 runs/demo/predictions.csv
+
+test: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/hgcompile build --check schemas/*.yaml
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+generated: .venv/installed
+	$(BIN)/hgcompile build schemas/*.yaml
+
+# torch goes first and alone, so that no other package pulls in a different build of it.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $$(grep -o 'torch==[0-9.]*' pyproject.toml)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,54 @@
+"""A blueprint's Python files, as text."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.compiler.lowering import lower, lower_halo, standard_layers
+from hgcompile.compiler.model import model_files, model_layers
+from hgcompile.compiler.naming import Names
+from hgcompile.compiler.operators import Pair
+from hgcompile.compiler.statements import declaration, layer_source
+from hgcompile.compiler.templating import render_template, runtime_source
+
+RUNTIME = (
+    "__init__",
+    "dense",
+    "graph",
+    "halo",
+    "halo_plans",
+    "halo_terms",
+    "layer",
+    "mixing",
+    "module",
+    "passes",
+    "plans",
+    "pyg",
+    "recompute",
+    "solvers",
+    "sparse",
+    "tiles",
+    "views",
+    "wiring",
+)
+
+
+def render_source(blueprint: Blueprint, pairs: Sequence[Pair]) -> dict[str, str]:
+    schema, names = blueprint.schema, Names(blueprint.schema)
+    standard, of_model = (
+        [layer_source(spec, lower(schema, pairs, names, spec), names) for spec in specs]
+        for specs in (standard_layers(schema), model_layers(blueprint) if blueprint.task else ())
+    )
+    render = partial(render_template, schema=schema, names=names, halo=lower_halo(schema))
+    files = {
+        "__init__.py": render("init.py.j2", has_model=blueprint.task is not None),
+        "graph.py": render("graph.py.j2", layers=standard + of_model),
+        "wiring.py": render("wiring.py.j2", layers=standard + of_model),
+        "layers.py": render("layers.py.j2", layers=standard, of_model=False),
+        "halo.py": render("halo.py.j2", declaration=partial(declaration, names=names)),
+    }
+    if of_model:
+        files["model_layers.py"] = render("layers.py.j2", layers=of_model, of_model=True)
+    if blueprint.task:
+        files |= model_files(blueprint, names)
+    return files | {f"runtime/{name}.py": runtime_source(name) for name in RUNTIME}

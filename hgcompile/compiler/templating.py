@@ -1,0 +1,57 @@
+"""The two sources of generated text: templates, and runtime modules that are copied as they are."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from hgcompile.compiler.naming import literal
+
+PACKAGE = Path(__file__).parents[1]
+LINE_LENGTH = 100
+
+
+def render_template(name: str, /, **context: object) -> str:
+    source = _environment().get_template(name).render(context)
+    if name.endswith(".py.j2"):
+        source = _with_exemptions(source)
+        compile(source, name, "exec", dont_inherit=True)  # A fault of ours stops the build.
+    return source
+
+
+def runtime_source(name: str) -> str:
+    return (PACKAGE / "runtime" / name).with_suffix(".py").read_text(encoding="utf-8")
+
+
+def tuple_of(items: Iterable[str], indent: int = 0, taken: int = 0) -> str:
+    """A tuple display: on one line if it fits after `taken` columns, else an item to a line."""
+    items = list(items)
+    line = f"({', '.join(items)}{',' * (len(items) == 1)})"
+    if indent + taken + len(line) < LINE_LENGTH:
+        return line
+    margin = " " * indent
+    return "(\n" + "".join(f"{margin}    {item},\n" for item in items) + f"{margin})"
+
+
+def _with_exemptions(source: str) -> str:
+    """Exempt a file from the lint rules that users' own names break: length and look-alikes."""
+    rules = []
+    if any(len(line) > LINE_LENGTH for line in source.splitlines()) or not source.isascii():
+        rules += ["E501"]
+    if not source.isascii():
+        rules += ["RUF001", "RUF002", "RUF003", "RUF100"]
+    return f"# ruff: noqa: {', '.join(rules)}\n{source}" if rules else source
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(PACKAGE / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"literal": literal, "tuple_of": tuple_of}
+    return environment

@@ -1,0 +1,65 @@
+"""The dense matrix product, and the questions that decide which kernel may run."""
+
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# oneDNN beats the default BLAS on x86 processors (on AMD's by a third or more), but it compiles a
+# kernel for each new shape, which only a large product repays.
+HAS_ONEDNN = (
+    platform.machine().lower() in ("x86_64", "amd64")
+    and torch.backends.mkldnn.is_available()
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+ONEDNN_MULTIPLICATIONS = 2**23
+
+
+def is_traced() -> bool:
+    """Under `torch.compile`, `torch.export` and `torch.func`, only torch's own calls will do."""
+    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether a hand-written kernel may run: nothing traces it, and nothing changes its dtype."""
+    return not is_traced() and not torch.is_autocast_enabled(x.device.type)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in at least float32, as long sums need."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight` for two matrices, in memory of its own."""
+    if is_plain(x) and _suits_onednn(x, weight):
+        result: Tensor = _Product.apply(x, weight)
+        return result
+    return x @ weight
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        HAS_ONEDNN
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and x.numel() * weight.shape[1] >= ONEDNN_MULTIPLICATIONS
+        and bool(torch.backends.mkldnn.enabled)
+    )
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(
+            x.contiguous(), weight.contiguous().T, None, "none", [], ""
+        )
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        x, weight = ctx.saved_tensors
+        needs_x, needs_weight = ctx.needs_input_grad
+        return product(grad, weight.T) if needs_x else None, x.T @ grad if needs_weight else None

@@ -1,0 +1,239 @@
+"""A graph of one schema: its checked indices, and the plans that modules have asked of it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from difflib import get_close_matches
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from .halo_plans import halo_plans
+from .plans import Planner, size_tensor
+from .pyg import read_pyg
+from .wiring import HaloWiring, Wiring
+
+
+class BaseGraph:
+    """See the generated subclass, which supplies the schema."""
+
+    node_types: ClassVar[tuple[str, ...]]
+    edge_types: ClassVar[Mapping[str, tuple[str, ...]]]
+    fingerprint: ClassVar[str]
+    _wirings: ClassVar[tuple[Wiring | HaloWiring, ...]]
+
+    def __init__(
+        self,
+        num_nodes: Mapping[str, int],
+        edge_index: Mapping[str, Any] | None = None,
+        *,
+        batch: Mapping[str, Any] | None = None,
+        num_graphs: int | None = None,
+    ) -> None:
+        edge_index = {} if edge_index is None else edge_index
+        check_names("num_nodes", num_nodes, needed=self.node_types, known=self.node_types)
+        check_names("edge_index", edge_index, needed=(), known=self.edge_types)
+        for name, count in num_nodes.items():
+            if not hasattr(count, "__index__") or isinstance(count, bool) or count < 0:
+                raise ValueError(f"num_nodes[{name!r}] is {count!r}; give a whole number from 0")
+        given = [*edge_index.values(), *(batch or {}).values()]
+        device = next((t.device for t in given if isinstance(t, Tensor)), torch.device("cpu"))
+
+        with torch.inference_mode(False):
+            self._tensors = {f"schema:{self.fingerprint}": size_tensor(1, device)}
+            self._planned: set[int] = set()
+            self._add_nodes(num_nodes, batch, num_graphs, device)
+            for name in self.edge_types:
+                self._add_edges(name, edge_index.get(name, []), device)
+
+    @property
+    def num_nodes(self) -> Mapping[str, int]:
+        return MappingProxyType({name: len(graphs) for name, graphs in self.batch.items()})
+
+    @property
+    def edge_index(self) -> Mapping[str, Tensor]:
+        """Every edge type's `[slots, rows]`. To change one, make a new graph."""
+        return MappingProxyType({name: self._tensors[f"edges:{name}"] for name in self.edge_types})
+
+    @property
+    def batch(self) -> Mapping[str, Tensor]:
+        """For each node type, the graph of each node."""
+        return MappingProxyType({name: self._tensors[f"batch:{name}"] for name in self.node_types})
+
+    @property
+    def num_graphs(self) -> int:
+        return len(self._tensors["graphs"])
+
+    def __repr__(self) -> str:
+        rows = {name: index.shape[1] for name, index in self.edge_index.items()}
+        return f"Graph(nodes={dict(self.num_nodes)}, rows={rows}, graphs={self.num_graphs})"
+
+    @classmethod
+    def from_graphs(cls, graphs: Sequence[Self]) -> Self:
+        """A batch, which lays out each type's rows graph after graph."""
+        if not graphs:
+            raise ValueError("a batch needs at least one graph")
+        nodes, num_graphs = dict.fromkeys(cls.node_types, 0), 0
+        edges: dict[str, list[Tensor]] = {name: [] for name in cls.edge_types}
+        batch: dict[str, list[Tensor]] = {name: [] for name in cls.node_types}
+        for graph in graphs:
+            cls.tensors_for(graph)
+            for name, index in graph.edge_index.items():
+                edges[name].append(
+                    index + index.new_tensor([[nodes[n]] for n in cls.edge_types[name]])
+                )
+            for name, graph_of in graph.batch.items():
+                batch[name].append(graph_of + num_graphs)
+                nodes[name] += len(graph_of)
+            num_graphs += graph.num_graphs
+        return cls(
+            nodes,
+            {name: torch.cat(parts, dim=1) for name, parts in edges.items()},
+            batch={name: torch.cat(parts) for name, parts in batch.items()},
+            num_graphs=num_graphs,
+        )
+
+    @classmethod
+    def from_pyg(
+        cls, data: Any, *, names: Mapping[tuple[str, str, str], str | None] | None = None
+    ) -> Self:
+        """The graph of a PyG `HeteroData`, or of a batch of them. Rows keep their order.
+
+        PyG's `(source, relation, target)` is the edge type `source_relation_target`, or else
+        `relation`. Stored reverses are checked and left out. `names` maps any other to an edge
+        type, or to None to leave it out.
+        """
+        return cls(**read_pyg(data, cls.node_types, cls.edge_types, names or {}))
+
+    def to(self, device: torch.device | str | int) -> Self:
+        """The same graph, with its plans, on `device`."""
+        moved = copy(self)
+        with torch.inference_mode(False):
+            moved._tensors = {name: tensor.to(device) for name, tensor in self._tensors.items()}
+        moved._planned = set(self._planned)
+        return moved
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All plans in one flat dictionary, which modules take in place of the graph.
+
+        It is the form to give to `torch.export`. Its keys are not for reading.
+        """
+        for number in range(len(self._wirings)):
+            self._plan(number)
+        return dict(sorted(self._tensors.items()))
+
+    @classmethod
+    def slots(cls) -> dict[str, tuple[str, ...]]:
+        """The node type in each slot of each type. A node type has one slot, of itself."""
+        return {**{name: (name,) for name in cls.node_types}, **cls.edge_types}
+
+    @classmethod
+    def tensors_for(
+        cls, graph: "GraphLike", wiring: Wiring | HaloWiring | None = None
+    ) -> Mapping[str, Tensor]:
+        """The flat tensors of either form of a graph, with the plans of `wiring` among them."""
+        tensors = getattr(graph, "_tensors", graph)
+        if not isinstance(tensors, Mapping) or f"schema:{cls.fingerprint}" not in tensors:
+            raise ValueError(
+                f"expected a Graph of this package, or its tensors(), but got a "
+                f"{type(graph).__module__}.{type(graph).__name__} that is neither"
+            )
+        if wiring is not None and not isinstance(graph, Mapping):
+            graph._plan(cls._wirings.index(wiring))
+        return tensors
+
+    @torch.compiler.assume_constant_result  # Runs as it is, before `torch.compile` reads the plans.
+    def _plan(self, number: int) -> None:
+        if number in self._planned:
+            return
+        wiring = self._wirings[number]
+        with torch.inference_mode(False):
+            if isinstance(wiring, Wiring):
+                self._tensors.update(Planner(self.slots(), self._tensors).missing(wiring))
+            else:
+                self._tensors.update(halo_plans(wiring, self._tensors))
+        self._planned.add(number)
+
+    def _add_nodes(
+        self,
+        num_nodes: Mapping[str, int],
+        batch: Mapping[str, Any] | None,
+        num_graphs: int | None,
+        device: torch.device,
+    ) -> None:
+        if batch is None:
+            batch = {n: torch.zeros(int(num_nodes[n]), dtype=torch.int64) for n in self.node_types}
+        check_names("batch", batch, needed=self.node_types, known=self.node_types)
+        batch = {n: _as_index(f"batch[{n!r}]", batch[n], device) for n in self.node_types}
+        if num_graphs is None:
+            num_graphs = 1 + max((int(b.max()) for b in batch.values() if b.numel()), default=0)
+        self._tensors["graphs"] = size_tensor(num_graphs, device)
+        for name, graph_of in batch.items():
+            if graph_of.shape != (num_nodes[name],):
+                raise ValueError(
+                    f"batch[{name!r}] has shape {list(graph_of.shape)}; "
+                    f"expected [{num_nodes[name]}]: the graph of each node"
+                )
+            _check_range(f"batch[{name!r}]", graph_of, num_graphs, "graphs")
+            self._tensors[f"batch:{name}"] = graph_of
+
+    def _add_edges(self, name: str, given: Any, device: torch.device) -> None:
+        what, slots = f"edge_index[{name!r}]", self.edge_types[name]
+        index = _as_index(what, given, device)
+        if index.shape == (0,):
+            index = index.view(len(slots), 0)
+        if index.dim() != 2 or len(index) != len(slots):
+            raise ValueError(
+                f"{what} has shape {list(index.shape)}; expected [{len(slots)}, rows], "
+                f"one line for each of the slots {list(slots)}"
+            )
+        graph_of = [self._tensors[f"batch:{node_type}"] for node_type in slots]
+        for slot, node_type in enumerate(slots):
+            _check_range(
+                f"{what}[{slot}]", index[slot], len(graph_of[slot]), f"{node_type!r} nodes"
+            )
+            if slot and self.num_graphs > 1:
+                crossing = (graph_of[slot][index[slot]] != graph_of[0][index[0]]).nonzero()
+                if len(crossing):
+                    raise ValueError(f"{what}: row {int(crossing[0])} joins nodes of two graphs")
+        self._tensors[f"edges:{name}"] = index
+
+
+GraphLike = BaseGraph | Mapping[str, Tensor]
+
+
+def check_names(
+    what: str, given: Iterable[Any], *, needed: Iterable[str], known: Iterable[str]
+) -> None:
+    """Raise on the first name that is not `known`, or else on the `needed` ones that are absent."""
+    for name in given:
+        if name not in known:
+            nearest = get_close_matches(str(name), list(known), n=1)
+            remedy = f"did you mean {nearest[0]!r}?" if nearest else f"use one of {list(known)}"
+            raise ValueError(f"{what} has the unknown type {name!r}; {remedy}")
+    missing = [name for name in needed if name not in given]
+    if missing:
+        raise ValueError(f"{what} has no entry for {', '.join(map(repr, missing))}; add one")
+
+
+def _as_index(what: str, given: Any, device: torch.device) -> Tensor:
+    """A copy, so that no later change by the caller can outdate the plans."""
+    index = torch.as_tensor(given)
+    if index.numel() and (index.is_floating_point() or index.dtype == torch.bool):
+        raise ValueError(
+            f"{what} has dtype {index.dtype} (its first value is {index.flatten()[0].item()}); "
+            "give whole numbers, as torch.int64"
+        )
+    return index.to(device, torch.int64, copy=True, memory_format=torch.contiguous_format)
+
+
+def _check_range(what: str, values: Tensor, count: int, things: str) -> None:
+    outside = ((values < 0) | (values >= count)).nonzero()
+    if len(outside):
+        row = int(outside[0])
+        valid = f"use 0 to {count - 1}" if count else "it cannot name any"
+        raise ValueError(
+            f"{what} holds {int(values[row])} at position {row}, but there are {count} {things}; "
+            f"{valid}"
+        )

@@ -1,0 +1,100 @@
+"""What layers and HALO share: checks of their input, and checkpoints that know their schema."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from .graph import BaseGraph, check_names
+
+Channels = int | Mapping[str, int]
+Key = TypeVar("Key")
+
+
+class SchemaModule(nn.Module):
+    """A module of one schema. It refuses a `state_dict` from any other, or of other widths.
+
+    Fused weights have the same shapes under many schemas, so loading by shape alone could move
+    weights between relations in silence.
+    """
+
+    graph_class: ClassVar[type[BaseGraph]]
+    fingerprint: Tensor
+    widths: Tensor
+
+    def __init__(self, *widths: Mapping[str, int]) -> None:
+        super().__init__()
+        self._expected = {
+            "fingerprint": list(self.graph_class.fingerprint.encode()),
+            "widths": [width for by_type in widths for width in by_type.values()],
+        }
+        for name, values in self._expected.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.int64))
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        for name, expected in self._expected.items():
+            stored = state_dict.get(prefix + name)
+            if stored is not None and stored.tolist() != expected:
+                what = "another schema" if name == "fingerprint" else "a module of other widths"
+                raise RuntimeError(
+                    f"this state_dict was saved from {what} ({prefix}{name} differs); carry "
+                    "weights over with operator_state() or compatibility_state()"
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    @classmethod
+    def widths_of(cls, what: str, channels: Channels, types: Iterable[str]) -> dict[str, int]:
+        if isinstance(channels, Mapping):
+            check_names(what, channels, needed=types, known=cls.graph_class.slots())
+        widths = {t: channels[t] if isinstance(channels, Mapping) else channels for t in types}
+        for name, width in widths.items():
+            if not hasattr(width, "__index__") or isinstance(width, bool) or width < 0:
+                raise ValueError(f"{what} of {name!r} is {width!r}; give a whole number")
+        return {name: int(width) for name, width in widths.items()}
+
+    def checked(
+        self,
+        what: str,
+        x_dict: Mapping[str, Tensor],
+        widths: Mapping[str, int],
+        tensors: Mapping[str, Tensor],
+    ) -> dict[str, Tensor]:
+        """The entries of `x_dict` that `widths` names, once their shapes agree with the graph."""
+        check_names(what, x_dict, needed=widths, known=self.graph_class.slots())
+        for name, width in widths.items():
+            x = x_dict[name]
+            kind = "batch" if name in self.graph_class.node_types else "edges"
+            rows = tensors[f"{kind}:{name}"].shape[-1]
+            if not isinstance(x, Tensor):
+                raise ValueError(f"{what}[{name!r}] is a {type(x).__name__}; give a tensor")
+            if x.layout != torch.strided:
+                raise ValueError(f"{what}[{name!r}] is sparse; project it to dense channels first")
+            if not x.is_floating_point():
+                raise ValueError(
+                    f"{what}[{name!r}] has dtype {x.dtype}; give floating-point values"
+                )
+            if x.dim() != 2 or x.shape[0] != rows or x.shape[1] != width:
+                raise ValueError(
+                    f"{what}[{name!r}] has shape {list(x.shape)}; expected [{rows}, {width}]: "
+                    "the graph's rows of that type, and its channels"
+                )
+        return {name: x_dict[name] for name in widths}
+
+
+@torch.no_grad()
+def copy_state(weights: Mapping[Key, Tensor], state: Mapping[Key, Tensor]) -> None:
+    """Copy `state` into `weights`: all of it or, if an entry does not fit, none."""
+    values = {}
+    for key, value in state.items():
+        if key not in weights:
+            raise KeyError(f"this module has no weight {key!r}")
+        values[key] = torch.as_tensor(value, dtype=weights[key].dtype)
+        if values[key].shape != weights[key].shape:
+            raise ValueError(
+                f"{key!r} has shape {list(values[key].shape)}; expected {list(weights[key].shape)}"
+            )
+    for key, value in values.items():
+        weights[key].copy_(value)

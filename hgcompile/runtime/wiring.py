@@ -1,0 +1,114 @@
+"""Which operators a layer holds, factored by carrier. This module does not need torch."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import permutations
+from typing import NamedTuple
+
+from .views import View
+
+WHOLE_GRAPH = View("", "", "")  # The target of a readout: one row for each graph.
+
+
+class Carrier(NamedTuple):
+    """The operators whose shared letters have the node types `nodes`.
+
+    Any contraction to a carrier pairs with any expansion from it, so the operators form a grid;
+    `without` lists the cells that are none of the layer's. A dense carrier has a key for every
+    node (or graph) and is mixed by one matrix product. A `matched` carrier has only the keys that
+    occur, and multiplies only where a contraction and an expansion meet at one.
+    """
+
+    name: str
+    nodes: tuple[str, ...]
+    contractions: tuple[View, ...]
+    expansions: tuple[View, ...]
+    without: tuple[tuple[int, int], ...] = ()
+    matched: bool = False
+
+
+class Bundle(NamedTuple):
+    """The views of one type that a layer pools, or spreads, in one pass over the type's rows."""
+
+    name: str  # Of its index plan, which equal bundles share.
+    views: tuple[View, ...]
+    matched: tuple[bool, ...]
+
+
+class Wiring:
+    """A layer's carriers, and the edge types whose identity it applies row by row."""
+
+    def __init__(
+        self,
+        *,
+        sources: tuple[str, ...],
+        targets: tuple[str, ...],
+        identities: Mapping[str, str],
+        carriers: tuple[Carrier, ...],
+    ) -> None:
+        self.sources = sources
+        self.targets = targets
+        self.identities = identities  # Edge type -> the name of its parameter.
+        self.carriers = {carrier.name: carrier for carrier in carriers}
+        self.contracted = _bundles((view, c) for c in carriers for view in c.contractions)
+        self.expanded = _bundles((view, c) for c in carriers for view in c.expansions)
+        self.matches = {c.name: plan_name("matches", c[1:]) for c in carriers if c.matched}
+
+
+def is_direct(view: View, carrier: Carrier) -> bool:
+    """Whether the view's keys are the type's own rows, so that there is nothing to pool."""
+    return view == WHOLE_GRAPH or carrier.nodes == (view.type,)
+
+
+def plan_name(kind: str, *facts: object) -> str:
+    return f"{kind}_{hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]}"
+
+
+def _bundles(uses: Iterable[tuple[View, Carrier]]) -> dict[str, Bundle]:
+    by_type: dict[str, dict[View, bool]] = defaultdict(dict)
+    for view, carrier in uses:
+        if not is_direct(view, carrier):
+            by_type[view.type][view] = carrier.matched
+    return {
+        name: Bundle(plan_name("bundle", views), tuple(views), tuple(views.values()))
+        for name, views in by_type.items()
+    }
+
+
+Slot = tuple[str, int]  # An edge type, and one of its slots.
+SlotPair = tuple[str, int, int]  # An edge type, and two different slots p and q.
+
+
+class HaloWiring:
+    """The terms of HALO's energy, by the node type on their p side.
+
+    A `wide` node type fills so many slots that most of its nodes are in few of them. Its terms
+    are computed only at the nodes where they occur.
+    """
+
+    def __init__(
+        self,
+        node_types: tuple[str, ...],
+        edge_types: Mapping[str, tuple[str, ...]],
+        *,
+        wide: tuple[str, ...] = (),
+    ) -> None:
+        self.node_types = node_types
+        self.edge_types = edge_types
+        self.wide = wide
+        self.pairs: list[SlotPair] = [
+            (edge, p, q)
+            for edge, slots in edge_types.items()
+            for p, q in permutations(range(len(slots)), 2)
+        ]
+        self.slots: dict[str, list[Slot]] = {node: [] for node in node_types}
+        self.neighbours: dict[str, dict[str, list[SlotPair]]] = {node: {} for node in node_types}
+        for edge, p, q in self.pairs:
+            node, other = edge_types[edge][p], edge_types[edge][q]
+            if (edge, p) not in self.slots[node]:
+                self.slots[node].append((edge, p))
+            self.neighbours[node].setdefault(other, []).append((edge, p, q))
+        for node in wide:
+            self.neighbours[node].setdefault(node, [])  # A node's own terms go with these.
+        self.number = {name: i for i, name in enumerate([*node_types, *edge_types])}
