@@ -9,6 +9,7 @@ from itertools import combinations, permutations
 
 import torch
 from torch import Tensor
+from torch.autograd.functional import hessian, vjp
 
 from hgcompile.audit.samples import Sample
 
@@ -83,7 +84,12 @@ def halo_energy(
 def halo_gradient(
     state: Mapping[CompatibilityKey, Tensor], y: States, f: States, sample: Sample, lam: float
 ) -> dict[str, Tensor]:
-    return torch.func.grad(lambda at: halo_energy(state, at, f, sample, lam))(dict(y))
+    def energy(*values: Tensor) -> Tensor:
+        return halo_energy(state, dict(zip(y, values, strict=True)), f, sample, lam)
+
+    is_tracked = any(value.requires_grad for part in (state, y, f) for value in part.values())
+    _, gradients = vjp(energy, tuple(y.values()), create_graph=is_tracked)
+    return dict(zip(y, gradients, strict=True))
 
 
 def halo_step(
@@ -118,5 +124,6 @@ def halo_minimiser(
         return halo_energy(state, unflatten(flat), f, sample, lam)
 
     start = torch.cat([value.flatten() for value in f.values()])
-    hessian = torch.func.jacrev(torch.func.grad(energy))(start)
-    return unflatten(torch.linalg.solve(hessian, start))
+    is_tracked = any(value.requires_grad for value in state.values())
+    matrix = hessian(energy, start, create_graph=is_tracked, vectorize=True)
+    return unflatten(torch.linalg.solve(matrix, start))

@@ -66,10 +66,11 @@ def report(path: Path, out: Path | None, width: int | None) -> None:
 
     if path.is_dir():
         from hgcompile.audit.weights import weight_shares
-        from hgcompile.training import load_run
+        from hgcompile.training.run import Run
 
-        run = load_run(path)
-        blueprint, weights = run.blueprint, weight_shares(run.model, run.blueprint.schema)
+        run = Run.load(path)
+        blueprint = run._blueprint  # With the settings that it was trained with.
+        weights = weight_shares(run.model, blueprint.schema)
     else:
         blueprint, weights = load_blueprint(path), []
     out = out or Path(f"{package_name(blueprint.name)}.html")

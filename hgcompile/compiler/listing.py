@@ -84,7 +84,8 @@ def as_markdown(blueprint: Blueprint, pairs: Sequence[Pair], summary: bool = Fal
             lines = ["| Signature | Contraction | Expansion | Code |", "|---|---|---|---|"]
             for operator in pair.operators:
                 words = " | ".join(map(_escaped, describe(operator, pair)))
-                lines.append(f"| `{operator.signature}` | {words} | `{names.locate(operator)}` |")
+                code = _code(names.locate(operator))
+                lines.append(f"| `{operator.signature}` | {words} | {code} |")
             if pair.operators:
                 parts.append("\n".join(lines))
     return "\n\n".join(parts)
@@ -149,6 +150,15 @@ def _by_arithmetic(pairs: Sequence[Pair]) -> list[Row]:
 def _markdown_table(rows: Sequence[Row]) -> str:
     head, *body = (f"| {' | '.join(map(_escaped, row))} |" for row in rows)
     return "\n".join([head, "|---" * len(rows[0]) + "|", *body])
+
+
+def _code(text: str) -> str:
+    """Backticks admit no escapes, so code that holds a name with punctuation is written as HTML."""
+    return (
+        f"`{text}`"
+        if re.fullmatch(r'(x\["[-\w .]+"\])?[-\w >]*', text)
+        else f"<code>{_escaped(text)}</code>"
+    )
 
 
 def _escaped(text: str) -> str:

@@ -70,8 +70,9 @@ def _expansion(left: str, right: str, target: Relation) -> str:
         return f"broadcast{over} onto {_diagonal(right)}"
     if len(free) == len(names):
         return "broadcast to every row"
-    if free:
-        return f"broadcast over {along}"
+    if free:  # Among slots of one node type, only the order tells `ab` from `ba`.
+        is_plain = len(set(target.slots)) == len(target.slots)
+        return f"broadcast over {along}" + ("" if is_plain else f" to {_grouped(right)}")
     if (left, right) == ("ab", "ba"):
         return "transpose"
     return f"place at {_grouped(names.values())}"

@@ -1,0 +1,79 @@
+"""What a check reports, and how it narrows a fault down."""
+
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from hgcompile.audit.reference import OperatorKey
+from hgcompile.compiler.wording import display
+
+MAX_FAULTS = 3  # For each check. Narrowing one down takes many passes.
+
+Suspect = TypeVar("Suspect")
+
+
+@dataclass(frozen=True)
+class Result:
+    module: str
+    check: str
+    scope: str
+    faults: tuple[str, ...]
+
+
+def run_check(module: str, check: str, scope: str, faults: Iterable[str]) -> Result:
+    """Draw a lazy check's first faults. A crash in the package is a fault like any other."""
+    found = []
+    try:
+        for fault in islice(faults, MAX_FAULTS):
+            found.append(fault)
+    except Exception as error:
+        found.append(crash(error))
+    return Result(module, check, scope, tuple(found))
+
+
+def crash(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        frame for frame in frames if Path(torch.__file__).parent not in Path(frame.filename).parents
+    ]
+    where = f" (at {Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+    return f"raised {type(error).__name__}: {error}{where}"
+
+
+def culprits(
+    suspects: Sequence[Suspect], fails: Callable[[Sequence[Suspect]], bool]
+) -> Iterator[Suspect]:
+    """The suspects that fail alone, found by halving a group that is known to fail."""
+    if len(suspects) < 2:
+        yield from suspects
+        return
+    for half in (suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]):
+        if fails(half):
+            yield from culprits(half, fails)
+
+
+def differing(
+    found: Mapping[Any, Tensor], expected: Mapping[Any, Tensor], tolerance: float = 1e-8
+) -> list[Any]:
+    """The keys of `expected` whose tensors are not matched. NaN matches nothing."""
+    return [
+        key
+        for key, value in expected.items()
+        if key not in found
+        or found[key].shape != value.shape
+        or not torch.allclose(found[key], value, rtol=tolerance, atol=tolerance)
+    ]
+
+
+def operator_name(key: OperatorKey) -> str:
+    source, target, signature = key
+    into = "the whole graph" if target is None else display(target)
+    if source is None:
+        return f"bias {signature} of {into}"
+    return f"{display(source)} -> {into}, operator {signature}"

@@ -1,0 +1,127 @@
+"""One self-contained HTML page about a blueprint and, if there is one, its trained model."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from hgcompile.audit.costs import module_costs
+from hgcompile.audit.diagram import place_types
+from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.compiler.listing import count
+from hgcompile.compiler.naming import Names
+from hgcompile.compiler.operators import Pair, enumerate_schema
+from hgcompile.compiler.schema import Schema
+from hgcompile.compiler.type_graph import reach_warnings
+from hgcompile.compiler.wording import arithmetic, declaration, describe, display
+from hgcompile.errors import UserError
+from hgcompile.version import __version__
+
+MAX_LABEL = 24
+EXAMPLE_NODES, EXAMPLE_ROWS = 10_000, 50_000
+MARK = b'<meta name="generator" content="hgcompile '
+
+
+def render_report(
+    blueprint: Blueprint, width: int, weights: Sequence[Mapping[str, Any]] = ()
+) -> str:
+    """`weights` comes from `weight_shares`, which needs torch. Nothing else here does."""
+    schema = blueprint.schema
+    pairs = enumerate_schema(schema)
+    data = {
+        **_types(schema),
+        **_operators(schema, pairs),
+        "opens": divmod(
+            max(range(len(pairs)), key=lambda n: _interest(pairs[n])), len(schema.types)
+        ),
+        "costs": module_costs(schema, pairs),
+        "weights": weights,
+    }
+    environment = Environment(
+        loader=PackageLoader("hgcompile"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    totals = {"node types": len(schema.nodes), "edge types": len(schema.edges)}
+    totals["operators"] = count(pairs)
+    if (complete := sum(pair.complete for pair in pairs)) != count(pairs):
+        totals["before pruning"] = complete
+    return environment.get_template("report/page.html.j2").render(
+        name=display(blueprint.name),
+        version=__version__,
+        fingerprint=schema.fingerprint,
+        totals=totals.items(),
+        warnings=[line.partition(": warning: ")[2] for line in reach_warnings(blueprint)],
+        width=width,
+        has_weights=bool(weights),
+        data=data,
+    )
+
+
+def write_report(page: str, path: Path) -> None:
+    """Replaces an earlier report, but no other file."""
+    try:
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file:
+                if MARK not in file.read(400):
+                    raise UserError(f"{path}: this file is not a report; choose another with -o")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, "utf-8")
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; choose another file with -o") from None
+
+
+def _types(schema: Schema) -> dict[str, Any]:
+    numbers = {name: number for number, name in enumerate(schema.types)}
+    labels = {name: _label(name) for name in schema.types}
+    boxes, canvas = place_types(schema, labels)
+    types = [
+        {
+            "name": display(name),
+            "label": labels[name],
+            "declaration": declaration(relation),
+            "isNode": relation.is_node,
+            "slots": [numbers[slot] for slot in relation.slots],
+            "roles": relation.roles and list(map(_label, relation.roles)),
+            "rows": EXAMPLE_NODES if relation.is_node else EXAMPLE_ROWS,
+            "box": boxes[name],
+        }
+        for name, relation in schema.types.items()
+    ]
+    return {"types": types, "canvas": canvas}
+
+
+def _label(name: str) -> str:
+    """Long names, such as RDF terms, tend to differ at their ends."""
+    text = display(name)
+    return text if len(text) <= MAX_LABEL else f"{text[:7]}…{text[8 - MAX_LABEL :]}"
+
+
+def _operators(schema: Schema, pairs: Sequence[Pair]) -> dict[str, Any]:
+    """Texts repeat a great deal, so the page holds each once and refers to it by number."""
+    names = Names(schema)
+    words: dict[str, int] = {}
+
+    def numbered(*texts: str) -> list[int]:
+        return [words.setdefault(text, len(words)) for text in texts]
+
+    listed = [
+        {
+            "arithmetic": numbered(arithmetic(pair))[0],
+            "operators": [
+                numbered(operator.signature, *describe(operator, pair), names.locate(operator))
+                for operator in pair.operators
+            ],
+        }
+        for pair in pairs
+    ]
+    return {"pairs": listed, "words": list(words)}
+
+
+def _interest(pair: Pair) -> tuple[bool, int]:
+    """The page opens on the largest pair that has pictures."""
+    return max(len(pair.source.slots), len(pair.target.slots)) <= 2, len(pair.operators)

@@ -1,0 +1,130 @@
+"""Test the package that is on disk against the blueprint that it should implement."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from hgcompile.audit import layer_checks
+from hgcompile.audit.findings import Result, crash, run_check
+from hgcompile.audit.halo_checks import HALO_CHECKS, Trial, halo_faults
+from hgcompile.audit.rank import Matrices
+from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.compiler.header import fingerprint_of
+from hgcompile.compiler.importing import import_package
+from hgcompile.compiler.listing import aligned, count
+from hgcompile.compiler.operators import Pair, enumerate_schema
+from hgcompile.compiler.schema import Schema
+from hgcompile.compiler.wording import counted
+from hgcompile.errors import UserError
+
+MAX_IN_FULL = 5_000  # A schema with more operators is tested by shape of pair.
+MAX_PER_PAIR = 512
+MAX_WEIGHTS = 10_000_000  # In the layer that measures rank, which has a channel per operator.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    results: tuple[Result, ...]
+    notes: tuple[str, ...]  # What was left untested.
+
+    @property
+    def faults(self) -> list[str]:
+        return [f"{r.module}, {r.check}: {fault}" for r in self.results for fault in r.faults]
+
+    def table(self) -> str:
+        rows = [(r.module, r.check, "FAILED" if r.faults else "ok", r.scope) for r in self.results]
+        return "\n".join(aligned([("Module", "Check", "Result", "Tested"), *rows]))
+
+
+def verify_package(blueprint: Blueprint, folder: Path) -> Verdict:
+    package = _imported(blueprint, folder)
+    pairs = enumerate_schema(blueprint.schema)
+    chosen, notes = choose_pairs(pairs)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return Verdict(tuple(_results(package, blueprint.schema, pairs, chosen)), tuple(notes))
+
+
+def choose_pairs(pairs: Sequence[Pair]) -> tuple[list[Pair], list[str]]:
+    """The pairs to test operator by operator, and what that leaves out."""
+    chosen, notes = list(pairs), []
+    if count(pairs) > MAX_IN_FULL:
+        shuffled = random.Random(0).sample(pairs, len(pairs))
+        chosen = list({_shape(pair): pair for pair in shuffled}.values())
+        if len(chosen) < len(pairs):
+            notes.append(
+                f"The schema is wide, so agreement, entries and rank were tested on one pair of "
+                f"each distinct shape: {len(chosen):,} of {len(pairs):,} pairs."
+            )
+    limit = min(MAX_PER_PAIR, max(16, MAX_WEIGHTS // count(pairs)))
+    if large := sum(len(pair.operators) > limit for pair in chosen):
+        notes.append(
+            f"In {counted(large, 'pair')} with over {limit} operators, agreement, entries and "
+            f"rank were tested on a random {limit}."
+        )
+    for number, pair in enumerate(chosen):
+        if len(pair.operators) > limit:
+            drawn = random.Random(number).sample(pair.operators, limit)
+            chosen[number] = replace(pair, operators=tuple(drawn))
+    return chosen, notes
+
+
+def _shape(pair: Pair) -> object:
+    """Pairs of one shape have the same signatures, and differ only in their types' names."""
+    kinds = pair.source.is_node, pair.target.is_node, pair.source == pair.target
+    return kinds, tuple(operator.signature for operator in pair.operators)
+
+
+def _imported(blueprint: Blueprint, folder: Path) -> ModuleType:
+    try:
+        package = import_package(folder)
+    except UserError:
+        raise
+    except Exception as error:
+        remedy = "rebuild it with `hgcompile build --force`"
+        raise UserError(f"{folder}: importing the package {crash(error)}; {remedy}") from None
+    built_from = fingerprint_of((folder / "__init__.py").read_text("utf-8-sig", "replace"))
+    if built_from not in (None, blueprint.schema.fingerprint):
+        raise UserError(
+            f"{folder}: the package was built from another schema than {blueprint.path} now has; "
+            "run `hgcompile build`"
+        )
+    return package
+
+
+def _results(
+    package: ModuleType, schema: Schema, pairs: Sequence[Pair], chosen: Sequence[Pair]
+) -> Iterator[Result]:
+    pools = ", ".join(layer_checks.POOLS)
+    for kind in layer_checks.LAYERS:
+        keys, tested = (layer_checks.expected_keys(kind, schema, some) for some in (pairs, chosen))
+        every, some = (
+            counted(sum(k[0] is not None for k in ks), "operator") for ks in (keys, tested)
+        )
+        faults = layer_checks.signature_faults(package, kind, keys)
+        yield run_check(kind, "signatures", f"{every}, and biases", faults)
+        faults = layer_checks.equivariance_faults(package, kind, schema)
+        yield run_check(kind, "equivariance", f"{every}; {pools}", faults)
+        faults = layer_checks.agreement_faults(package, kind, schema, tested)
+        yield run_check(kind, "agreement", f"{some}, with gradients; {pools}", faults)
+        if kind == "EquivariantLayer":
+            matrices = Matrices(package, schema, chosen)
+            scope = f"{some}, on each pattern of equal nodes"
+            yield run_check(kind, "entries", scope, matrices.entry_faults())
+            yield run_check(kind, "rank", _rank_scope(chosen), matrices.rank_faults())
+
+    trial = Trial.at_random(package, schema)
+    for check, (test, scope) in HALO_CHECKS.items():
+        yield run_check("Halo", check, scope, halo_faults(trial, test))
+
+
+def _rank_scope(pairs: Sequence[Pair]) -> str:
+    whole = sum(len(pair.operators) == pair.complete for pair in pairs)
+    parts = [f"{counted(whole, 'pair')} against the Bell product"] if whole else []
+    if whole < len(pairs):
+        parts.append(f"{counted(len(pairs) - whole, 'pair')} against the operators kept or drawn")
+    return ", ".join(parts)
