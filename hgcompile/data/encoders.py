@@ -32,6 +32,10 @@ def encode(table: Table, states: dict[str, State], train: np.ndarray | None) -> 
         _encode_column(table, column, feature, states.setdefault(column, {}), train)
         for column, feature in sorted(table.source.features.items())
     ]
+    return side_by_side(blocks)
+
+
+def side_by_side(blocks: list[Matrix]) -> Matrix | None:
     if not sum(block.shape[1] for block in blocks):
         return None
     if all(isinstance(block, np.ndarray) for block in blocks):
@@ -48,7 +52,7 @@ def _encode_column(
         state["width"] = vectors.shape[1]
         return vectors
     if feature.kind == "number":
-        return _standardised(read_numbers(table, column), state, train)
+        return standardised(read_numbers(table, column), state, train)
     if feature.kind == "date":
         return _dates(*read_times(table, column), state, train)
     if feature.kind == "text":
@@ -60,7 +64,7 @@ def _encode_column(
     return multi_hot(table.size, np.arange(table.size), table.text(column), state, train)
 
 
-def _standardised(numbers: np.ndarray, state: State, train: np.ndarray | None) -> np.ndarray:
+def standardised(numbers: np.ndarray, state: State, train: np.ndarray | None) -> np.ndarray:
     """A missing value becomes the mean and, if training had any, a 1 in a second column."""
     missing = np.isnan(numbers)
     if train is not None:
@@ -85,7 +89,7 @@ def _dates(
             state["periods"] = [365.2425 * DAY, 7 * DAY, *([DAY] if (seen % DAY).any() else [])]
     angles = 2 * np.pi * seconds[:, None] / np.array(state["periods"])
     phases = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))
-    return np.hstack([_standardised(seconds, state, train), phases])
+    return np.hstack([standardised(seconds, state, train), phases])
 
 
 def multi_hot(

@@ -6,14 +6,13 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import pyarrow as pa
 
-from hgcompile.compiler.schema import Relation
 from hgcompile.data import hgb_files
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, Dataset, Matrix, Target
 from hgcompile.data.hgb_files import Label, Links, Nodes
-from hgcompile.data.labels import make_target
+from hgcompile.data.labels import label_column, link_target, make_target
 from hgcompile.data.lines import find_file, need_file, parse_numbers
 from hgcompile.data.request import Request, count
-from hgcompile.data.rows import copy_groups, with_reverses
+from hgcompile.data.rows import with_reverses
 from hgcompile.data.splits import split_units
 from hgcompile.data.table import is_known
 from hgcompile.errors import UserError
@@ -55,7 +54,7 @@ def read_hgb(request: Request) -> Dataset:
             given = np.where(rows < len(stored[0].lines), TRAIN, TEST) if len(stored) > 1 else None
             negatives = hgb_files.read_negatives(folder, relation, nodes, stored[0])
             negatives = None if negatives is None else negatives[::step].copy()
-            target = _link_target(request, edge, index, given, negatives)
+            target = link_target(request, index, given, negatives)
     if request.blueprint.task and target is None:
         target = _node_target(request, nodes, type_of)
     return Dataset(ids, edges, features, target=target)
@@ -179,21 +178,6 @@ def _test_links(
     return [tests[relation]] if relation in tests else []
 
 
-def _link_target(
-    request: Request,
-    edge: Relation,
-    index: np.ndarray,
-    given: np.ndarray | None,
-    negatives: np.ndarray | None,
-) -> Target:
-    split = request.task.split
-    if given is None or split.test is not None or split.folds is not None:
-        negatives = None  # They belong to the format's own test links.
-    copies = copy_groups(index, edge.symmetric)
-    part = split_units(request, np.ones(len(copies), dtype=bool), given=given, copies=copies)
-    return make_target(request, None, part, copies, negatives)
-
-
 def _node_target(request: Request, nodes: Nodes, type_of: Mapping[str, int]) -> Target:
     task, folder = request.task, request.folder
     if task.target is None:
@@ -218,8 +202,7 @@ def _node_target(request: Request, nodes: Nodes, type_of: Mapping[str, int]) -> 
     if request.fitting and not (given == TRAIN).any():
         problem = f"label.dat labels no {task.target!r} node; name the node type that it labels"
         raise request.error(("task", "target"), problem)
-    kinds = {"class": pa.string(), "multilabel": pa.list_(pa.string()), "number": pa.float64()}
-    column = pa.array(values, kinds[task.predict])
+    column = label_column(request, values)
     has_test = (given == TEST).any() or not request.fitting
     parts = split_units(request, is_known(column), given=given if has_test else None)
     return make_target(request, column, parts)

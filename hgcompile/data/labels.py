@@ -1,16 +1,67 @@
 """From labels as the files spell them to a `Target`."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hgcompile.data.cells import is_list, read_lists, read_numbers
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Target
 from hgcompile.data.request import Request, count
-from hgcompile.data.splits import check_parts
+from hgcompile.data.rows import copy_groups
+from hgcompile.data.splits import check_parts, split_units
+from hgcompile.data.table import TEXT, Table
 
 MAX_CLASSES = 10_000
+SEPARATORS = "|;,"  # In a multi-label column, the first of these that occurs parts the labels.
+
+
+def label_column(request: Request, cells: Sequence[object]) -> pa.Array:
+    """Python values in the form that `make_target` takes."""
+    kinds = {"class": TEXT, "multilabel": pa.list_(TEXT), "number": pa.float64()}
+    return pa.array(cells, kinds[request.task.predict])
+
+
+def read_labels(request: Request, table: Table, part: np.ndarray) -> pa.Array:
+    """The task's column in the form that `make_target` takes."""
+    task = request.task
+    assert task.column is not None
+    if task.column not in table.columns:
+        return label_column(request, [None] * table.size)
+    if task.predict == "number":
+        return pa.array(read_numbers(table, task.column), from_pandas=True)
+    if task.predict == "class":
+        return table.text(task.column)
+    if request.fitting:
+        separator = task.separator
+        if separator is None and not is_list(table.columns[task.column]):
+            cells = table.text(task.column).filter(np.isin(part, (TRAIN, VALID)))
+            separator = next(
+                (s for s in SEPARATORS if pc.match_substring(cells, s).true_count), None
+            )
+            if separator:
+                request.notes.append(
+                    f"labels: split at {separator!r}; `task.separator` changes that"
+                )
+        request.fitted["separator"] = separator or SEPARATORS[0]
+    return read_lists(table, task.column, request.fitted["separator"])
+
+
+def link_target(
+    request: Request,
+    index: np.ndarray,
+    given: np.ndarray | None = None,
+    negatives: np.ndarray | None = None,
+) -> Target:
+    """Split the target's rows. `given` and `negatives` are the format's own parts and false links."""
+    split = request.task.split
+    if given is None or split.test is not None or split.folds is not None:
+        negatives = None
+    copies = copy_groups(index, request.blueprint.schema.types[str(request.task.target)].symmetric)
+    part = split_units(request, np.ones(len(copies), dtype=bool), given=given, copies=copies)
+    return make_target(request, None, part, copies, negatives)
 
 
 def make_target(

@@ -75,7 +75,7 @@ def parse_numbers(path: Path, lines: Sequence[Line], delimiter: str | None) -> n
         if len(cells) != width:
             raise _ragged(path, number, len(cells), lines[0][0], width)
         for cell in cells:
-            if not _is_number(cell):
+            if not is_number(cell):
                 raise UserError(f"{path}:{number}: {cell[:40]!r} is not a number; correct it")
     raise UserError(f"{path}: cannot be read as numbers; check the file")
 
@@ -160,7 +160,7 @@ def _ragged(path: Path, number: int, width: int, first: int, expected: int) -> U
     )
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     try:
         return cell.isascii() and "_" not in cell and bool(np.isfinite(float(cell)))
     except ValueError:

@@ -125,10 +125,10 @@ def _read_type(request: Request, store: Store, relation: Relation, identity: lis
         return store.read(_origin(request, store, name), source, wanted)
     task = request.task
     labels = list(filter(None, [task.column, task.split.group]))
-    if not task.split.files or (not request.fitting and not _listed(request, store)):
+    if not task.split.files or (not request.fitting and not listed_files(request, store)):
         required = labels if request.fitting else []
         return store.read(_origin(request, store, name), source, wanted + required, labels)
-    listed = _listed(request, store)
+    listed = listed_files(request, store)
     own = source.origin and store.find(source.origin)
     if not relation.is_node or not own or own in listed.values():
         if own and own not in listed.values():
@@ -162,7 +162,7 @@ def read_parts(
 ) -> Table:
     """The files of `split.files`, one after another. Only a test file may lack `labels`."""
     tables = []
-    for part, origin in _listed(request, store).items():
+    for part, origin in listed_files(request, store).items():
         required = labels if request.fitting and part != "test" else []
         table = store.read(origin, request.source(name), wanted + required, optional or labels)
         tables.append(
@@ -171,7 +171,7 @@ def read_parts(
     return stack(tables)
 
 
-def _listed(request: Request, store: Store) -> dict[str, str]:
+def listed_files(request: Request, store: Store) -> dict[str, str]:
     """Part -> table. Newer data need not have them all."""
     listed = {}
     files = {str(part): origin for part, origin in (request.task.split.files or {}).items()}

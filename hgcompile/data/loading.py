@@ -10,13 +10,20 @@ from typing import Any
 from hgcompile.compiler.blueprint.values import Blueprint
 from hgcompile.data.dataset import Dataset
 from hgcompile.data.hgb import read_hgb
+from hgcompile.data.rdf import read_rdf
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables import read_tables
+from hgcompile.data.tu import read_tu
 from hgcompile.errors import UserError
 
 FITTED_VERSION = 1  # Of the layout of `Dataset.fitted`, which run folders store.
 
-READERS: dict[str, Callable[[Request], Dataset]] = {"tables": read_tables, "hgb": read_hgb}
+READERS: dict[str, Callable[[Request], Dataset]] = {
+    "tables": read_tables,
+    "hgb": read_hgb,
+    "tu": read_tu,
+    "rdf": read_rdf,
+}
 
 
 def load_dataset(

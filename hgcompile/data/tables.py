@@ -3,21 +3,17 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from hgcompile.data.cells import is_list, read_lists, read_numbers
-from hgcompile.data.dataset import TEST, TRAIN, Dataset, Matrix, Target
+from hgcompile.data.dataset import TRAIN, Dataset, Matrix, Target
 from hgcompile.data.encoders import encode
-from hgcompile.data.labels import make_target
+from hgcompile.data.labels import make_target, read_labels
 from hgcompile.data.linking import PART, Linked, link_tables
 from hgcompile.data.request import Request, count
 from hgcompile.data.rows import copy_groups, with_reverses
 from hgcompile.data.splits import split_units
-from hgcompile.data.table import TEXT, Table, is_known, parted_ids
+from hgcompile.data.table import Table, is_known, parted_ids
 from hgcompile.data.timing import row_times, split_by_time, splits_by_time
-
-SEPARATORS = "|;,"
 
 
 def read_tables(request: Request) -> Dataset:
@@ -40,29 +36,6 @@ def read_tables(request: Request) -> Dataset:
     return Dataset(ids, linked.edges, features, times, period, target=target)
 
 
-def read_labels(request: Request, table: Table, seen: np.ndarray) -> pa.Array:
-    """The task's column in the form that `make_target` takes. `seen` marks the rows not in test."""
-    task = request.task
-    assert task.column is not None
-    if task.predict == "number":
-        return pa.array(read_numbers(table, task.column), from_pandas=True)
-    if task.predict == "class":
-        return table.text(task.column)
-    if request.fitting:
-        separator = task.separator
-        if separator is None and not is_list(table.columns[task.column]):
-            cells = table.text(task.column).filter(seen)
-            separator = next(
-                (s for s in SEPARATORS if pc.match_substring(cells, s).true_count), None
-            )
-            if separator:
-                request.notes.append(
-                    f"labels: split at {separator!r}; `task.separator` changes that"
-                )
-        request.fitted["separator"] = separator or SEPARATORS[0]
-    return read_lists(table, task.column, request.fitted["separator"])
-
-
 def _add_reverses(
     request: Request, name: str, linked: Linked, times: dict[str, np.ndarray]
 ) -> None:
@@ -81,10 +54,8 @@ def _split(
     task, name = request.task, str(request.task.target)
     relation, table = request.blueprint.schema.types[name], linked.tables[name]
     is_link = task.predict == "link"
-    if task.column is not None and task.column not in table.columns:
-        table = table.with_columns({task.column: pa.nulls(table.size, TEXT)})
-    labelled = np.ones(table.size, dtype=bool)
-    if task.column is not None:
+    labelled = np.full(table.size, is_link)
+    if task.column is not None and task.column in table.columns:
         labelled = is_known(table.columns[task.column])
 
     copies = None
@@ -99,7 +70,7 @@ def _split(
         given = table.columns[PART].to_numpy() if PART in table.columns else None
         groups = _groups(table, task.split.group)
         part = split_units(request, labelled, given=given, copies=copies, groups=groups)
-    values = None if is_link else read_labels(request, table, part != TEST)
+    values = None if is_link else read_labels(request, table, part)
     return make_target(request, values, part, copies), period
 
 
