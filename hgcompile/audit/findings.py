@@ -24,6 +24,11 @@ class Result:
     check: str
     scope: str
     faults: tuple[str, ...]
+    skipped: bool = False
+
+    @property
+    def outcome(self) -> str:
+        return "skipped" if self.skipped else "FAILED" if self.faults else "ok"
 
 
 def run_check(module: str, check: str, scope: str, faults: Iterable[str]) -> Result:

@@ -36,7 +36,7 @@ class Verdict:
         return [f"{r.module}, {r.check}: {fault}" for r in self.results for fault in r.faults]
 
     def table(self) -> str:
-        rows = [(r.module, r.check, "FAILED" if r.faults else "ok", r.scope) for r in self.results]
+        rows = [(r.module, r.check, r.outcome, r.scope) for r in self.results]
         return "\n".join(aligned([("Module", "Check", "Result", "Tested"), *rows]))
 
 
@@ -53,12 +53,14 @@ def choose_pairs(pairs: Sequence[Pair]) -> tuple[list[Pair], list[str]]:
     """The pairs to test operator by operator, and what that leaves out."""
     chosen, notes = list(pairs), []
     if count(pairs) > MAX_IN_FULL:
-        shuffled = random.Random(0).sample(pairs, len(pairs))
-        chosen = list({_shape(pair): pair for pair in shuffled}.values())
+        # A type's pair with itself passes through each of the type's contractions and expansions.
+        by_shape = {_shape(p): p for p in random.Random(0).sample(pairs, len(pairs))}
+        chosen = [p for p in pairs if p.source is p.target or by_shape[_shape(p)] is p]
         if len(chosen) < len(pairs):
             notes.append(
                 f"The schema is wide, so agreement, entries and rank were tested on one pair of "
-                f"each distinct shape: {len(chosen):,} of {len(pairs):,} pairs."
+                f"each distinct shape, and on each type with itself: "
+                f"{len(chosen):,} of {len(pairs):,} pairs."
             )
     limit = min(MAX_PER_PAIR, max(16, MAX_WEIGHTS // count(pairs)))
     if large := sum(len(pair.operators) > limit for pair in chosen):
@@ -118,8 +120,13 @@ def _results(
             yield run_check(kind, "rank", _rank_scope(chosen), matrices.rank_faults())
 
     trial = Trial.at_random(package, schema)
+    has_gradient = True
     for check, (test, scope) in HALO_CHECKS.items():
-        yield run_check("Halo", check, scope, halo_faults(trial, test))
+        if check == "minimiser" and not has_gradient:  # The solver might never converge.
+            yield Result("Halo", check, "nothing, as solve() needs the gradient", (), skipped=True)
+            continue
+        yield (result := run_check("Halo", check, scope, halo_faults(trial, test)))
+        has_gradient &= not (check == "gradient" and result.faults)
 
 
 def _rank_scope(pairs: Sequence[Pair]) -> str:

@@ -112,7 +112,6 @@ def test_a_fault_in_one_pool_or_in_the_gradient_alone(folder):
 def test_a_wrong_sign_in_halo(folder):
     plant(folder / "halo.py", 'y["author"]', '-y["author"]', after='("writes", 1, 0)')
     found = faults(folder)
-    assert {("Halo", "gradient"), ("Halo", "minimiser")} <= found.keys()
     assert {module for module, _ in found} == {"Halo"}
     assert [fault.split(":")[0] for fault in found["Halo", "gradient"]] == [
         "writes, slots (0, 1)",
@@ -127,6 +126,12 @@ def test_a_halo_method_that_is_off_by_a_factor(folder, method, check):
     assert faults(folder).keys() == {("Halo", check)}
 
 
+def test_a_solver_that_stops_short(folder):
+    with (folder / "halo.py").open("a") as file:
+        file.write("Halo.solve = Halo.forward\n")
+    assert faults(folder).keys() == {("Halo", "minimiser")}
+
+
 def test_wide_schemas_are_tested_by_shape(monkeypatch):
     edges = ", ".join(f"e{i}: [n{i % 3}, n{i % 4}]" for i in range(48))
     pairs = enumerate_schema(parse_blueprint(f"nodes: [n0, n1, n2, n3]\nedges: {{{edges}}}").schema)
@@ -135,8 +140,9 @@ def test_wide_schemas_are_tested_by_shape(monkeypatch):
     def signatures(pairs):
         return {tuple(operator.signature for operator in pair.operators) for pair in pairs}
 
-    assert signatures(chosen) == signatures(pairs) and len(chosen) < 40
-    assert f"one pair of each distinct shape: {len(chosen)} of 2,704 pairs" in note
+    assert signatures(chosen) == signatures(pairs) and len(chosen) < 90
+    assert sum(pair.source == pair.target for pair in chosen) == 52
+    assert "each distinct shape" in note and f"{len(chosen)} of 2,704 pairs" in note
     monkeypatch.setattr(verify, "MAX_PER_PAIR", 10)
     chosen, notes = verify.choose_pairs(pairs)
     assert max(len(pair.operators) for pair in chosen) == 10 and "a random 10" in notes[1]

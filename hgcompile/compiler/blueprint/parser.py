@@ -73,8 +73,8 @@ def _build(values: Any, path: Path, reading: Reading) -> Blueprint | None:
         return None
     train = Settings(**values.get("train", {}))
     if all(edges.values()) and (task or "task" not in values):
-        for key, message in train.problems(schema, task):
-            reading.report(("train", key) if isinstance(key, str) else ("train", *key), message)
+        for keys, message in train.problems(schema, task):
+            reading.report(("train", *keys), message)
     name = values.get("name", path.stem)
     return Blueprint(name, schema, data, task, train, path, places=reading.places)
 

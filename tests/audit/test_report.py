@@ -1,0 +1,191 @@
+"""The report, in a real browser."""
+
+import json
+import shutil
+from itertools import combinations
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+from torch.utils.flop_counter import FlopCounterMode
+
+from hgcompile import UserError
+from hgcompile.audit.report import render_report, write_report
+from hgcompile.audit.weights import weight_shares
+from hgcompile.cli import main
+from hgcompile.compiler.blueprint import load_blueprint, parse_blueprint
+
+SCHEMAS = Path(__file__).parents[2] / "schemas"
+LIBRARY = load_blueprint(SCHEMAS / "library.yaml")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no chromium or google-chrome on PATH")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a report. Afterwards there must have been no error, and no request but for itself."""
+    page, events = browser.new_page(), []
+    for event in ("pageerror", "console", "dialog"):
+        page.on(event, lambda happened: events.append(happened))
+    page.on("request", lambda request: events.append(request.url))
+    path = tmp_path / "report.html"
+
+    def show(text):
+        write_report(text, path)
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert events == [path.as_uri()]
+
+
+def cells(page, row):
+    return page.locator("#costs tr", has_text=row).locator("td").all_inner_texts()
+
+
+def test_a_count_opens_into_its_operators(show):
+    page = show(render_report(LIBRARY, 64))
+    assert sum(map(int, page.locator("#grid button").all_inner_texts())) == 168
+    page.get_by_title("writes → cites").click()
+    assert page.inner_text("#pair-title") == "writes(author, paper) → cites(paper, paper)"
+    assert page.inner_text("#pair-count").endswith("= 5 operators")
+    signatures = page.locator(".signature")
+    assert signatures.all_inner_texts() == ["ab->bb", "ab->bc", "ab->cb", "ab->cc", "ab->cd"]
+    page.fill("#operator-filter", "diagonal")
+    assert signatures.all_inner_texts() == ["ab->bb", "ab->cc"]
+    page.locator("#diagram .edge", has_text="reviews").click()
+    assert (signatures.count(), page.locator("#operators svg").count()) == (8, 0)
+
+
+def test_pictures_show_where_values_go(show):
+    page = show(render_report(LIBRARY, 64))
+
+    def colours(signature):
+        shapes = page.get_by_label(f"Picture of {signature}").locator("rect")
+        fills = shapes.evaluate_all("cells => cells.map(cell => cell.style.fill)")
+        rows = [fills[start : start + 4] for start in range(0, 32, 4)]
+        return rows[:4], rows[4:]
+
+    source, target = colours("ab->ba")
+    assert len({fill for row in source for fill in row}) == 16
+    assert target == [list(column) for column in zip(*source, strict=True)]
+    source, target = colours("aa->ab")
+    assert [[bool(fill) for fill in row] for row in source] == torch.eye(4).bool().tolist()
+    assert target == [4 * [source[i][i]] for i in range(4)]
+
+
+def test_weights_are_those_of_the_generated_modules(show, library):
+    _, package = library
+    page = show(render_report(LIBRARY, 64))
+    page.fill("#width", "5")
+    for name in ("EquivariantLayer", "Encoder", "Decoder", "Readout"):
+        state = getattr(package, name)(5, 5).operator_state()
+        assert cells(page, name)[0] == f"{sum(weight.numel() for weight in state.values()):,}"
+    assert cells(page, "Halo")[0] == f"{sum(p.numel() for p in package.Halo(5).parameters()):,}"
+
+
+def test_work_is_what_a_pass_multiplies(show, library):
+    _, package = library
+    nodes = {"author": 20, "paper": 30, "venue": 5}
+    page = show(render_report(LIBRARY, 4))
+    for name, count in nodes.items():
+        page.get_by_label(f"Rows of {name}").fill(str(count))
+    x = {name: torch.zeros(count, 4, dtype=torch.float64) for name, count in nodes.items()}
+    decoder, graph = package.Decoder(4, 4).double(), package.Graph(nodes)
+    with FlopCounterMode(display=False) as counter:
+        decoder(x, graph)
+    assert cells(page, "Decoder")[1] == f"{counter.get_total_flops() / 1000:.3g} kFLOP"
+
+
+def test_names_stay_text(show):
+    names = ["</script><b>", '"><img src=x onerror=alert(1)>', "{{ 7 * 7 }}", "<!--", "__proto__"]
+    edges = {"<i>": {"nodes": names[:2], "roles": ["<u>", "&amp;"]}}
+    task = {"predict": "class", "target": names[2]}
+    text = json.dumps({"name": "</title><b>", "nodes": names, "edges": edges, "task": task})
+    page = show(render_report(parse_blueprint(text), 8))
+    assert page.locator("b, i, u, img").count() == 0
+    assert page.inner_text("h1") == "</title><b>"
+    assert page.locator("#rows > tr > th").all_inner_texts()[:5] == sorted(names)
+    assert "'</script><b>' cannot reach the target '{{ 7 * 7 }}'" in page.inner_text("body")
+
+
+def test_thirty_thousand_operators_are_drawn_a_part_at_a_time(show):
+    edges = {f"e{i}": [f"n{i % 9}", f"n{i // 9 % 9}"] for i in range(120)}
+    text = json.dumps({"nodes": [f"n{i}" for i in range(9)], "edges": edges | {"big": 4 * ["n0"]}})
+    report = render_report(parse_blueprint(text), 16)
+    page = show(report)
+    assert int(page.locator(".totals dd").nth(2).inner_text().replace(",", "")) > 30_000
+    assert len(report) < 4_000_000 and "Showing 120 of 130 types" in page.inner_text("#grid-note")
+
+    boxes = page.eval_on_selector_all(
+        "#diagram rect", "all => all.map(r => r.getBoundingClientRect().toJSON())"
+    )
+    for a, b in combinations(boxes, 2):
+        assert (
+            max(
+                a["left"] - b["right"],
+                b["left"] - a["right"],
+                a["top"] - b["bottom"],
+                b["top"] - a["bottom"],
+            )
+            > 0
+        )
+
+    page.fill("#type-filter", "big")
+    page.get_by_title("big → big").click()
+    assert page.locator("#operators li").count() == 100
+    page.click("#more")
+    assert page.inner_text("#more") == "Show more (3,940 left)"
+
+
+def test_the_weightiest_operators_come_first(show, library):
+    schema, package = library
+    layer, halo = package.EquivariantLayer(1, 1), package.Halo(1)
+    planted = {("writes", "cites", "ab->bc"): 3, ("knows", "author", "ab->a"): -1}
+    planted[None, "cites", "->aa"] = 100  # A bias is no operator.
+    layer.load_operator_state(
+        {k: w * 0 + planted.get(k, 0) for k, w in layer.operator_state().items()}
+    )
+    halo.load_compatibility_state({("reviews", 2, 0): torch.tensor([[1e3]])})
+    page = show(
+        render_report(LIBRARY, 1, weight_shares(torch.nn.ModuleList([layer, halo]), schema))
+    )
+
+    def first(table):
+        return " ".join(page.locator(f"#heavy-{table} tr").first.inner_text().split())
+
+    assert (first("operators"), first("types")) == ("writes → cites ab->bc 90.0%", "writes 90.0%")
+    page.locator("#heavy-operators button").first.click()
+    assert page.locator(".signature").all_inner_texts() == ["ab->bc"]
+    page.select_option("#module", index=1)
+    assert first("operators") == "reviews: at → reviewer (2, 0) 100.0%"
+
+
+def test_the_command_takes_a_run(tmp_path):
+    run, out = str(tmp_path / "run"), tmp_path / "run.html"
+    for arguments in (
+        ["train", str(SCHEMAS / "shop.yaml"), "--out", run, "--epochs", "1", "--model", "halo"],
+        ["report", run, "-o", str(out)],
+    ):
+        assert CliRunner().invoke(main, arguments, catch_exceptions=False).exit_code == 0
+    assert '"isHalo":true' in out.read_text("utf-8")
+
+
+def test_a_report_replaces_a_report_but_no_other_file(tmp_path):
+    path, report = tmp_path / "page.html", render_report(parse_blueprint("nodes: [a]"), 8)
+    write_report(report, path)
+    write_report(report + "new", path)
+    assert path.read_text("utf-8").endswith("new")
+    path.write_text("mine")
+    with pytest.raises(UserError, match="this file is not a report"):
+        write_report(report, path)
+    assert path.read_text() == "mine"
