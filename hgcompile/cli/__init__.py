@@ -6,6 +6,7 @@ import click
 
 from hgcompile.cli.audit import report, verify
 from hgcompile.cli.build import build, ops, print_json_schema
+from hgcompile.cli.draft import infer, init
 from hgcompile.cli.train import export, predict, train
 from hgcompile.errors import UserError
 from hgcompile.version import __version__
@@ -34,3 +35,5 @@ main.add_command(ops)
 main.add_command(verify)
 main.add_command(report)
 main.add_command(print_json_schema)
+main.add_command(infer)
+main.add_command(init)

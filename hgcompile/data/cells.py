@@ -129,6 +129,6 @@ def read_vectors(table: Table, column: str, width: int | None) -> np.ndarray:
     items = items.cast(TEXT) if items.type == pa.string() else items
     vectors = np.zeros((len(cells), width), dtype=np.float32)
     vectors[known] = try_numbers(items, decimal).reshape(np.count_nonzero(known), width)
-    if (wrong := np.isnan(vectors).any(axis=1)).any():
+    if (wrong := np.isnan(vectors.sum(axis=1))).any():
         raise table.blame(wrong, column, "holds something that is not a number; correct it")
     return vectors

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 UNUSED, TRAIN, VALID, TEST = -1, 0, 1, 2
 
-Matrix = np.ndarray | csr_array  # float32 [rows, width]; wide and mostly empty ones are sparse.
+Matrix: TypeAlias = np.ndarray | csr_array  # float32 [rows, width]; sparse if wide and mostly 0.
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def _find_header(path: Path, head: list[str], wanted: Sequence[str] | None) -> H
     if matches(best := max(lines, key=matches)):
         return best
     # With no name to go by: the first well-filled line that is as wide as most of the others.
-    likely = []
+    likely: list[Header] = []
     for reading in filter(None, readings):
         width = Counter(len(line.names) for line in reading).most_common(1)[0][0]
         fits = (
@@ -120,7 +120,7 @@ def _read_rows(
                 quotechar='"',
                 escapechar='"',
                 store_rejects=True,
-                max_line_size=str(MAX_ROW_BYTES),
+                max_line_size=MAX_ROW_BYTES,
             )
             filled = f"regexp_matches(concat({', '.join(names)}), '\\S')"
             cells = rows.filter(filled).select(*chosen).to_arrow_table()

@@ -25,11 +25,11 @@ def read_hgb(request: Request) -> Dataset:
         request.data.defaults.encoding,
     )
     nodes = hgb_files.read_nodes(folder, encoding)
-    node_names, link_names = hgb_files.read_names(folder, encoding)
-    type_of = _match_nodes(request, set(nodes.types.tolist()), node_names)
+    info = hgb_files.read_info(folder, encoding)
+    type_of = _match_nodes(request, set(nodes.types.tolist()), info.nodes)
     links = hgb_files.read_links(need_file(folder, "link.dat", hgb_files.NEEDED), encoding, nodes)
-    relation_of = _match_edges(request, links, link_names, type_of)
-    _account_for_the_rest(request, links, link_names, relation_of)
+    relation_of = _match_edges(request, links, info.links, type_of)
+    _account_for_the_rest(request, links, info.links, relation_of)
 
     ids = {
         name: pa.array(nodes.ids[nodes.types == t]).cast(pa.string()) for name, t in type_of.items()

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -73,25 +73,36 @@ class Label:
     text: str
 
 
-def read_names(folder: Path, encoding: str) -> tuple[dict[int, str], dict[int, str]]:
-    """The names of the node types and of the relations. Nothing else in the metadata is trusted."""
+@dataclass(frozen=True)
+class Info:
+    """What the metadata calls each type id. Its counts are often wrong, and are not read."""
+
+    nodes: Mapping[int, str] = field(default_factory=dict)
+    links: Mapping[int, str] = field(default_factory=dict)
+    ends: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+
+
+def read_info(folder: Path, encoding: str) -> Info:
     path = find_file(folder, "info.dat") or find_file(folder, "meta.dat")
     if path is None:
-        return {}, {}
+        return Info()
     with open_text(path, encoding) as stream:
         text = stream.read()
     if path.name.startswith("meta"):
-        return {int(i): name for name, i in re.findall(r"^(\w+) (\d+) *$", text, re.M)}, {}
-    if not text.lstrip().startswith("{"):
-        nodes = re.findall(r"^(\d+)\t+([^\t\n]+)\t*$", text.partition("link.dat")[0], re.M)
-        links = re.findall(r"^(\d+)\t+\d+\t+\d+\t+([^\t\n]+)\t*$", text, re.M)
-        return {int(i): name for i, name in nodes}, {int(i): name for i, name in links}
+        return Info({int(i): name for name, i in re.findall(r"^(\w+) (\d+) *$", text, re.M)})
     try:
-        info = json.loads(text)
-        node_info, link_info = info["node.dat"], info["link.dat"]
-        return (
-            {int(i): str(name) for i, name in node_info.get("node type", node_info).items()},
-            {int(i): str(it["meaning"]) for i, it in link_info.get("link type", link_info).items()},
+        if text.lstrip().startswith("{"):
+            info = json.loads(text)
+            nodes = info["node.dat"].get("node type", info["node.dat"]).items()
+            entries = info["link.dat"].get("link type", info["link.dat"]).items()
+            links = [(i, it["start"], it["end"], it["meaning"]) for i, it in entries]
+        else:
+            nodes = re.findall(r"^(\d+)\t+([^\t\n]+)\t*$", text.partition("link.dat")[0], re.M)
+            links = re.findall(r"^(\d+)\t+(\d+)\t+(\d+)\t+([^\t\n]+)\t*$", text, re.M)
+        return Info(
+            {int(i): str(name) for i, name in nodes},
+            {int(i): str(name) for i, _, _, name in links},
+            {int(i): (int(start), int(end)) for i, start, end, _ in links},
         )
     except json.JSONDecodeError as error:
         raise UserError(f"{path}:{error.lineno}: {error.msg}; correct the JSON") from None

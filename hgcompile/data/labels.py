@@ -55,7 +55,7 @@ def link_target(
     given: np.ndarray | None = None,
     negatives: np.ndarray | None = None,
 ) -> Target:
-    """Split the target's rows. `given` and `negatives` are the format's own parts and false links."""
+    """Split the target's rows. `given` parts and false `negatives` are the format's own."""
     split = request.task.split
     if given is None or split.test is not None or split.folds is not None:
         negatives = None

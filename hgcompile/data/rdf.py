@@ -112,7 +112,7 @@ def _classes(
     subjects, classes = typing[:, np.isin(typing[0], nodes)]
     state = request.fitted.setdefault("encoders", {}).setdefault(name, {}).setdefault(TYPE, {})
     every = np.ones(len(nodes), dtype=bool) if request.fitting else None
-    rows = np.searchsorted(nodes, subjects)
+    rows = np.asarray(np.searchsorted(nodes, subjects))
     return side_by_side([multi_hot(len(nodes), rows, terms.take(classes), state, every)])
 
 

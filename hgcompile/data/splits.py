@@ -124,7 +124,7 @@ def _complete(request: Request, given: np.ndarray, bundle: np.ndarray) -> np.nda
     latest = np.full(bundle.max(initial=-1) + 1, UNUSED, dtype=np.int8)
     np.maximum.at(latest, bundle, given.astype(np.int8))
     part = latest[bundle]
-    if moved := np.count_nonzero(part != given):
+    if moved := int(np.count_nonzero(part != given)):
         request.notes.append(
             f"{request.task.target}: held out {count(moved, 'more row')}, "
             "whose repeat or reverse is held out"

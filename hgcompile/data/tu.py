@@ -85,7 +85,7 @@ def read_graphs(folder: Path) -> Graphs:
 
 
 def read_tu(request: Request) -> Dataset:
-    """A type with no `from` takes every row, with its label as a feature; `from: k` takes label k."""
+    """A type takes the rows whose label is its `from`, or else all, with labels as features."""
     graphs, schema = read_graphs(request.folder), request.blueprint.schema
     target = _target(request, graphs) if request.blueprint.task else None
     train = np.ones(graphs.size, dtype=bool) if target is None else target.part == TRAIN

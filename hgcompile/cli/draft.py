@@ -1,0 +1,88 @@
+"""The commands that write a first blueprint: `infer` and `init`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from hgcompile.errors import UserError
+
+STARTER = Path(__file__).parents[1] / "schemas" / "shop"
+
+force_option = click.option("--force", is_flag=True, help="Overwrite files that are already there.")
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="The blueprint to write. Without it, the text is printed.",
+)
+@click.option("--encoding", metavar="NAME", help="The files' encoding, if it is not UTF-8.")
+@force_option
+def infer(path: Path, out: Path | None, encoding: str | None, force: bool) -> None:
+    """Draft a blueprint from data.
+
+    PATH is a SQLite file, a folder of tables, or an HGB, TU or RDF set. Comments in the draft
+    mark its guesses, and say what it left out.
+
+    \b
+    Example:
+      hgcompile infer shop.sqlite -o shop.yaml
+    """
+    from hgcompile.data.drafting import draft_from_path
+
+    try:
+        "a".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise UserError(f"unknown encoding {encoding!r}; use one like utf-16 or cp1252") from None
+    if out is None:
+        click.echo(draft_from_path(path, path.as_posix(), encoding), nl=False)
+        return
+    _refuse_existing([out], force)
+    written = (
+        path if path.is_absolute() else Path(os.path.relpath(path.resolve(), out.resolve().parent))
+    )
+    text = draft_from_path(path, written.as_posix(), encoding)
+    _write(out, text.encode())
+    if "\n# Left out:" in text:
+        click.echo(text[text.index("\n# Left out:") :].replace("\n# ", "\n").strip())
+    then = f"train {out} --out run" if "\ntask:" in text else f"build {out}"
+    click.echo(f"Wrote {out}. Check it, then: hgcompile {then}")
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
+@force_option
+def init(folder: Path, force: bool) -> None:
+    """Write a starter blueprint with sample tables.
+
+    FOLDER, by default the current one, gets shop.yaml and four CSV files under shop/.
+
+    \b
+    Example:
+      hgcompile init && hgcompile train shop.yaml --out run
+    """
+    files = [STARTER.with_suffix(".yaml"), *sorted(STARTER.glob("*.csv"))]
+    copies = {folder / file.relative_to(STARTER.parent): file for file in files}
+    _refuse_existing(list(copies), force)
+    for copy, file in copies.items():
+        _write(copy, file.read_bytes())
+        click.echo(f"Wrote {copy}")
+    click.echo(f"Next: hgcompile train {folder / 'shop.yaml'} --out {folder / 'run'}")
+
+
+def _refuse_existing(paths: list[Path], force: bool) -> None:
+    if not force and (found := [path for path in paths if path.exists()]):
+        raise UserError(*(f"{path} already exists; pass --force to overwrite it" for path in found))
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written ({error.strerror}); choose another") from None
