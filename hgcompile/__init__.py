@@ -7,16 +7,27 @@ from hgcompile.errors import UserError
 from hgcompile.version import __version__
 
 if TYPE_CHECKING:
+    from hgcompile.data.drafting import draft_blueprint
     from hgcompile.training.api import GraphData, Run, load_data, load_run, train
 
-__all__ = ["GraphData", "Run", "UserError", "__version__", "load_data", "load_run", "train"]
+__all__ = [
+    "GraphData",
+    "Run",
+    "UserError",
+    "__version__",
+    "draft_blueprint",
+    "load_data",
+    "load_run",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
-    """The training functions load on first use, so that the compiler never imports torch."""
+    """The functions load on first use, so that the compiler never imports torch."""
     if name not in __all__:
         raise AttributeError(f"module 'hgcompile' has no attribute {name!r}")
-    return getattr(import_module("hgcompile.training.api"), name)
+    home = "data.drafting" if name == "draft_blueprint" else "training.api"
+    return getattr(import_module(f"hgcompile.{home}"), name)
 
 
 def __dir__() -> list[str]:

@@ -115,11 +115,10 @@ def export(folder: Path, out: Path | None, data: Path | None, inputs: Path | Non
     Example:
       hgcompile export runs/dblp --out dblp.pt2 --inputs dblp.safetensors
     """
-    from hgcompile.training.exporting import export_run
     from hgcompile.training.run import Run
 
     out = out or folder / "model.pt2"
-    export_run(Run.load(folder), out, data=data, inputs=inputs)
+    Run.load(folder).export(out, data=data, inputs=inputs)
     click.echo(f"Wrote {out}" + (f" and {inputs}" if inputs else ""))
 
 

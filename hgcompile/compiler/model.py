@@ -41,6 +41,9 @@ LABELS = Keyword(
     "Tensor",
     "has each target row's label (a class one-hot) and a last column: 1 if known",
 )
+VOTED_LABELS = LABELS._replace(
+    meaning="has each node's label, its neighbours' vote less the mean label, and 1 if known"
+)
 IDS = Keyword("ids", "Mapping[str, Tensor]", "has each node's embedding, or -1. Default: 0, 1, 2")
 FEATURES = Keyword("features", "Features", "has the candidates' own features")
 
@@ -67,6 +70,7 @@ class Writer:
         self.activation = f"nn.{ACTIVATIONS[self.settings.activation]}"
         self.is_number = self.task.predict == "number"
         self.feeds = bool(self.settings.feed) and self.task.predict != "link"
+        self.votes = self.settings.votes(blueprint.schema, self.task)
         self.constants: list[tuple[str, str]] = []
         self.parts: list[str] = []
 
@@ -82,7 +86,7 @@ class Writer:
         else:
             encode[-1].append("return z")
 
-        encode_keywords = [LABELS] * self.feeds + [IDS]
+        encode_keywords = [VOTED_LABELS if self.votes else LABELS] * self.feeds + [IDS]
         score_keywords = [FEATURES] * (plan.unit == "tuple" and self.task.predict != "link")
         context = {
             "constants": self.constants,
@@ -136,6 +140,7 @@ class Writer:
             options.append("optional=OPTIONAL")
         options.append("num_embeddings=num_embeddings")
         options += ["labelled=(TARGET, out_channels)"] * self.feeds
+        options += ["vote=True"] * self.votes
         options += ["degrees=True"] * settings.degrees
         options += [f"dropout={settings.input_dropout}"] * bool(settings.input_dropout)
         options += [f"hidden={self.activation}"] * (settings.base == "mlp")

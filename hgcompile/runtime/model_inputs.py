@@ -46,6 +46,15 @@ def prepared(x: Tensor) -> Features:
     return SparseRows(starts, columns, x.values(), (column_starts, rows[order], order))
 
 
+def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
+    """Dropout. On a CPU it cuts each random word into four draws, which is ten times as fast."""
+    if not (training and rate and x.is_cpu and is_plain(x)):
+        return F.dropout(x, rate, training)
+    words = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+    kept = words.view(torch.int16)[: x.numel()].view(x.shape) >= int(rate * 2**16) - 2**15
+    return x * kept.to(x.dtype).div_(1 - rate)
+
+
 class Projection(nn.Module):
     """A linear map, with dropout, of dense or sparse features."""
 
@@ -63,11 +72,11 @@ class Projection(nn.Module):
         x = prepared(x) if isinstance(x, Tensor) else SparseRows(*x)
         if isinstance(x, Tensor):
             self._check(tuple(x.shape), rows)
-            x = F.dropout(x.to(self.weight.dtype), self.dropout, self.training)
+            x = dropped(x.to(self.weight.dtype), self.dropout, self.training)
             return product(x, self.weight)
         width = self.weight.shape[0] if x.by_column is None else x.by_column[0].shape[0] - 1
         self._check((x.starts.shape[0] - 1, width), rows)
-        values = F.dropout(x.values.to(self.weight.dtype), self.dropout, self.training)
+        values = dropped(x.values.to(self.weight.dtype), self.dropout, self.training)
         if x.by_column is None or values.requires_grad or not is_plain(values):
             return _weighted_sums(self.weight, x.starts, x.columns, values)
         result: Tensor = _SparseProduct.apply(self.weight, x._replace(values=values))
@@ -107,6 +116,7 @@ class TypeInput(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
         self.features: Projection | None = None
         self.labels: Projection | None = None
+        self.label_channels = 0
         self.degrees: Projection | None = None
         self.embedding: nn.Embedding | None = None  # Row 0 stays 0, for nodes that have none.
         self.hidden: nn.Module | None = None
@@ -124,8 +134,9 @@ class TypeInput(nn.Module):
         if self.features is not None:
             h = h + self.features(x, rows)
         if self.labels is not None and labels is not None:
-            weight = labels[:, -1:]
-            h = h + self.labels(torch.cat([labels[:, :-1] * weight, weight], dim=1), rows)
+            count = self.label_channels
+            label, vote, weight = labels[:, :count], labels[:, count:-1], labels[:, -1:]
+            h = h + self.labels(torch.cat([label * weight, vote * 4, weight], dim=1), rows)
         if self.degrees is not None:
             ends = [plan[f"edges:{edge}"][slot] for edge, slot in self.ends]
             counts = [end.new_zeros(rows).index_add(0, end, torch.ones_like(end)) for end in ends]
@@ -150,8 +161,9 @@ class TypeInput(nn.Module):
 class Inputs(nn.Module):
     """A state for each of `types`, and for those of `optional` that have features or labels.
 
-    `labelled` is the type whose known labels are fed in, with the width of one label. `hidden` is
-    the activation of a dense layer after the linear maps, or None for no such layer.
+    `labelled` is the type whose known labels are fed in, with the width of one label, and `vote`
+    says that each comes with a vote. `hidden` is the activation of a dense layer after the linear
+    maps, or None for no such layer.
     """
 
     def __init__(
@@ -164,6 +176,7 @@ class Inputs(nn.Module):
         optional: Iterable[str] = (),
         num_embeddings: Mapping[str, int] | None = None,
         labelled: tuple[str, int] | None = None,
+        vote: bool = False,
         degrees: bool = False,
         dropout: float = 0.0,
         hidden: type[nn.Module] | None = None,
@@ -181,7 +194,8 @@ class Inputs(nn.Module):
             if channels := in_channels.get(name):
                 part.features = Projection(f"x_dict[{name!r}]", channels, width, dropout)
             if labelled is not None and labelled[0] == name:
-                part.labels = Projection("labels", labelled[1] + 1, width, 0.0)
+                part.label_channels = labelled[1]
+                part.labels = Projection("labels", labelled[1] * (1 + vote) + 1, width, 0.0)
             if name not in required and part.features is None and part.labels is None:
                 continue
             part.ends = [

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .model_inputs import Features, Projection
+from .model_inputs import Features, Projection, dropped
 
 
 class RowNorm(nn.BatchNorm1d):
@@ -37,7 +37,8 @@ class Drop(nn.Module):
         if self.by == "channel":
             return {name: x * F.dropout(x.new_ones(x.shape[1]), self.rate) for name, x in h.items()}
         return {
-            name: F.dropout(x, self.rate) if name in self.node_types else x for name, x in h.items()
+            name: dropped(x, self.rate, True) if name in self.node_types else x
+            for name, x in h.items()
         }
 
 

@@ -1,4 +1,4 @@
-"""The vote of neighbours, which a model of node labels has to beat."""
+"""The vote of neighbours, the baseline for node labels, and an input."""
 
 from itertools import permutations
 
@@ -17,14 +17,9 @@ def neighbour_vote(
 
     A node that no walk connects to a label gets the mean of all labels.
     """
-    steps = []
-    for name, index in visible.edge_index.items():
-        slots = visible.schema.types[name].slots
-        for p, q in permutations(range(len(slots)), 2):
-            shape = visible.num_nodes[slots[p]], visible.num_nodes[slots[q]]
-            links = csr_array((np.ones(index.shape[1], np.float32), (index[p], index[q])), shape)
-            steps.append((slots[p], slots[q], diags_array(1 / links.sum(1).clip(min=1)) @ links))
-
+    if _steps not in visible.cache:
+        visible.cache[_steps] = _steps(visible)
+    steps = visible.cache[_steps]
     start = np.zeros((visible.num_nodes[target], labels.shape[1] + 1), np.float32)
     start[known, :-1], start[known, -1] = labels, 1
     reached, votes = {target: start}, np.zeros_like(start)
@@ -37,3 +32,15 @@ def neighbour_vote(
         votes += reached.get(target, 0)
     weight = votes[:, -1:]
     return np.where(weight > 0, votes[:, :-1] / weight.clip(min=1e-30), labels.mean(0))
+
+
+def _steps(visible: Visible) -> list[tuple[str, str, csr_array]]:
+    """For each ordered pair of slots: their node types, and a mean over the second."""
+    steps = []
+    for name, index in visible.edge_index.items():
+        slots = visible.schema.types[name].slots
+        for p, q in permutations(range(len(slots)), 2):
+            shape = visible.num_nodes[slots[p]], visible.num_nodes[slots[q]]
+            links = csr_array((np.ones(index.shape[1], np.float32), (index[p], index[q])), shape)
+            steps.append((slots[p], slots[q], diags_array(1 / links.sum(1).clip(min=1)) @ links))
+    return steps

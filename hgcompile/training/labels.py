@@ -65,8 +65,14 @@ class LabelProblem(Problem):
         shown = shown[np.isin(shown, rows)]
         labels = np.zeros((len(rows), self.out_channels + 1), dtype=np.float32)
         place = visible.local(self.name, shown)
-        labels[place, :-1], labels[place, -1] = self.objective.encode(self.labels[shown]), weight
-        return labels
+        values = self.objective.encode(self.labels[shown])
+        labels[place, :-1], labels[place, -1] = values, weight
+        if not self.settings.votes(self.schema, self.task):
+            return labels
+        lead = np.zeros_like(labels[:, :-1])
+        if len(shown):
+            lead[:] = neighbour_vote(visible, self.name, place, values) - values.mean(0)
+        return np.hstack([labels[:, :-1], lead, labels[:, -1:]])
 
     def known_before(self, part: int) -> np.ndarray:
         return np.flatnonzero((self.target.part != UNUSED) & (self.target.part < part))
@@ -103,13 +109,13 @@ class LabelProblem(Problem):
 
     def baseline(self, part: int) -> np.ndarray:
         known, asked = self.known_before(part), self.units(part)
-        labels = self.objective.encode(self.labels[known])
         if self.votes:
             visible = self.existing(part)
             known = known[self.period[known] <= part]
             labels = self.objective.encode(self.labels[known])
             votes = neighbour_vote(visible, self.name, visible.local(self.name, known), labels)
             return votes[visible.local(self.name, asked)]
+        labels = self.objective.encode(self.labels[known])
         return np.tile(labels.mean(0, dtype=np.float64), (len(asked), 1))
 
     def _hold_out(self, part: int) -> list[Batch]:

@@ -61,9 +61,7 @@ class Network(nn.Module):
         """An untrained network that fits the problem's data."""
         embedding_of = _choose_embeddings(blueprint, problem)
         counts = {name: int(rows.max()) + 1 for name, rows in embedding_of.items()}
-        sizes = Sizes(_in_channels(blueprint, problem), problem.out_channels, counts)
-        if problem.settings.compatibility is not None:
-            _check_fixed(blueprint, problem, sizes)
+        sizes = Sizes(in_channels_of(blueprint, problem), problem.out_channels, counts)
         torch.manual_seed(problem.settings.seed)
         network = Network(blueprint, package, sizes, embedding_of)
         if isinstance(problem, LabelProblem) and isinstance(problem.objective, Numbers):
@@ -172,12 +170,13 @@ def graph_of(
     replaced: Mapping[str, np.ndarray] | None = None,
 ) -> Any:
     edges = {name: as_tensor(i) for name, i in {**visible.edge_index, **(replaced or {})}.items()}
-    batch = visible.batch and {name: as_tensor(graph) for name, graph in visible.batch.items()}
+    batch = {name: as_tensor(graph) for name, graph in (visible.batch or {}).items()} or None
     graph = graph_class(visible.num_nodes, edges, batch=batch, num_graphs=visible.num_graphs)
     return graph.to(device)
 
 
-def _in_channels(blueprint: Blueprint, problem: Problem) -> dict[str, int]:
+def in_channels_of(blueprint: Blueprint, problem: Problem) -> dict[str, int]:
+    """The feature widths that the model reads. Raises if the settings do not fit the data."""
     chosen, features = problem.settings.features, problem.dataset.features
     for name in chosen or ():
         if name not in features:
@@ -192,7 +191,10 @@ def _in_channels(blueprint: Blueprint, problem: Problem) -> dict[str, int]:
     elif plan.unit == "tuple" and not isinstance(problem, LinkProblem):
         read.add(problem.name)
     wanted = [name for name in problem.schema.types if chosen is None or name in chosen]
-    return {name: features[name].shape[1] for name in wanted if name in read and name in features}
+    widths = {name: features[name].shape[1] for name in wanted if name in read and name in features}
+    if problem.settings.compatibility is not None:
+        _check_fixed(blueprint, problem, widths)
+    return widths
 
 
 def _choose_embeddings(blueprint: Blueprint, problem: Problem) -> dict[str, np.ndarray]:
@@ -204,7 +206,7 @@ def _choose_embeddings(blueprint: Blueprint, problem: Problem) -> dict[str, np.n
         visible = visible.with_edges({problem.name: problem.units(TRAIN)})
     names = settings.embeddings
     if names is None:
-        featured = _in_channels(blueprint, problem)
+        featured = in_channels_of(blueprint, problem)
         names = tuple(name for name in visible.num_nodes if name not in featured)
         if plan.unit == "tuple":
             names += problem.schema.types[problem.name].slots
@@ -223,9 +225,9 @@ def _choose_embeddings(blueprint: Blueprint, problem: Problem) -> dict[str, np.n
     return embedding_of
 
 
-def _check_fixed(blueprint: Blueprint, problem: Problem, sizes: Sizes) -> None:
+def _check_fixed(blueprint: Blueprint, problem: Problem, in_channels: dict[str, int]) -> None:
     widths, _ = fixed_widths(problem.schema, problem.settings.compatibility or {})
-    for name, width in {**sizes.in_channels, problem.name: sizes.out_channels}.items():
+    for name, width in {**in_channels, problem.name: problem.out_channels}.items():
         if width != widths[name]:
             what = "labels" if name == problem.name else "features"
             raise UserError(

@@ -54,7 +54,8 @@ def descent(network: Network, problem: Problem) -> tuple[list[int], list[float],
     """HALO's energy, and the validation metric, had it stopped after fewer steps."""
     halo, trained = network.model.halo, network.model.halo.steps
     counts = sorted(set(np.linspace(0, trained, MOST_STEP_COUNTS).round().astype(int).tolist()))
-    energies, scores = [], []
+    energies: list[float] = []
+    scores = []
 
     def add_energy(module: Any, args: tuple[Any, ...]) -> None:
         f, graph = args

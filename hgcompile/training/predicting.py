@@ -48,7 +48,8 @@ def scored_candidates(
 ) -> pa.Table:
     """The candidates' own table with their scores. No candidate is added to the graph."""
     batch = _context(problem, stage)
-    batch = replace(batch, candidates=asked.index, features=asked.features)
+    features = None if isinstance(problem, LinkProblem) else asked.features
+    batch = replace(batch, candidates=asked.index, features=features)
     y = answers(network, [batch]).cpu().numpy().astype(np.float64)
     if isinstance(problem, LinkProblem):
         results = {"score": expit(y[:, 0])}
@@ -105,7 +106,8 @@ def test_batch(problem: Problem) -> Batch:
     if batches := problem.held_out(TEST):
         return batches[0]
     index = problem.dataset.edges.get(problem.name)
-    features = None if index is None else problem.dataset.features.get(problem.name)
+    has_own = index is not None and isinstance(problem, LabelProblem)
+    features = problem.dataset.features.get(problem.name) if has_own else None
     return replace(_context(problem, TEST), candidates=index, features=features)
 
 
@@ -126,7 +128,7 @@ def slot_numbered(blueprint: Blueprint, slot: int | str | None) -> int:
 def without(blueprint: Blueprint, slot: int) -> Blueprint:
     """The blueprint whose target lacks one slot, to read queries as if they were candidates."""
     assert blueprint.task is not None
-    name = blueprint.task.target
+    name = blueprint.task.target or ""
 
     def cut(items: Any) -> Any:
         return items and items[:slot] + items[slot + 1 :]

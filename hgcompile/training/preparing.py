@@ -30,7 +30,8 @@ def with_settings(blueprint: Blueprint, changes: Mapping[str, Any]) -> Blueprint
     """The blueprint with some keys of its `train` section replaced, and checked as in a file."""
     reading = Reading()
     text = json.dumps(dict(changes), ensure_ascii=False, default=lambda array: array.tolist())
-    values = record_of(Settings).read(yaml.compose(text), ("train",), reading)
+    root: Any = yaml.compose(text)
+    values = record_of(Settings).read(root, ("train",), reading)
     if reading.problems:
         raise UserError(*(message for _, message in reading.problems))
     settings = replace(blueprint.train, **values)

@@ -30,7 +30,8 @@ class Batch:
     nodes: np.ndarray | None = None
     candidates: np.ndarray | None = None  # [slots, rows]
     features: Matrix | None = None  # The candidates' own.
-    # For each visible row of the target: its label, then a weight, which is 0 if it is hidden.
+    # For each visible row of the target: its label, the vote of the labels near it if the
+    # settings ask for one, and a weight. A label that is hidden and its weight are 0.
     labels: np.ndarray | None = None
     query: np.ndarray | None = None  # Candidates with one number here are ranked together.
 
@@ -109,7 +110,7 @@ class Problem(ABC):
             return units[~hidden], units[hidden], None
         time = np.full(count, np.inf)
         np.minimum.at(time, group, np.nan_to_num(self.times[units], nan=-np.inf))
-        first = rng.integers(count - asked // 4)
+        first = int(rng.integers(count - asked // 4))
         start, end = np.sort(time)[[first, min(first + asked, count) - 1]]
         time = time[group]
         return units[time < start], units[(time >= start) & (time <= end)], (start, end)

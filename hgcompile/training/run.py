@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -11,15 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+from scipy.sparse import csr_array, issparse
 from torch import nn
 
 from hgcompile.compiler.blueprint import Blueprint, load_blueprint
 from hgcompile.compiler.importing import import_package
+from hgcompile.compiler.naming import Names
 from hgcompile.data import TEST, Dataset, load_dataset, read_candidates
 from hgcompile.data.table import joined_ids, positions
 from hgcompile.errors import UserError
 from hgcompile.training import folder as files
 from hgcompile.training import predicting
+from hgcompile.training.exporting import exported, flatten, save_program
 from hgcompile.training.labels import LabelProblem
 from hgcompile.training.links import LinkProblem
 from hgcompile.training.network import Network, Sizes
@@ -103,12 +107,35 @@ class Run:
         return predicting.predicted_labels(network, problem, stage)
 
     def inputs(
-        self, *, data: Location | None = None, frames: Mapping[str, Any] | None = None
+        self,
+        *,
+        data: Location | None = None,
+        frames: Mapping[str, Any] | None = None,
+        flat: bool = False,
     ) -> dict[str, Any]:
-        """The arguments of `model` that score the test part: `run.model(**run.inputs())`."""
+        """The arguments of `model` that score the test part: `run.model(**run.inputs())`.
+
+        With `flat`, those of the exported program.
+        """
         network, problem = self._on(self._load(data, frames))
         args, keywords = network.arguments(predicting.test_batch(problem))
-        return dict(zip(("x_dict", "graph", "candidates"), args, strict=False)) | keywords
+        arguments = dict(zip(("x_dict", "graph", "candidates"), args, strict=False)) | keywords
+        return flatten(arguments, Names(self._blueprint.schema))[0] if flat else arguments
+
+    def export(
+        self,
+        out: Location,
+        *,
+        data: Location | None = None,
+        frames: Mapping[str, Any] | None = None,
+        inputs: Location | None = None,
+    ) -> None:
+        """Do what `hgcompile export` does."""
+        arguments = self.inputs(data=data, frames=frames)
+        flat, layout = flatten(arguments, Names(self._blueprint.schema))
+        save_program(exported(self.model, flat, layout), Path(out))
+        if inputs is not None:
+            files.write_tensors(Path(inputs), flat)
 
     @staticmethod
     def load(folder: Path, device: str | torch.device = "cpu") -> "Run":
@@ -150,7 +177,14 @@ class Run:
             was = "data frames" if path is None else f"{path}, which is no longer there"
             raise UserError(f"this run was trained on {was}; name the data with --data")
         seed, fitted = self._blueprint.train.seed, self._record["fitted"]
-        return load_dataset(self._blueprint, path=path, frames=frames, seed=seed, fitted=fitted)
+        dataset = load_dataset(self._blueprint, path=path, frames=frames, seed=seed, fitted=fitted)
+        features = dict(dataset.features)  # In the layouts of training, which an export fixes.
+        for name, matrix in features.items():
+            if issparse(matrix) != (name in self._record["sparse"]):
+                features[name] = (
+                    matrix.toarray() if isinstance(matrix, csr_array) else csr_array(matrix)
+                )
+        return replace(dataset, features=features)
 
     def _on(self, dataset: Dataset) -> tuple[Network, Problem]:
         """The network for some data. A node finds its embedding by id, and a new one has none."""

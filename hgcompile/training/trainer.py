@@ -24,7 +24,7 @@ from hgcompile.data import Dataset, load_dataset
 from hgcompile.errors import UserError
 from hgcompile.training import folder as files
 from hgcompile.training.loop import Diverged, State, evaluate, evaluate_network, fit
-from hgcompile.training.network import Network
+from hgcompile.training.network import Network, in_channels_of
 from hgcompile.training.preparing import device_named, package_of, problem_of, with_settings
 from hgcompile.training.problem import Metrics, Problem
 from hgcompile.training.run import Run, embedding_tables
@@ -113,6 +113,7 @@ def train_run(
     dataset = load(0)
     for line in (*reach_warnings(blueprint), *dataset.notes):
         say(line)
+    in_channels_of(blueprint, problem_of(blueprint, dataset))  # Before an old run is replaced.
     record: dict[str, Any] = {
         "format": files.FORMAT,
         "finished": False,
@@ -163,6 +164,7 @@ def train_run(
         "finished": True,
         "seconds": round(time.monotonic() - started, 1),
         "sizes": asdict(fitted.network.sizes),
+        "sparse": [name for name, matrix in dataset.features.items() if issparse(matrix)],
         "threshold": fitted.problem.threshold,
         "fitted": dataset.fitted,
     }

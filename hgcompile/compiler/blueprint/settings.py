@@ -23,7 +23,7 @@ def key(default: Any, help: str, **bounds: float) -> Any:
 @dataclass(frozen=True)
 class Settings:
     model: Literal["ehgn", "halo"] = key("ehgn", "The kind of network.")
-    width: int = key(64, "Channels of every hidden state.", min=1, max=65_536)
+    width: int = key(32, "Channels of every hidden state.", min=1, max=65_536)
     activation: Literal["relu", "leaky_relu", "gelu", "tanh"] = key("relu", "The nonlinearity.")
     dropout: float = key(0.5, "Dropout on hidden states.", min=0, below=1)
     dropout_by: Literal["entry", "channel"] = key(
@@ -31,7 +31,7 @@ class Settings:
     )
 
     features: tuple[str, ...] | None = key(None, "The types whose features are read. Default: all.")
-    input_dropout: float = key(0.0, "Dropout on features.", min=0, below=1)
+    input_dropout: float = key(0.5, "Dropout on features.", min=0, below=1)
     base: Literal["linear", "mlp"] = key("linear", "What each type's input passes through first.")
     embeddings: tuple[str, ...] | None = key(
         None, "The node types that get learned embeddings. Default: chosen from the task."
@@ -46,6 +46,7 @@ class Settings:
         min=0,
         below=1,
     )
+    vote: bool = key(True, "Classes of nodes: also feed in the vote of the labels near each node.")
 
     layers: int = key(2, "E-HGN: equivariant layers, counting the encoder.", min=1, max=64)
     pool: Literal["mean", "sum", "max"] = key("mean", "E-HGN: how the layers pool.")
@@ -109,6 +110,12 @@ class Settings:
             "batch_size": 64 if whole else None,
         }
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+    def votes(self, schema: Schema, task: Task) -> bool:
+        """Whether the labels that are fed in come with a vote of neighbours."""
+        of_nodes = task.target is not None and schema.types[task.target].is_node
+        is_fed = self.feed != 0 and self.compatibility is None
+        return self.vote and is_fed and of_nodes and task.predict != "number"
 
     def problems(self, schema: Schema, task: Task | None) -> Iterator[Problem]:
         """The values that do not fit the schema or the task."""

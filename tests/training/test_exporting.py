@@ -1,0 +1,76 @@
+"""A model that is exported or compiled gives the eager model's outputs."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from click.testing import CliRunner
+from safetensors.torch import save_file
+
+from hgcompile.cli import main
+from hgcompile.training import plots
+
+ELSEWHERE = """
+import sys, torch
+from safetensors.torch import load_file
+
+sys.modules["hgcompile"] = None
+model = torch.export.load("model.pt2").module()
+for name in ("full", "small"):
+    expected = load_file(f"{name}-output.safetensors")["y"]
+    torch.testing.assert_close(model(**load_file(f"{name}.safetensors")), expected)
+"""
+RATINGS = """
+nodes: [user, item]
+edges: {rates: [user, item]}
+data:
+  path: .
+  types:
+    user: {from: users.csv, key: id, features: {age: number, club: text}}
+    rates: {from: rates.csv, ends: [user, item], features: {hour: number}}
+"""
+
+
+def smaller(world):
+    return {"users.csv": world.tables["users"][:30], "rates.csv": world.tables["rates"][:100]}
+
+
+def test_an_exported_program_runs_elsewhere_on_graphs_of_other_sizes(world, tmp_path, monkeypatch):
+    monkeypatch.setattr(plots, "save_plots", lambda *_: [])
+    run = world.train("node number", RATINGS, out=tmp_path / "run", layers=1, embedding_degree=1)
+    words = ["export", tmp_path / "run", "--out", tmp_path / "model.pt2"]
+    words += ["--inputs", tmp_path / "full.safetensors"]
+    assert CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False).exit_code == 0
+    small = run.inputs(frames=smaller(world))
+    save_file(run.inputs(frames=smaller(world), flat=True), tmp_path / "small.safetensors")
+    for name, inputs in {"full": run.inputs(), "small": small}.items():
+        save_file({"y": run.model(**inputs).detach()}, tmp_path / f"{name}-output.safetensors")
+    subprocess.run([sys.executable, "-c", ELSEWHERE], cwd=tmp_path, check=True)
+
+
+def test_a_halo_link_model_exports(world, tmp_path):
+    schema = """
+nodes: [user, item, tag]
+edges: {tags: [user, item, tag]}
+operators: {max_shared: 1}
+data: {path: ., types: {tags: {from: tags.csv, ends: [user, item, tag]}}}
+"""
+    run = world.train("{predict: link, target: tags}", schema, model="halo", steps=1)
+    run.export(tmp_path / "model.pt2")
+    program, frames = torch.export.load(tmp_path / "model.pt2"), {"tags": world.tables["tags"][:60]}
+    y = program.module()(**run.inputs(frames=frames, flat=True))
+    torch.testing.assert_close(y, run.model(**run.inputs(frames=frames)))
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("node class", {"layers": 1, "norm": "batch"}),
+        ("edge number", {"model": "halo", "steps": 1}),
+    ],
+)
+def test_a_model_compiles_as_one_graph(world, task, settings):
+    run = world.train(task, **settings)
+    inputs, compiled = run.inputs(), torch.compile(run.model, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(**inputs), run.model(**inputs))

@@ -1,0 +1,110 @@
+"""Both models learn every kind of task."""
+
+import numpy as np
+import pytest
+
+import hgcompile
+from hgcompile import UserError
+
+MODELS = ["ehgn", "halo"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    ("task", "metric", "at_least"),
+    [
+        ("node class", "micro_f1", 0.8),
+        ("node multilabel", "micro_f1", 0.85),
+        ("edge class", "micro_f1", 0.9),
+        ("edge multilabel", "micro_f1", 0.9),
+        ("link", "roc_auc", 0.62),
+        ("symmetric link", "roc_auc", 0.6),
+        ("hyperlink", "roc_auc", 0.85),
+    ],
+)
+def test_a_planted_signal_is_found(world, model, task, metric, at_least):
+    run = world.train(task, model=model, epochs=40, dropout=0.1)
+    assert run.metrics["test"][metric] >= at_least
+    assert metric in run.metrics["baseline"]["test"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("task", ["node number", "edge number", "timed number"])
+def test_numbers_are_predicted_in_their_own_units(world, model, task):
+    metrics = world.train(task, model=model, epochs=30, dropout=0.1).metrics
+    assert metrics["test"]["rmse"] < 0.6 * metrics["baseline"]["test"]["rmse"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_whole_graphs_are_classified(molecules, model):
+    settings = {"width": 16, "epochs": 25, "lr": 0.02, "dropout": 0, "batch_size": 24}
+    run = hgcompile.train(molecules(), model=model, readout="max", progress=False, **settings)
+    assert run.metrics["test"]["roc_auc"] == 1
+    table = run.predict()
+    assert table["id"].to_pylist() == [str(graph) for graph in range(1, 61)]
+
+
+def test_folds_are_all_trained_and_averaged(molecules):
+    path = molecules("{predict: number, split: {folds: 3}}")
+    metrics = hgcompile.train(path, width=8, epochs=2, progress=False).metrics
+    scores = [fold["test"]["rmse"] for fold in metrics["folds"]]
+    assert len(set(scores)) == 3
+    assert metrics["test"]["rmse"] == pytest.approx(np.mean(scores))
+
+
+def test_with_no_validation_part_the_last_epoch_is_kept(world):
+    run = world.train("{predict: class, target: user, column: club, split: {valid: 0}}")
+    assert run.metrics["best_epoch"] == 4
+    assert "valid" not in run.metrics
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(world):
+    run = world.train("node number", epochs=500, patience=3, stop_on="loss")
+    best = min(range(len(run.history)), key=lambda epoch: run.history[epoch]["loss"])
+    assert run.metrics["best_epoch"] == best + 1 == len(run.history) - 3
+    assert run.metrics["valid"]["rmse"] == pytest.approx(run.history[best]["rmse"])
+
+
+def test_a_seed_decides_the_run(world):
+    first, again, other = (world.train("link", seed=seed).history for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_divergence_stops_training_and_leaves_no_run(world):
+    with pytest.raises(UserError, match=r"diverged in epoch 1.*alpha: safe"):
+        world.train("node class", model="halo", alpha=30, prox="none", out=world.folder / "run")
+    assert not (world.folder / "run").exists()
+
+
+def test_a_mistake_in_a_keyword_is_reported_like_one_in_the_file(world):
+    with pytest.raises(UserError, match="did you mean 'dropout'"):
+        world.train("node class", dropuot=0.1)
+    with pytest.raises(UserError, match="gives 'tag' no features"):
+        world.train("node class", features=["tag"])
+    with pytest.raises(UserError, match="'abacus' cannot be used"):
+        world.train("node class", device="abacus")
+
+
+FIXED = """
+nodes: [user, item]
+edges: {rates: [user, item]}
+data:
+  path: .
+  types:
+    user: {from: users.csv, key: id}
+    rates: {from: rates.csv, ends: [user, item]}
+"""
+
+
+def test_fixed_matrices_spread_labels_between_types_of_different_widths(world):
+    matrix = np.hstack([np.eye(3), np.zeros((3, 2))])
+    run = world.train("node class", FIXED, model="halo", compatibility={"rates": matrix})
+    assert run.history == []
+    assert run.metrics["test"]["micro_f1"] > 0.85
+    state = run.model.halo.compatibility_state()
+    assert state["rates", 0, 1].tolist() == state["rates", 1, 0].T.tolist() == matrix.tolist()
+
+
+def test_fixed_matrices_must_fit_the_classes(world):
+    with pytest.raises(UserError, match="give 'user' 2 channels, but its labels have 3"):
+        world.train("node class", FIXED, model="halo", compatibility={"rates": np.eye(2)})
