@@ -36,12 +36,9 @@ def tuple_of(items: Iterable[str], indent: int = 0, taken: int = 0) -> str:
 
 def _with_exemptions(source: str) -> str:
     """Exempt a file from the lint rules that users' own names break: length and look-alikes."""
-    rules = []
-    if any(len(line) > LINE_LENGTH for line in source.splitlines()) or not source.isascii():
-        rules += ["E501"]
-    if not source.isascii():
-        rules += ["RUF001", "RUF002", "RUF003", "RUF100"]
-    return f"# ruff: noqa: {', '.join(rules)}\n{source}" if rules else source
+    if source.isascii() and max(map(len, source.splitlines())) <= LINE_LENGTH:
+        return source
+    return f"# ruff: noqa: E501, RUF001, RUF002, RUF003, RUF100\n{source}"
 
 
 @cache

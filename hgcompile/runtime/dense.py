@@ -14,6 +14,7 @@ HAS_ONEDNN = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 ONEDNN_MULTIPLICATIONS = 2**23
+PIECES = 16
 
 
 def is_traced() -> bool:
@@ -39,6 +40,15 @@ def product(x: Tensor, weight: Tensor) -> Tensor:
     return x @ weight
 
 
+def summed_outer(x: Tensor, y: Tensor) -> Tensor:
+    """`x.T @ y`, the gradient of a weight. BLAS shares so long a sum poorly between threads."""
+    if not x.is_cpu or len(x) < 256 * PIECES:
+        return x.T @ y
+    whole = len(x) - len(x) % PIECES
+    pieces = x[:whole].unflatten(0, (PIECES, -1)).mT @ y[:whole].unflatten(0, (PIECES, -1))
+    return pieces.sum(0).addmm(x[whole:].T, y[whole:])
+
+
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         HAS_ONEDNN
@@ -62,4 +72,6 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
         needs_x, needs_weight = ctx.needs_input_grad
-        return product(grad, weight.T) if needs_x else None, x.T @ grad if needs_weight else None
+        return product(grad, weight.T) if needs_x else None, summed_outer(
+            x, grad
+        ) if needs_weight else None

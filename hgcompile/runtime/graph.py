@@ -42,7 +42,7 @@ class BaseGraph:
 
         with torch.inference_mode(False):
             self._tensors = {f"schema:{self.fingerprint}": size_tensor(1, device)}
-            self._planned: set[int] = set()
+            self._planned: set[str] = set()
             self._add_nodes(num_nodes, batch, num_graphs, device)
             for name in self.edge_types:
                 self._add_edges(name, edge_index.get(name, []), device)
@@ -119,8 +119,7 @@ class BaseGraph:
 
         It is the form to give to `torch.export`. Its keys are not for reading.
         """
-        for number in range(len(self._wirings)):
-            self._plan(number)
+        self._plan_all()
         return dict(sorted(self._tensors.items()))
 
     @classmethod
@@ -133,27 +132,38 @@ class BaseGraph:
         cls, graph: "GraphLike", wiring: Wiring | HaloWiring | None = None
     ) -> Mapping[str, Tensor]:
         """The flat tensors of either form of a graph, with the plans of `wiring` among them."""
+        if getattr(graph, "fingerprint", None) == cls.fingerprint and not isinstance(
+            graph, Mapping
+        ):
+            if torch.compiler.is_compiling():
+                graph._plan_all()
+            elif wiring is not None:
+                graph._plan(wiring)
         tensors = getattr(graph, "_tensors", graph)
         if not isinstance(tensors, Mapping) or f"schema:{cls.fingerprint}" not in tensors:
             raise ValueError(
                 f"expected a Graph of this package, or its tensors(), but got a "
                 f"{type(graph).__module__}.{type(graph).__name__} that is neither"
             )
-        if wiring is not None and not isinstance(graph, Mapping):
-            graph._plan(cls._wirings.index(wiring))
         return tensors
 
-    @torch.compiler.assume_constant_result  # Runs as it is, before `torch.compile` reads the plans.
-    def _plan(self, number: int) -> None:
-        if number in self._planned:
+    def _plan_all(self) -> None:
+        for wiring in self._wirings:
+            self._plan(wiring)
+
+    # `torch.compile` then runs it untraced, before it reads the plans. This is all that
+    # `torch.compiler.assume_constant_result` does, but that would add seconds to every import.
+    _plan_all._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+    def _plan(self, wiring: Wiring | HaloWiring) -> None:
+        if wiring.name in self._planned:
             return
-        wiring = self._wirings[number]
         with torch.inference_mode(False):
             if isinstance(wiring, Wiring):
                 self._tensors.update(Planner(self.slots(), self._tensors).missing(wiring))
             else:
                 self._tensors.update(halo_plans(wiring, self._tensors))
-        self._planned.add(number)
+        self._planned.add(wiring.name)
 
     def _add_nodes(
         self,

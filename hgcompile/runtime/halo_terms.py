@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dense import is_plain, product
+from .dense import is_plain, product, summed_outer
 from .halo_plans import HaloPlan
 from .sparse import gather, multiply
 from .wiring import HaloWiring, Slot, SlotPair
@@ -88,6 +88,6 @@ class _Own(torch.autograd.Function):
         # This is each block's gradient transposed, which H H^T does not tell apart.
         return (
             product(scaled, grams) if needs_y else None,
-            scaled.T @ y if needs_grams else None,
+            summed_outer(scaled, y) if needs_grams else None,
             None,
         )

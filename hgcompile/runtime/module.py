@@ -69,7 +69,7 @@ class SchemaModule(nn.Module):
             kind = "batch" if name in self.graph_class.node_types else "edges"
             rows = tensors[f"{kind}:{name}"].shape[-1]
             if not isinstance(x, Tensor):
-                raise ValueError(f"{what}[{name!r}] is a {type(x).__name__}; give a tensor")
+                raise TypeError(f"{what}[{name!r}] is a {type(x).__name__}; give a tensor")
             if x.layout != torch.strided:
                 raise ValueError(f"{what}[{name!r}] is sparse; project it to dense channels first")
             if not x.is_floating_point():

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dense import is_plain, product, widened
+from .dense import is_plain, product, summed_outer, widened
 from .plans import Keys
 from .sparse import Sparse, largest, multiply, sum_bags
 
@@ -19,6 +19,8 @@ def contract(
     if identity is not None and pool != "max" and rows is x and x.shape[1] and is_plain(x):
         projected, pooled = _ProjectAndSum.apply(x, identity, keys.matrix)
         own = (projected,)
+    elif pool != "max" and _is_one_set(keys, x):
+        pooled = widened(x).sum(0, keepdim=True)
     else:
         pooled = largest(keys.matrix, x) if pool == "max" else multiply(keys.matrix, rows)
         if identity is not None:
@@ -30,7 +32,14 @@ def contract(
 
 def expand(keys: Keys, *messages: Tensor, onto: Tensor | None = None) -> Tensor:
     """Give each row the sum of its keys' messages, added to `onto`, which may be overwritten."""
+    if _is_one_set(keys, messages[0]):
+        return messages[0].expand(keys.matrix.columns.size, -1)
     return multiply(keys.matrix.transposed(), torch.cat(messages), onto)
+
+
+def _is_one_set(keys: Keys, x: Tensor) -> bool:
+    """The nodes of a single graph, which a sum pools and a broadcast spreads without a copy."""
+    return keys.of_nodes and is_plain(x) and keys.sizes == [1]
 
 
 class _ProjectAndSum(torch.autograd.Function):
@@ -52,7 +61,7 @@ class _ProjectAndSum(torch.autograd.Function):
         grad_x = grad_weight = None
         if grad_rows is not None:
             grad_x = product(grad_rows, weight.T) if needs_x else None
-            grad_weight = x.T @ grad_rows if needs_weight else None
+            grad_weight = summed_outer(x, grad_rows) if needs_weight else None
         if grad_sums is not None and needs_x:
             grad_x = multiply(ctx.matrix.transposed(), grad_sums, onto=grad_x)
         return grad_x, grad_weight, None

@@ -18,6 +18,7 @@ class Keys(NamedTuple):
     matrix: Sparse  # [keys, rows]
     counts: Tensor  # [keys, 1]: the rows with each key, and at least 1.
     sizes: list[int]  # The keys of each view.
+    of_nodes: bool  # A node type's one view, which keys each node by its graph.
 
 
 class Matches(NamedTuple):
@@ -52,7 +53,10 @@ class Plan:
 
 def _read_keys(tensors: Mapping[str, Tensor], bundle: Bundle) -> Keys:
     sizes = _read_sizes(tensors, bundle.name, len(bundle.views))
-    return Keys(Sparse.read(tensors, bundle.name), tensors[f"{bundle.name}.counts"], sizes)
+    of_nodes = f"batch:{bundle.views[0].type}" in tensors
+    return Keys(
+        Sparse.read(tensors, bundle.name), tensors[f"{bundle.name}.counts"], sizes, of_nodes
+    )
 
 
 def _read_sizes(tensors: Mapping[str, Tensor], name: str, count: int) -> list[int]:

@@ -47,6 +47,7 @@ class Wiring:
         identities: Mapping[str, str],
         carriers: tuple[Carrier, ...],
     ) -> None:
+        self.name = plan_name("layer", carriers)
         self.sources = sources
         self.targets = targets
         self.identities = identities  # Edge type -> the name of its parameter.
@@ -94,6 +95,7 @@ class HaloWiring:
         *,
         wide: tuple[str, ...] = (),
     ) -> None:
+        self.name = "halo"
         self.node_types = node_types
         self.edge_types = edge_types
         self.wide = wide

@@ -1,0 +1,80 @@
+"""Time, memory, and the least time that this machine's arithmetic and memory would allow."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from graphs import Case
+from torch.utils.flop_counter import FlopCounterMode
+
+Pass = Callable[[], object]
+
+
+def race(passes: Mapping[str, Pass], rounds: int) -> dict[str, float]:
+    """Median seconds. The passes take turns, so that all meet the same machine and allocator."""
+    seconds: dict[str, list[float]] = {name: [] for name in passes}
+    for _ in range(rounds + 1):
+        for name, run in passes.items():
+            start = _now()
+            run()
+            seconds[name].append(_now() - start)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def peak_bytes(run: Pass) -> int:
+    """The most tensor memory that the pass holds at once, beyond what was there before it."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+
+
+def flops(run: Pass) -> int:
+    """Of the pass's matrix products. oneDNN is off, since the counter does not know its call."""
+    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+        run()
+    return counter.get_total_flops()
+
+
+def layer_bytes(case: Case, width: int) -> int:
+    """Forward reads x and writes y; backward reads x and y's gradient, and writes x's."""
+    return 5 * 4 * width * sum(case.rows.values())
+
+
+def halo_bytes(case: Case, width: int, steps: int) -> int:
+    """Each step passes five times over the nodes, as a layer does, and once more to read f.
+
+    It also fetches a neighbour for each direction of each row, both forward and backward.
+    """
+    rows = sum(index.shape[1] for index in case.edge_index.values())
+    return steps * 4 * width * (6 * sum(case.num_nodes.values()) + 4 * rows)
+
+
+@dataclass(frozen=True)
+class Machine:
+    flops_per_second: float
+    bytes_per_second: float
+
+    @classmethod
+    def measure(cls, device: str) -> "Machine":
+        """A square matrix product, and a copy that is too large for the caches."""
+        square, result = torch.randn(2, 2048, 2048, device=device)
+        source, target = torch.randn(2, 2**25, device=device)
+        probes = {
+            "product": lambda: torch.mm(square, square, out=result),
+            "copy": lambda: target.copy_(source),
+        }
+        seconds = race(probes, rounds=9)
+        return cls(2 * 2048**3 / seconds["product"], 2 * source.nbytes / seconds["copy"])
+
+    def floor(self, flops: int, moved: int) -> float:
+        return flops / self.flops_per_second + moved / self.bytes_per_second
+
+
+def _now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
