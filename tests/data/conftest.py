@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import pytest
+
+from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.data import load_dataset
+
+SCHEMAS = Path(__file__).parents[2] / "schemas"
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write {name: text or bytes} into a temporary folder."""
+
+    def write(files):
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path
+
+    return write
+
+
+@pytest.fixture
+def load(write):
+    """Load a blueprint's text on such files."""
+
+    def load(blueprint, files=None, **options):
+        folder = write({**(files or {}), "blueprint.yaml": blueprint})
+        return load_dataset(
+            load_blueprint(folder / "blueprint.yaml"), **{"path": folder, **options}
+        )
+
+    return load
+
+
+@pytest.fixture
+def load_example(real_data):
+    return lambda name, path, **options: load_dataset(
+        load_blueprint(SCHEMAS / f"{name}.yaml"), path=real_data / path, **options
+    )
