@@ -1,0 +1,35 @@
+"""Imports run one way, and the generated packages' runtime needs only torch."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "hgcompile"
+ORDER = ["runtime", "compiler", "data", "training", "audit", "cli"]
+
+
+def imported_by(part):
+    for path in (PACKAGE / part).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.level == 0:
+                yield node.module
+
+
+@pytest.mark.parametrize("part", ORDER[:-1])
+def test_a_package_imports_none_above_it(part):
+    above = tuple(f"hgcompile.{name}" for name in ORDER[ORDER.index(part) + 1 :])
+    assert [name for name in imported_by(part) if name.startswith(above)] == []
+
+
+@pytest.mark.parametrize("part", ["compiler", "data"])
+def test_the_compiler_and_the_readers_do_without_torch(part):
+    assert "torch" not in {name.partition(".")[0] for name in imported_by(part)}
+
+
+def test_the_runtime_imports_only_torch_and_the_standard_library():
+    roots = {name.partition(".")[0] for name in imported_by("runtime")}
+    assert roots - sys.stdlib_module_names == {"torch"}
