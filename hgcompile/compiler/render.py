@@ -19,6 +19,7 @@ RUNTIME = (
     "halo_plans",
     "halo_terms",
     "layer",
+    "memory",
     "mixing",
     "module",
     "passes",

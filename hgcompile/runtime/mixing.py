@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .dense import product
+from .dense import joined, parted, product
 from .plans import Matches, operator_grid
 from .sparse import gather, multiply
 from .wiring import Carrier
@@ -87,7 +87,7 @@ class DenseMix(Mix):
         self.register_buffer("mask", mask, persistent=False)
 
     def forward(self, *pooled: Tensor) -> tuple[Tensor, ...]:
-        return self.mixed(torch.cat(pooled, dim=1)).split(self.outs, dim=1)
+        return parted(self.mixed(joined(pooled, dim=1)), self.outs, dim=1)
 
     def mixed(self, x: Tensor) -> Tensor:
         if self.rank is not None and self.mask is None:
@@ -165,7 +165,7 @@ class MatchedMix(Mix):
 
     def forward(self, *pooled: Tensor, matches: Matches) -> tuple[Tensor, ...]:
         widest_in, widest_out = max(self.ins), max(self.outs)
-        x = torch.cat([_padded(values, widest_in) for values in pooled])
+        x = joined([_padded(values, widest_in) for values in pooled])
         if self.shapes == [(widest_in, widest_out)]:
             tiles = self._products(0, x, matches.source, matches.operator)
         else:
@@ -174,7 +174,7 @@ class MatchedMix(Mix):
                 own = (self.stack[matches.operator] == number).nonzero().squeeze(1)
                 y = self._products(number, x[:, :width], matches.source[own], matches.operator[own])
                 tiles = tiles.index_copy(0, own, _padded(y, widest_out).to(x.dtype))
-        messages = multiply(matches.target, tiles.flatten(0, 1)).split(matches.sizes)
+        messages = parted(multiply(matches.target, tiles.flatten(0, 1)), matches.sizes)
         return tuple(
             y if width == widest_out else y[:, :width]
             for y, width in zip(messages, self.outs, strict=True)

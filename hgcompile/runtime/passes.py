@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dense import is_plain, product, summed_outer, widened
+from .dense import is_plain, joined, parted, product, summed_outer, widened
 from .plans import Keys
 from .sparse import Sparse, largest, multiply, sum_bags
 
@@ -27,14 +27,14 @@ def contract(
             own = (product(x, identity),)
     if pool == "mean":
         pooled = pooled.div_(keys.counts)
-    return own + pooled.to(x.dtype).split(keys.sizes)
+    return own + parted(pooled.to(x.dtype), keys.sizes)
 
 
 def expand(keys: Keys, *messages: Tensor, onto: Tensor | None = None) -> Tensor:
     """Give each row the sum of its keys' messages, added to `onto`, which may be overwritten."""
     if _is_one_set(keys, messages[0]):
         return messages[0].expand(keys.matrix.columns.size, -1)
-    return multiply(keys.matrix.transposed(), torch.cat(messages), onto)
+    return multiply(keys.matrix.transposed(), joined(messages), onto)
 
 
 def _is_one_set(keys: Keys, x: Tensor) -> bool:

@@ -5,7 +5,7 @@ product. A matrix is stored sorted both ways, so the product and its gradient ar
 `embedding_bag`, which is several times as fast as `index_add_` and needs no atomic adds.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .dense import is_traced, widened
+from .memory import fresh, is_large
 
 LONGEST_BAG = 512
 CHUNK_VALUES = 2**19  # A block of output that stays in the processor's cache.
@@ -144,21 +145,30 @@ def sum_bags(bags: Bags, x: Tensor, onto: Tensor | None = None) -> Tensor:
         sums = sum_bags(bags, widened(x)).to(dtype)
         return sums if onto is None else onto.add_(sums)
 
-    if onto is None:
+    shape = (bags.size, x.shape[1])
+    if onto is None and is_large(x, shape):
+        onto = _by_blocks(Tensor.copy_, fresh(x, shape), bags, x)
+    elif onto is None:
         onto = _bag_sums(x, bags.head_index, bags.starts)
-    elif not x.is_cpu or onto.numel() <= 2 * CHUNK_VALUES:
+    elif x.is_cpu and onto.numel() > 2 * CHUNK_VALUES:
+        _by_blocks(Tensor.add_, onto, bags, x)
+    else:
         onto.add_(_bag_sums(x, bags.head_index, bags.starts))
-    else:  # Block by block, which allocates nothing of the output's size.
-        rows = max(1, CHUNK_VALUES // x.shape[1])
-        for first in range(0, bags.size, rows):
-            starts = bags.starts[first : first + rows + 1]
-            begin, end = int(starts[0]), int(starts[-1])
-            onto[first : first + rows].add_(
-                _bag_sums(x, bags.head_index[begin:end], starts - begin)
-            )
     if has_tails:
         onto.index_add_(0, bags.tail_owner, _bag_sums(x, bags.tail_index, bags.tail_starts))
     return onto
+
+
+def _by_blocks(
+    put: Callable[[Tensor, Tensor], Tensor], result: Tensor, bags: Bags, x: Tensor
+) -> Tensor:
+    """`embedding_bag` cannot write to memory that exists, so it gets one small block at a time."""
+    rows = max(1, CHUNK_VALUES // x.shape[1])
+    for first in range(0, bags.size, rows):
+        starts = bags.starts[first : first + rows + 1]
+        index = bags.head_index[int(starts[0]) : int(starts[-1])]
+        put(result[first : first + rows], _bag_sums(x, index, starts - starts[0]))
+    return result
 
 
 def _bag_sums(x: Tensor, index: Tensor, starts: Tensor) -> Tensor:

@@ -125,10 +125,12 @@ def test_the_mean_of_a_million_values_is_right(build, dtype):
     )
 
 
+@pytest.mark.parametrize("large_bytes", [2**25, 2**10])
 @pytest.mark.parametrize("kind", ["mean", "max", "halo"])
-def test_the_kernels_for_large_inputs_equal_the_plain_ones(build, kind):
-    """Hubs, blocked sums and oneDNN against torch's own calls, which `torch.func` selects."""
+def test_the_kernels_for_large_inputs_equal_the_plain_ones(build, monkeypatch, kind, large_bytes):
+    """Hubs, blocks, oneDNN and huge pages against torch's own calls, which `torch.func` selects."""
     _, package = build(SMALL)
+    monkeypatch.setattr(package.runtime.memory, "LARGE_BYTES", large_bytes)
     torch.manual_seed(0)
     p = torch.stack([(torch.rand(20_000) ** 4 * 3000).long(), torch.randint(5, (20_000,))])
     graph = package.Graph({"u": 3000, "v": 5}, {"p": p, "q": torch.randint(3000, (2, 500))})
