@@ -13,7 +13,7 @@ from hgcompile.compiler.lowering import LayerSpec
 from hgcompile.compiler.naming import Names, literal
 from hgcompile.compiler.templating import render_template, runtime_source
 
-RUNTIME = ("model_inputs", "model_parts")
+RUNTIME = ("model_inputs", "model_neighbours", "model_parts")
 COLUMNS, BODY = 100, 8  # The width of a line, and the indent of a method's body.
 
 ACTIVATIONS = {"relu": "ReLU", "leaky_relu": "LeakyReLU", "gelu": "GELU", "tanh": "Tanh"}
@@ -227,6 +227,8 @@ class Writer:
             overlaps = [f"Overlap({literal(e)}, {s}, {c})" for e, s, c in self.plan.overlaps]
             self._constant(comment, "OVERLAPS", overlaps)
             options += ["overlaps=OVERLAPS", "with_inputs=self.inputs.types"]
+        if self.settings.common_neighbours:
+            options.append("neighbours=CommonNeighbours(Graph.edge_types, TARGET)")
         has_own = self.task.predict != "link"
         options += ["own_channels=in_channels.get(TARGET, 0)"] * has_own
         options += ["symmetric=True"] * relation.symmetric
@@ -291,6 +293,7 @@ class Writer:
             "model_layers": sorted(spec.name for spec in self.plan.layers),
             "runtime.graph": ["GraphLike"],
             "runtime.model_inputs": ["Features", "Inputs", "prepared"],
+            "runtime.model_neighbours": ["CommonNeighbours"],
             "runtime.model_parts": [
                 *("Activate", "Drop", "Overlap", "RowNorm", "TupleHead", "Units"),
                 *("plus", "with_empty_edges"),

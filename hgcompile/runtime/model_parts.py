@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .model_inputs import Features, Projection, dropped
+from .model_neighbours import CommonNeighbours
 
 
 class RowNorm(nn.BatchNorm1d):
@@ -137,6 +138,7 @@ class TupleHead(nn.Module):
         activation: type[nn.Module],
         overlaps: Sequence[Overlap] = (),
         with_inputs: Collection[str] = (),
+        neighbours: CommonNeighbours | None = None,
         own_channels: int = 0,
         symmetric: bool = False,
     ) -> None:
@@ -144,12 +146,14 @@ class TupleHead(nn.Module):
         self.slots = tuple(slots)
         self.overlaps = tuple(overlaps)
         self.pooled = tuple(edge for edge in with_inputs if any(o.edge == edge for o in overlaps))
+        self.neighbours = neighbours
         self.symmetric = symmetric
         self.pairs = tuple(combinations(range(len(slots)), 2))
         self.ends = nn.ModuleList(nn.Linear(in_channels, width) for _ in slots)
         self.own = Projection("features", own_channels, width, 0.0) if own_channels else None
         seen = width * (len(slots) + len(self.pairs) + bool(own_channels))
         seen += sum(1 + width * (overlap.edge in with_inputs) for overlap in overlaps)
+        seen += neighbours.channels if neighbours else 0
         self.direct = nn.Linear(seen, out_channels)
         self.hidden = nn.Sequential(
             nn.Linear(seen, width), activation(), nn.Linear(width, out_channels)
@@ -174,6 +178,8 @@ class TupleHead(nn.Module):
             own = [
                 tables[0].new_zeros(rows, tables[0].shape[1]) if blank else self.own(features, rows)
             ]
+        if self.neighbours is not None:  # The same for both orders of a symmetric pair.
+            own += [x.to(tables[0].dtype) for x in self.neighbours(plan, candidates)]
 
         def score(index: Tensor) -> Tensor:
             ends = [table.index_select(0, index[slot]) for slot, table in enumerate(tables)]

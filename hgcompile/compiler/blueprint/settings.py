@@ -82,14 +82,17 @@ class Settings:
         "independent", "Links: score each candidate alone, or let layers pool over the candidates."
     )
     decoder_layers: int = key(1, "Links: layers of the pooled decoder.", min=1, max=64)
+    common_neighbours: bool = key(
+        False, "Links and edge labels: show the head how many neighbours a candidate's nodes share."
+    )
     negatives: int = key(1, "Links: false links drawn for each true one.", min=1, max=1_000)
 
     epochs: int = key(300, "The most epochs to train.", min=1)
     patience: int = key(30, "Stop after this many epochs with no gain in validation.", min=1)
     stop_on: Literal["loss", "metric"] = key("loss", "What picks the best epoch.")
     batch_size: int | None = key(None, "Whole graphs: graphs in one step. Default: 64.", min=1)
-    lr: float = key(5e-3, "Adam's learning rate.", above=0)
-    weight_decay: float = key(1e-4, "Adam's weight decay.", min=0)
+    lr: float = key(1e-2, "Adam's learning rate.", above=0)
+    weight_decay: float = key(1e-3, "Adam's weight decay.", min=0)
     label_smoothing: float = key(0.0, "Label smoothing, for classes.", min=0, below=1)
     averaging: float = key(
         0.0, "Decay of the moving average of the weights, which is the model kept.", min=0, below=1
@@ -140,6 +143,8 @@ class Settings:
             yield "batch_size", "only whole graphs are trained in batches; remove `batch_size`"
         if self.decoder == "pooled" and task.predict != "link":
             yield "decoder", "the pooled decoder scores links; remove it, or use `predict: link`"
+        if self.common_neighbours and (task.target in (None, *nodes) or self.decoder == "pooled"):
+            yield "common_neighbours", "only edges that are scored alone can use them; remove it"
         if self.encoder_width == 0 and not labels_nodes:
             yield "encoder_width", "an encoder can only predict labels of nodes; use 1 or more"
         if self.compatibility is None:
