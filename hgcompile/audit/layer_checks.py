@@ -68,8 +68,7 @@ class Bench:
         self.weights = {
             key: torch.randn_like(weight) for key, weight in self.layer.operator_state().items()
         }
-        self.layer.load_operator_state(self.weights)
-        self.live = set(self.weights)
+        self.live: set[OperatorKey] | None = None  # None until weights are first loaded.
 
         parts = random_graphs(schema)
         self.sample = Sample.join(parts)
@@ -79,8 +78,8 @@ class Bench:
     def switch_on(self, keys: Sequence[OperatorKey]) -> dict[OperatorKey, Tensor]:
         """Set every other weight to 0, and return these."""
         state = {key: self.weights[key] for key in keys}
-        changed = self.live ^ state.keys()
-        self.layer.load_operator_state({k: self.weights[k] * (k in state) for k in changed})
+        if changed := self.weights.keys() if self.live is None else self.live ^ state.keys():
+            self.layer.load_operator_state({k: self.weights[k] * (k in state) for k in changed})
         self.live = set(state)
         return state
 
@@ -89,14 +88,7 @@ class Bench:
         return {None: y} if isinstance(y, Tensor) else y
 
 
-def agreement_faults(
-    package: ModuleType, kind: str, schema: Schema, keys: Sequence[OperatorKey]
-) -> Iterator[str]:
-    for pool in POOLS:
-        yield from _agreement_faults(Bench(package, kind, schema, pool), keys)
-
-
-def _agreement_faults(bench: Bench, keys: Sequence[OperatorKey]) -> Iterator[str]:
+def agreement_faults(bench: Bench, keys: Sequence[OperatorKey]) -> Iterator[str]:
     x = {name: value.requires_grad_() for name, value in bench.x.items()}
 
     def outputs(chosen: Sequence[OperatorKey]) -> tuple[dict[Any, Tensor], dict[Any, Tensor]]:
@@ -109,7 +101,8 @@ def _agreement_faults(bench: Bench, keys: Sequence[OperatorKey]) -> Iterator[str
             return bool(differing(*outputs(chosen)))
 
     def gradients_differ(chosen: Sequence[OperatorKey]) -> bool:
-        return bool(differing(*(_input_gradients(y, x) for y in outputs(chosen))))
+        found, expected = (_input_gradients(y, x) for y in outputs(chosen))
+        return bool(differing(found, expected))
 
     keys = [key for key in keys if key in bench.weights]
     differs = f"differs from the reference with pool={bench.pool!r}"
@@ -124,12 +117,7 @@ def _input_gradients(y: Mapping[Any, Tensor], x: Mapping[str, Tensor]) -> dict[s
     return dict(zip(x, torch.autograd.grad(loss, list(x.values())), strict=True))
 
 
-def equivariance_faults(package: ModuleType, kind: str, schema: Schema) -> Iterator[str]:
-    for pool in POOLS:
-        yield from _equivariance_faults(package, Bench(package, kind, schema, pool))
-
-
-def _equivariance_faults(package: ModuleType, bench: Bench) -> Iterator[str]:
+def equivariance_faults(package: ModuleType, bench: Bench) -> Iterator[str]:
     sample, order = bench.sample.shuffled()
     graph, x = sample.graph(package), {name: x[order[name]] for name, x in bench.x.items()}
 

@@ -3,14 +3,24 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 
 import torch
+from tqdm import tqdm
 
-from hgcompile.audit import layer_checks
 from hgcompile.audit.findings import Result, crash, run_check
 from hgcompile.audit.halo_checks import HALO_CHECKS, Trial, halo_faults
+from hgcompile.audit.layer_checks import (
+    LAYERS,
+    POOLS,
+    Bench,
+    agreement_faults,
+    equivariance_faults,
+    expected_keys,
+    signature_faults,
+)
 from hgcompile.audit.rank import Matrices
 from hgcompile.compiler.blueprint import Blueprint
 from hgcompile.compiler.header import fingerprint_of
@@ -46,7 +56,9 @@ def verify_package(blueprint: Blueprint, folder: Path) -> Verdict:
     chosen, notes = choose_pairs(pairs)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return Verdict(tuple(_results(package, blueprint.schema, pairs, chosen)), tuple(notes))
+        results = _results(package, blueprint.schema, pairs, chosen)
+        shown = tqdm(results, "Verifying", unit=" checks", leave=False, disable=None)
+        return Verdict(tuple(shown), tuple(notes))
 
 
 def choose_pairs(pairs: Sequence[Pair]) -> tuple[list[Pair], list[str]]:
@@ -101,17 +113,18 @@ def _imported(blueprint: Blueprint, folder: Path) -> ModuleType:
 def _results(
     package: ModuleType, schema: Schema, pairs: Sequence[Pair], chosen: Sequence[Pair]
 ) -> Iterator[Result]:
-    pools = ", ".join(layer_checks.POOLS)
-    for kind in layer_checks.LAYERS:
-        keys, tested = (layer_checks.expected_keys(kind, schema, some) for some in (pairs, chosen))
+    pools = ", ".join(POOLS)
+    for kind in LAYERS:
+        keys, tested = (expected_keys(kind, schema, some) for some in (pairs, chosen))
         every, some = (
             counted(sum(k[0] is not None for k in ks), "operator") for ks in (keys, tested)
         )
-        faults = layer_checks.signature_faults(package, kind, keys)
+        faults = signature_faults(package, kind, keys)
         yield run_check(kind, "signatures", f"{every}, and biases", faults)
-        faults = layer_checks.equivariance_faults(package, kind, schema)
+        bench = cache(partial(Bench, package, kind, schema))
+        faults = (f for pool in POOLS for f in equivariance_faults(package, bench(pool)))
         yield run_check(kind, "equivariance", f"{every}; {pools}", faults)
-        faults = layer_checks.agreement_faults(package, kind, schema, tested)
+        faults = (f for pool in POOLS for f in agreement_faults(bench(pool), tested))
         yield run_check(kind, "agreement", f"{some}, with gradients; {pools}", faults)
         if kind == "EquivariantLayer":
             matrices = Matrices(package, schema, chosen)

@@ -1,5 +1,6 @@
 """The commands that inspect what was built: `verify` and `report`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -52,10 +53,10 @@ def verify(path: Path, out_dir: Path) -> None:
     help="The width that costs are first shown for. Default: the blueprint's train.width.",
 )
 def report(path: Path, out: Path | None, width: int | None) -> None:
-    """Write an HTML page of the schema, its operators and their cost.
+    """Write an HTML page about a blueprint or a run.
 
-    The page is one file and needs no network. Given a run folder, it also shows which operators and
-    relations carry the most weight.
+    The page shows the schema, its operators and their cost. It is one file and needs no network.
+    Given a run folder, it also shows which operators and relations carry the most weight.
 
     \b
     Examples:
@@ -69,7 +70,8 @@ def report(path: Path, out: Path | None, width: int | None) -> None:
         from hgcompile.training.run import Run
 
         run = Run.load(path)
-        blueprint = run._blueprint  # With the settings that it was trained with.
+        # A run keeps its blueprint under a fixed file name, and the package under the real one.
+        blueprint = replace(run._blueprint, name=Path(run.package.__path__[0]).name)
         weights = weight_shares(run.model, blueprint.schema)
     else:
         blueprint, weights = load_blueprint(path), []

@@ -168,7 +168,7 @@ def _chosen(blueprint: Blueprint, option: str, name: str | None) -> list[Relatio
 
 @click.command("json-schema")
 def print_json_schema() -> None:
-    """Print the JSON Schema of blueprints, for completion in editors.
+    """Print the JSON Schema of blueprints, for editors.
 
     \b
     Example:

@@ -245,6 +245,8 @@ drawRowInputs();
 drawCosts();
 if (data.weights.length) {
   $("module").replaceChildren(...data.weights.map(({ name }) => html("option", {}, name)));
+  const breadths = data.weights.map((module) => module.types.length);
+  $("module").selectedIndex = breadths.indexOf(Math.max(...breadths));
   $("module").onchange = drawWeights;
   drawWeights();
 }

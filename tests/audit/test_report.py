@@ -177,7 +177,8 @@ def test_the_command_takes_a_run(tmp_path):
         ["report", run, "-o", str(out)],
     ):
         assert CliRunner().invoke(main, arguments, catch_exceptions=False).exit_code == 0
-    assert '"isHalo":true' in out.read_text("utf-8")
+    text = out.read_text("utf-8")
+    assert "<h1>shop</h1>" in text and '"isHalo":true' in text
 
 
 def test_a_report_replaces_a_report_but_no_other_file(tmp_path):

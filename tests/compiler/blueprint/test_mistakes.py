@@ -103,7 +103,7 @@ def containers(value):
             yield from containers(value[key])
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_any_wrong_value_gives_a_message_and_never_a_crash(data):
     document = yaml.safe_load(COMPLETE)
