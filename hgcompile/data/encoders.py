@@ -96,6 +96,10 @@ def multi_hot(
     size: int, rows: np.ndarray, items: pa.Array, state: State, train: np.ndarray | None
 ) -> csr_array:
     """A 1 for each of a row's items. An item that training did not see has no column."""
+    # Spellings that look the same are one item: accents composed or not, and any kind of space.
+    coded = pc.dictionary_encode(items)
+    spellings = pc.utf8_normalize(coded.dictionary, "NFD")
+    items = pc.replace_substring_regex(spellings, r"[\s\pZ]+", " ").take(coded.indices)
     if train is not None:
         counts = pa.Table.from_struct_array(pc.value_counts(items.filter(train[rows]).drop_null()))
         commonest = counts.sort_by([("counts", "descending"), ("values", "ascending")])

@@ -168,6 +168,16 @@ def test_unseen_categories_items_and_words_give_zeros(encoded):
     np.testing.assert_allclose(words, [[0.5**0.5, 0, 0.5**0.5], [0] * 3, [0] * 3], rtol=1e-6)
 
 
+def test_categories_that_look_the_same_are_one(encoded):
+    assert encoded("category", ["caf\xe9 a", "cafe\u0301\xa0a"]).tolist() == [[1], [1]]
+
+
+def test_a_folder_with_spaces_and_other_scripts(load, write, tmp_path):
+    (tmp_path / "my 数据").mkdir()
+    write({f"my 数据/{name}": text for name, text in FILES.items()})
+    assert_is_the_shop(load(SHOP, path=tmp_path / "my 数据"))
+
+
 def test_wide_encodings_are_sparse(encoded):
     assert encoded("category", [f"c{i}" for i in range(500)]).nnz == 500
 
