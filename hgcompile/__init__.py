@@ -9,10 +9,12 @@ from hgcompile.version import __version__
 if TYPE_CHECKING:
     from hgcompile.data.drafting import draft_blueprint
     from hgcompile.training.api import GraphData, Run, load_data, load_run, train
+    from hgcompile.training.sampling.sampler import Sampler
 
 __all__ = [
     "GraphData",
     "Run",
+    "Sampler",
     "UserError",
     "__version__",
     "draft_blueprint",
@@ -26,7 +28,8 @@ def __getattr__(name: str) -> Any:
     """The functions load on first use, so that the compiler never imports torch."""
     if name not in __all__:
         raise AttributeError(f"module 'hgcompile' has no attribute {name!r}")
-    home = "data.drafting" if name == "draft_blueprint" else "training.api"
+    homes = {"draft_blueprint": "data.drafting", "Sampler": "training.sampling.sampler"}
+    home = homes.get(name, "training.api")
     return getattr(import_module(f"hgcompile.{home}"), name)
 
 

@@ -1,6 +1,7 @@
 """The commands that make and use a run: `train`, `predict` and `export`."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Mapping
 from functools import partial
@@ -27,11 +28,20 @@ device_option = click.option(
 @click.option("--model", type=click.Choice(["ehgn", "halo"]), help="In place of train.model.")
 @click.option("--seed", type=int, help="In place of train.seed.")
 @click.option("--epochs", type=int, help="In place of train.epochs.")
+@click.option("--batch-size", type=int, metavar="N", help="Train on samples around N units a step.")
+@click.option("--cache", type=PATH, metavar="DIR", help="Keep the prepared data here, and map it.")
 @device_option
 @click.option("--resume", is_flag=True, help="Continue the run in RUN from its checkpoint.")
 @click.option("--force", is_flag=True, help="Replace the run in RUN.")
 def train(
-    path: Path, out: Path, data: Path | None, device: str, resume: bool, force: bool, **given: Any
+    path: Path,
+    out: Path,
+    data: Path | None,
+    cache: Path | None,
+    device: str,
+    resume: bool,
+    force: bool,
+    **given: Any,
 ) -> None:
     """Train a blueprint's model on its task.
 
@@ -56,13 +66,15 @@ def train(
             device=device,
             resume=resume,
             force=force,
+            cache=cache,
             report=click.echo,
         )
     except KeyboardInterrupt:
         click.echo("\nStopped. To go on, run the same command with --resume.", err=True)
         raise SystemExit(130) from None
-    click.echo(_summary(run.metrics))
-    click.echo(f"The run is in {out}")
+    if not ("TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["RANK"])):
+        click.echo(_summary(run.metrics))
+        click.echo(f"The run is in {out}")
 
 
 @click.command()

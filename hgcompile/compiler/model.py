@@ -142,7 +142,7 @@ class Writer:
         options += ["labelled=(TARGET, out_channels)"] * self.feeds
         options += ["vote=True"] * self.votes
         options += ["degrees=True"] * settings.degrees
-        options += [f"dropout={settings.input_dropout}"] * bool(settings.input_dropout)
+        options += [f"dropout={settings.input_dropout}"] * (settings.input_dropout is not None)
         options += [f"hidden={self.activation}"] * (settings.base == "mlp")
         if self.is_number:
             self._part("units", "Units")
@@ -182,12 +182,14 @@ class Writer:
             paragraphs.append([*comment, "h |= plus(self.gather(h, graph), h)"])
         self._part("halo", "Halo", "WIDTH", *self._halo_options())
         self._constant("The node types that the head reads.", "OUTPUTS", map(literal, plan.outputs))
+        result = "plus(y, f)" if self.settings.skip else "y"
         return [
             *paragraphs,
             [
                 "# Descend the energy from the base predictions f.",
                 "f = {name: h[name] for name in Graph.node_types}",
-                "z: dict[str, Tensor] = self.drop(self.halo(f, graph, targets=OUTPUTS))",
+                "y = self.halo(f, graph, targets=OUTPUTS)",
+                f"z: dict[str, Tensor] = self.drop({result})",
             ],
         ]
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .plans import sample_weights
 from .sparse import Sparse
 from .tiles import tile
-from .wiring import HaloWiring, SlotPair
+from .wiring import HaloWiring, Slot, SlotPair
 
 
 class Occurrences(NamedTuple):
@@ -18,6 +19,7 @@ class Occurrences(NamedTuple):
     source: Tensor  # [tiles, height]: a term.
     matrix: Tensor  # [tiles]
     target: Sparse  # [nodes, tiles * height]
+    weights: Tensor | None  # [terms, 1], in a sample.
 
 
 class HaloPlan:
@@ -28,6 +30,7 @@ class HaloPlan:
         self.slot_degrees: dict[str, Tensor] = {}  # [nodes, slots that the node type fills]
         self.adjacency: dict[SlotPair, Sparse] = {}  # [nodes of slot p, nodes of slot q]
         self.occurrences: dict[tuple[str, str], Occurrences] = {}
+        self.weights: dict[Slot, Tensor] = {}  # [nodes, 1], in a sample: see `sample_weights`.
         for node in wiring.node_types:
             name = f"halo{wiring.number[node]}"
             self.degree[node] = tensors[f"{name}.degree"]
@@ -39,9 +42,13 @@ class HaloPlan:
                         tensors[f"{terms}.source"],
                         tensors[f"{terms}.matrix"],
                         Sparse.read(tensors, f"{terms}.target"),
+                        tensors.get(f"{terms}.weights"),
                     )
                 continue
             self.slot_degrees[node] = tensors[f"{name}.slot_degrees"]
+            if f"{name}.weights" in tensors:
+                columns = tensors[f"{name}.weights"].split(1, dim=1)
+                self.weights |= zip(wiring.slots[node], columns, strict=True)
             for pairs in wiring.neighbours[node].values():
                 for edge, p, q in pairs:
                     matrix = Sparse.read(tensors, _adjacency_name(wiring, edge, p, q))
@@ -55,6 +62,11 @@ def halo_plans(wiring: HaloWiring, tensors: Mapping[str, Tensor]) -> dict[str, T
     for node, slots in wiring.slots.items():
         name = f"halo{wiring.number[node]}"
         counts = [torch.bincount(index[edge][p], minlength=size[node]) for edge, p in slots]
+        weights = {s: w for s in slots if (w := sample_weights(tensors, *s)) is not None}
+        if weights:  # A slot in which a node has no rows here has no terms.
+            whole = [tensors[f"degrees:{edge}:{p}"] for edge, p in slots]
+            counts = [degrees * (here > 0) for degrees, here in zip(whole, counts, strict=True)]
+            plans[f"{name}.weights"] = torch.stack(list(weights.values()), dim=1)
         degree = torch.zeros_like(tensors[f"batch:{node}"])
         for (edge, _), count in zip(slots, counts, strict=True):
             degree += (len(index[edge]) - 1) * count
@@ -67,7 +79,8 @@ def halo_plans(wiring: HaloWiring, tensors: Mapping[str, Tensor]) -> dict[str, T
             own = [(edge, p, p) for edge, p in slots] if other == node else []
             ends = [(index[edge][p], index[edge][q]) for edge, p, q in own + pairs]
             terms = f"{name}.terms{wiring.number[other]}"
-            plans |= _occurrences(terms, ends, size[node], size[other])
+            by_end = [weights[edge, p] for edge, p, _ in own + pairs] if weights else []
+            plans |= _occurrences(terms, ends, size[node], size[other], by_end)
 
     for edge, p, q in wiring.pairs:
         node, other = wiring.edge_types[edge][p], wiring.edge_types[edge][q]
@@ -82,7 +95,7 @@ def _adjacency_name(wiring: HaloWiring, edge: str, p: int, q: int) -> str:
 
 
 def _occurrences(
-    name: str, ends: list[tuple[Tensor, Tensor]], nodes: int, others: int
+    name: str, ends: list[tuple[Tensor, Tensor]], nodes: int, others: int, weights: list[Tensor]
 ) -> dict[str, Tensor]:
     """Matrix `i` multiplies, for each node of `ends[i][0]`, the sum over its `ends[i][1]`."""
     stride = max(nodes, 1)
@@ -96,4 +109,5 @@ def _occurrences(
         f"{name}.source": tiling.arrange(torch.arange(len(terms), device=terms.device)),
         f"{name}.matrix": tiling.matrix,
         **target.named(f"{name}.target"),
+        **({f"{name}.weights": torch.cat(weights)[terms, None]} if weights else {}),
     }

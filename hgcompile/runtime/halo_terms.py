@@ -55,6 +55,9 @@ class Terms:
     def add_neighbours(self, force: Tensor, pair: SlotPair, y_q: Tensor) -> Tensor:
         """`force + lam A_pq y_q (H_pq^T + H_qp)`, multiplied on the side with fewer nodes."""
         adjacency, coupling = self.plan.adjacency[pair], self.coupling[pair]
+        if pair[:2] in self.plan.weights:
+            sums = multiply(adjacency, y_q) * self.plan.weights[pair[:2]]
+            return force.add_(product(sums, coupling))
         if is_plain(y_q) and len(force) < len(y_q):
             return force.add_(product(multiply(adjacency, y_q), coupling))
         return multiply(adjacency, product(y_q, coupling), onto=force)
@@ -62,7 +65,9 @@ class Terms:
     def occurring(self, node: str, other: str, y: Tensor) -> Tensor:
         """For a wide `node`: all its terms, of both kinds, that read the values `y` of `other`."""
         terms = self.plan.occurrences[node, other]
-        rows = gather(multiply(terms.sums, y), terms.source)  # [tiles, height, channels]
+        sums = multiply(terms.sums, y)
+        sums = sums if terms.weights is None else sums * terms.weights
+        rows = gather(sums, terms.source)  # [tiles, height, channels]
         tiles = rows @ self.stacks[node, other].index_select(0, terms.matrix)
         return multiply(terms.target, tiles.flatten(0, 1))
 

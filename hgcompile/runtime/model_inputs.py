@@ -14,6 +14,10 @@ from .sparse import starts_of
 
 # The share of embeddings left out of each training step, so that a node without one is no novelty.
 EMBEDDING_DROPOUT = 0.1
+# Likewise of votes, which are so easy to learn from that nothing else would be.
+VOTE_DROPOUT = 0.5
+MANY_FEATURES = 256  # More than these, such as words, can each be spared: they get dropout.
+LARGEST_MASS = 10.0
 
 
 class SparseRows(NamedTuple):
@@ -58,12 +62,22 @@ def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
 class Projection(nn.Module):
     """A linear map, with dropout, of dense or sparse features."""
 
+    gain: Tensor
+
     def __init__(self, what: str, in_channels: int, out_channels: int, dropout: float) -> None:
         super().__init__()
         self.what = what
         self.dropout = dropout
         bound = 1 / math.sqrt(in_channels)
         self.weight = nn.Parameter(torch.empty(in_channels, out_channels).uniform_(-bound, bound))
+        self.register_buffer("gain", torch.ones(()))
+
+    def damp(self, mass: float) -> None:
+        """Scale down features whose rows have a mean absolute sum of `mass`, if that is large.
+
+        One step of Adam moves an output by up to that sum times the learning rate.
+        """
+        self.gain.fill_(LARGEST_MASS / max(mass, LARGEST_MASS))
 
     def extra_repr(self) -> str:
         return f"{self.what}, {self.weight.shape[0]} -> {self.weight.shape[1]}"
@@ -73,13 +87,13 @@ class Projection(nn.Module):
         if isinstance(x, Tensor):
             self._check(tuple(x.shape), rows)
             x = dropped(x.to(self.weight.dtype), self.dropout, self.training)
-            return product(x, self.weight)
+            return product(x, self.weight * self.gain)
         width = self.weight.shape[0] if x.by_column is None else x.by_column[0].shape[0] - 1
         self._check((x.starts.shape[0] - 1, width), rows)
         values = dropped(x.values.to(self.weight.dtype), self.dropout, self.training)
         if x.by_column is None or values.requires_grad or not is_plain(values):
-            return _weighted_sums(self.weight, x.starts, x.columns, values)
-        result: Tensor = _SparseProduct.apply(self.weight, x._replace(values=values))
+            return _weighted_sums(self.weight * self.gain, x.starts, x.columns, values)
+        result: Tensor = _SparseProduct.apply(self.weight * self.gain, x._replace(values=values))
         return result
 
     def _check(self, shape: tuple[int, ...], rows: int) -> None:
@@ -136,10 +150,11 @@ class TypeInput(nn.Module):
         if self.labels is not None and labels is not None:
             count = self.label_channels
             label, vote, weight = labels[:, :count], labels[:, count:-1], labels[:, -1:]
+            if self.training:
+                vote = vote * (torch.rand_like(weight) >= VOTE_DROPOUT)
             h = h + self.labels(torch.cat([label * weight, vote * 4, weight], dim=1), rows)
         if self.degrees is not None:
-            ends = [plan[f"edges:{edge}"][slot] for edge, slot in self.ends]
-            counts = [end.new_zeros(rows).index_add(0, end, torch.ones_like(end)) for end in ends]
+            counts = [_degrees(plan, edge, slot, rows) for edge, slot in self.ends]
             h = h + self.degrees(torch.stack(counts, dim=1).log1p() / 4, rows)
         if self.embedding is not None:
             h = h + self.embedding(self._table_rows(ids, rows, self.embedding.num_embeddings - 1))
@@ -156,6 +171,14 @@ class TypeInput(nn.Module):
         if self.training:
             return (ids + 1) * (torch.rand(rows, device=ids.device) >= EMBEDDING_DROPOUT)
         return ids + 1
+
+
+def _degrees(plan: Mapping[str, Tensor], edge: str, slot: int, nodes: int) -> Tensor:
+    """Each node's rows in a slot. A sample knows those of the whole graph."""
+    if f"degrees:{edge}:{slot}" in plan:
+        return plan[f"degrees:{edge}:{slot}"]
+    end = plan[f"edges:{edge}"][slot]
+    return end.new_zeros(nodes).index_add(0, end, torch.ones_like(end))
 
 
 class Inputs(nn.Module):
@@ -178,7 +201,7 @@ class Inputs(nn.Module):
         labelled: tuple[str, int] | None = None,
         vote: bool = False,
         degrees: bool = False,
-        dropout: float = 0.0,
+        dropout: float | None = None,
         hidden: type[nn.Module] | None = None,
     ) -> None:
         super().__init__()
@@ -192,7 +215,8 @@ class Inputs(nn.Module):
         for name in (*required, *optional):
             part = TypeInput(name, width)
             if channels := in_channels.get(name):
-                part.features = Projection(f"x_dict[{name!r}]", channels, width, dropout)
+                rate = 0.5 * (channels > MANY_FEATURES) if dropout is None else dropout
+                part.features = Projection(f"x_dict[{name!r}]", channels, width, rate)
             if labelled is not None and labelled[0] == name:
                 part.label_channels = labelled[1]
                 part.labels = Projection("labels", labelled[1] * (1 + vote) + 1, width, 0.0)

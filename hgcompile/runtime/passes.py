@@ -27,6 +27,8 @@ def contract(
             own = (product(x, identity),)
     if pool == "mean":
         pooled = pooled.div_(keys.counts)
+    elif pool == "sum" and keys.weights is not None:
+        pooled = pooled * keys.weights
     return own + parted(pooled.to(x.dtype), keys.sizes)
 
 

@@ -19,6 +19,7 @@ class Keys(NamedTuple):
     counts: Tensor  # [keys, 1]: the rows with each key, and at least 1.
     sizes: list[int]  # The keys of each view.
     of_nodes: bool  # A node type's one view, which keys each node by its graph.
+    weights: Tensor | None  # [keys, 1], in a sample: the rows that each of a key's stands for.
 
 
 class Matches(NamedTuple):
@@ -54,9 +55,8 @@ class Plan:
 def _read_keys(tensors: Mapping[str, Tensor], bundle: Bundle) -> Keys:
     sizes = _read_sizes(tensors, bundle.name, len(bundle.views))
     of_nodes = f"batch:{bundle.views[0].type}" in tensors
-    return Keys(
-        Sparse.read(tensors, bundle.name), tensors[f"{bundle.name}.counts"], sizes, of_nodes
-    )
+    counts, weights = tensors[f"{bundle.name}.counts"], tensors.get(f"{bundle.name}.weights")
+    return Keys(Sparse.read(tensors, bundle.name), counts, sizes, of_nodes, weights)
 
 
 def _read_sizes(tensors: Mapping[str, Tensor], name: str, count: int) -> list[int]:
@@ -66,6 +66,15 @@ def _read_sizes(tensors: Mapping[str, Tensor], name: str, count: int) -> list[in
 def size_tensor(size: int, device: torch.device) -> Tensor:
     """A tensor that says only its length."""
     return torch.zeros(size, dtype=torch.uint8, device=device)
+
+
+def sample_weights(tensors: Mapping[str, Tensor], edge: str, slot: int) -> Tensor | None:
+    """In a sample: for each node, its rows in a slot of the whole graph over its rows here."""
+    degrees = tensors.get(f"degrees:{edge}:{slot}")
+    if degrees is None:
+        return None
+    here = torch.bincount(tensors[f"edges:{edge}"][slot], minlength=len(degrees))
+    return degrees.float() / here.clamp(min=1)
 
 
 def operator_grid(carrier: Carrier) -> Tensor:
@@ -120,7 +129,21 @@ class Planner:
             f"{bundle.name}.counts": counts[:, None],
             **Sparse.build(key, row, shape).named(bundle.name),
             **self._sizes(bundle.name, keyings),
+            **self._weights(bundle, keyings),
         }
+
+    def _weights(self, bundle: Bundle, keyings: Sequence[_Keying]) -> dict[str, Tensor]:
+        if f"degrees:{bundle.views[0].type}:0" not in self.tensors:
+            return {}
+        weights = []
+        for view, matched, keying in zip(bundle.views, bundle.matched, keyings, strict=True):
+            is_node = len(view.keeps) == 1
+            by_node = sample_weights(self.tensors, view.type, *view.key_slots) if is_node else None
+            if by_node is None:
+                weights.append(torch.ones(keying.size, device=self.device))
+            else:
+                weights.append(by_node[keying.nodes[0]] if matched else by_node)
+        return {f"{bundle.name}.weights": torch.cat(weights)[:, None]}
 
     def _matches(self, carrier: Carrier, name: str) -> dict[str, Tensor]:
         sources = [self._keying(view, True) for view in carrier.contractions]

@@ -83,6 +83,7 @@ def train(
     device: str | torch.device = "cpu",
     resume: bool = False,
     force: bool = False,
+    cache: Location | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -99,6 +100,7 @@ def train(
         device=device,
         resume=resume,
         force=force,
+        cache=None if cache is None else Path(cache).expanduser(),
         report=partial(print, file=sys.stderr) if progress else None,
     )
 

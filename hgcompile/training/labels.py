@@ -72,6 +72,7 @@ class LabelProblem(Problem):
         lead = np.zeros_like(labels[:, :-1])
         if len(shown):
             lead[:] = neighbour_vote(visible, self.name, place, values) - values.mean(0)
+            lead[place] = 0  # Theirs is mostly an echo of their own label.
         return np.hstack([labels[:, :-1], lead, labels[:, -1:]])
 
     def known_before(self, part: int) -> np.ndarray:
@@ -87,6 +88,7 @@ class LabelProblem(Problem):
         stage = np.maximum(part, self.period)
         if not self.dataset.period:
             stage[part == UNUSED] = TEST
+            last = last if self.feed else TEST + 1  # All parts see the same, so one pass serves.
         for now in PARTS.values() if last == TEST else (last,):
             units = np.flatnonzero(stage == now) if last == TEST else np.arange(len(part))
             known = self.known_before(max(now, TRAIN + 1))

@@ -1,6 +1,6 @@
 """The training loop. It knows neither the task nor the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
@@ -13,6 +13,8 @@ from hgcompile.data import TEST, VALID
 from hgcompile.errors import UserError
 from hgcompile.training.objectives import LOWER_IS_BETTER
 from hgcompile.training.problem import Batch, Metrics, Problem, truth_of
+from hgcompile.training.ranks import ALONE, Ranks
+from hgcompile.training.sampling.row_adam import RowAdam, sparse_tables
 
 LOSS_LIMIT = 1e6  # Losses start near 1.
 
@@ -35,9 +37,7 @@ class State:
     @staticmethod
     def start(network: nn.Module, problem: Problem) -> "State":
         settings = problem.settings
-        optimizer = torch.optim.Adam(
-            network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
-        )
+        optimizer = RowAdam(network.parameters(), settings.lr, settings.weight_decay or 0.0)
         return State(network, deepcopy(network) if settings.averaging else network, optimizer)
 
 
@@ -47,30 +47,40 @@ def fit(
     *,
     progress: bool = False,
     after_epoch: Callable[[State], None] | None = None,
+    steps: Callable[[np.random.Generator], Iterable[Batch]] | None = None,
+    ranks: Ranks = ALONE,
 ) -> None:
-    """Train `state.network`, which maps a `Batch` to its answers, and leave it at its best."""
+    """Train `state.network`, which maps a `Batch` to its answers, and leave it at its best.
+
+    `steps` takes the place of `problem.steps`. With several ranks, it gives this one's share.
+    """
     settings, network, history = problem.settings, state.network, state.history
     watched = "loss" if settings.stop_on == "loss" else problem.metric
     sign = 1 if watched in LOWER_IS_BETTER else -1
+    tables = sparse_tables(network)
+    parallel = ranks.parallel(network, tables.values())
     with tqdm(
         total=settings.epochs, initial=len(history), unit="epoch", disable=not progress
     ) as bar:
         while len(history) < min(settings.epochs, state.best_epoch + settings.patience):
             epoch = len(history) + 1
             rng = np.random.default_rng([settings.seed, epoch])
-            torch.manual_seed(int(rng.integers(2**63)))
+            torch.manual_seed(int(rng.integers(2**63)) + ranks.rank)
 
             network.train()
             losses = []
-            for batch in problem.steps(rng):
+            for batch in (steps or problem.steps)(rng):
                 state.optimizer.zero_grad()
-                loss = problem.loss(network(batch), batch.truth)
-                losses.append(_checked(loss.item(), epoch, problem))
+                loss = batch.weight * problem.loss(parallel(batch), batch.truth)
+                losses.append(_checked(ranks.mean(loss), epoch, problem))
                 loss.backward()
+                ranks.average_rows(tables.values())
                 state.optimizer.step()
-                _average(state, min(settings.averaging, epoch / (epoch + 3)))
+                _average(state, min(settings.averaging, epoch / (epoch + 3)), tables)
+            if tables and state.average is not network:  # Too large to average at each step.
+                state.average.load_state_dict(tables, strict=False)
 
-            valid = validate(state.average, problem, epoch)
+            valid = ranks.first(validate, state.average, problem, epoch)
             history.append({"train_loss": float(np.mean(losses)), **valid})
             best = history[state.best_epoch - 1]
             if (
@@ -129,11 +139,11 @@ def evaluate_network(
 
 
 @torch.no_grad()
-def _average(state: State, decay: float) -> None:
+def _average(state: State, decay: float, without: Collection[str]) -> None:
     if state.average is not state.network:
         current = state.network.state_dict()
         for name, mean in state.average.state_dict().items():
-            if mean.is_floating_point():
+            if mean.is_floating_point() and name not in without:
                 mean.lerp_(current[name], 1 - decay)
 
 

@@ -1,11 +1,13 @@
 """A generated `Model` behind the training loop's interface: a `Batch` in, answers out."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from scipy.sparse import issparse
 from torch import Tensor, nn
@@ -20,9 +22,12 @@ from hgcompile.training.labels import LabelProblem
 from hgcompile.training.links import LinkProblem
 from hgcompile.training.objectives import Numbers
 from hgcompile.training.problem import Batch, Problem
+from hgcompile.training.sampling.streaming import Streamed
+from hgcompile.training.sampling.subgraphs import Sampled, around
 from hgcompile.training.visible import Visible
 
 CANDIDATES_AT_ONCE = 2**15
+LARGEST_PASS = 2**26  # In a run on samples: the most bytes of one layer's states in a plain pass.
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,9 @@ class Network(nn.Module):
         self.target = blueprint.task.target or ""
         self.pools_candidates = blueprint.train.decoder == "pooled"
         self.is_fixed = blueprint.train.compatibility is not None
+        settings, plan = blueprint.train.for_task(blueprint.task), architecture(blueprint)
+        self.settings, self.overlaps, is_halo = settings, plan.overlaps, settings.model == "halo"
+        self.depth = settings.steps + bool(plan.start) if is_halo else settings.layers  # In hops.
         self.graph_class = package.Graph
         self.model: Any = package.Model(
             sizes.in_channels, sizes.out_channels, num_embeddings=sizes.num_embeddings
@@ -67,31 +75,67 @@ class Network(nn.Module):
         if isinstance(problem, LabelProblem) and isinstance(problem.objective, Numbers):
             network.model.units.center.fill_(problem.objective.center)
             network.model.units.scale.fill_(problem.objective.scale)
+        for part in () if network.is_fixed else network.model.inputs.parts:
+            if part.features is not None:
+                part.features.damp(_mass(problem, part.name))
         return network
 
     def forward(self, batch: Batch) -> Tensor:
+        if batch.nodes is not None and self.streams(batch.visible):
+            priors = self._x_dict(batch.visible) if self.is_fixed else {}
+            rows = self._streamed(batch).forward({name: x.cpu() for name, x in priors.items()})
+            return rows.take(as_tensor(batch.nodes)).to(self._device)
         if batch.candidates is None:
             args, keywords = self.arguments(batch)
             y: Tensor = self.model(*args, **keywords)
             return y if batch.nodes is None else y[self._tensor(batch.nodes)]
         return self.score(self.encode(batch), batch)
 
-    def encode(self, batch: Batch) -> dict[str, Tensor]:
+    def encode(self, batch: Batch) -> Mapping[str, Any]:
+        if self.streams(batch.visible):
+            return self._streamed(batch).encode()
         z: dict[str, Tensor] = self.model.encode(
             self._x_dict(batch.visible), self._graph(batch.visible), **self._known(batch)
         )
         return z
 
-    def score(self, z: Mapping[str, Tensor], batch: Batch) -> Tensor:
+    def score(self, z: Mapping[str, Any], batch: Batch) -> Tensor:
         """The answers for a batch's candidates: a few at a time, where that changes nothing."""
         assert batch.candidates is not None
         count = max(batch.candidates.shape[1], 1)
         step = count if self.training or self.pools_candidates else CANDIDATES_AT_ONCE
         scores = []
         for first in range(0, count, step):
-            candidates, keywords = self._candidates(batch, slice(first, first + step))
-            scores.append(self.model.score(z, self._graph(batch.visible), candidates, **keywords))
+            near, states, rows = batch, z, slice(first, first + step)
+            if self.streams(batch.visible):  # The head reads only the ends and their overlaps.
+                near, rows = around(batch, rows, self.target, self.overlaps), slice(None)
+                assert isinstance(near.visible, Sampled)
+                drawn = near.visible.drawn.rows
+                states = {name: z[name].take(drawn[name]).to(self._device) for name in z}
+            candidates, keywords = self._candidates(near, rows)
+            graph = self._graph(near.visible)
+            scores.append(self.model.score(states, graph, candidates, **keywords))
         return torch.cat(scores)
+
+    def streams(self, visible: Visible) -> bool:
+        """Whether an evaluation goes block by block: the same answers, in less memory."""
+        reads_all = not self.target or self.pools_candidates or self.settings.common_neighbours
+        if self.training or torch.is_grad_enabled() or reads_all or isinstance(visible, Sampled):
+            return False
+        size = 4 * self.settings.width * sum(map(visible.count, visible.schema.types))
+        is_sampled = self.settings.batch_size is not None
+        return bool(size > (LARGEST_PASS if is_sampled else psutil.virtual_memory().total / 8))
+
+    def pooling_over(self, whole: Batch) -> AbstractContextManager[None]:
+        """Within this, pool-everything operators read what they pool on `whole` now."""
+        if not self.settings.global_operators or self.settings.model == "halo":
+            return nullcontext()
+        was_training = self.training
+        with torch.no_grad():
+            streamed = self.eval()._streamed(whole)
+            streamed.encode()
+        self.train(was_training)
+        return streamed.pinned()
 
     def arguments(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """What to call the model itself with."""
@@ -117,13 +161,18 @@ class Network(nn.Module):
             x_dict[name] = cache[key]
         return x_dict
 
-    def _known(self, batch: Batch) -> dict[str, Any]:
+    def _streamed(self, batch: Batch) -> Streamed:
+        known = self._known(batch, on_host=True)
+        return Streamed(self.model, self.graph_class, batch.visible, as_tensor, known)
+
+    def _known(self, batch: Batch, on_host: bool = False) -> dict[str, Any]:
         known: dict[str, Any] = {}
+        tensor = as_tensor if on_host else self._tensor
         if batch.labels is not None:
-            known["labels"] = self._tensor(batch.labels)
+            known["labels"] = tensor(batch.labels)
         if self.embedding_of:
             known["ids"] = {
-                name: self._tensor(rows[batch.visible.rows(name)])
+                name: tensor(rows[batch.visible.rows(name)])
                 for name, rows in self.embedding_of.items()
             }
         return known
@@ -171,7 +220,10 @@ def graph_of(
 ) -> Any:
     edges = {name: as_tensor(i) for name, i in {**visible.edge_index, **(replaced or {})}.items()}
     batch = {name: as_tensor(graph) for name, graph in (visible.batch or {}).items()} or None
-    graph = graph_class(visible.num_nodes, edges, batch=batch, num_graphs=visible.num_graphs)
+    options: dict[str, Any] = {"batch": batch, "num_graphs": visible.num_graphs}
+    if isinstance(visible, Sampled):
+        options["degrees"] = visible.drawn.degrees
+    graph = graph_class(visible.num_nodes, edges, **options)
     return graph.to(device)
 
 
@@ -195,6 +247,13 @@ def in_channels_of(blueprint: Blueprint, problem: Problem) -> dict[str, int]:
     if problem.settings.compatibility is not None:
         _check_fixed(blueprint, problem, widths)
     return widths
+
+
+def _mass(problem: Problem, name: str) -> float:
+    """The mean absolute sum of a type's feature rows, from an even sample of those of training."""
+    rows = problem.units(TRAIN) if name == problem.name else problem.existing(TRAIN).rows(name)
+    rows = rows[:: len(rows) // 10_000 + 1]
+    return float(abs(problem.dataset.features[name][rows]).sum()) / max(len(rows), 1)
 
 
 def _choose_embeddings(blueprint: Blueprint, problem: Problem) -> dict[str, np.ndarray]:

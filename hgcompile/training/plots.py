@@ -35,7 +35,9 @@ def save_plots(
         halo = getattr(network.model, "halo", None)
         if halo is not None and (matrices := halo.compatibility_state()):
             figures["compatibility"] = _matrices(matrices, problem)
-        if halo is not None and problem.held_out(VALID):
+        with torch.no_grad():
+            is_small = not network.streams(problem.existing(VALID))
+        if halo is not None and is_small and problem.held_out(VALID):
             steps, energies, scores = descent(network, problem)
             figures["steps"] = _descent(steps, energies, scores, problem.metric)
             # The first step may rise: it is the one that applies the ReLU to f.

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
@@ -34,6 +34,7 @@ class Batch:
     # settings ask for one, and a weight. A label that is hidden and its weight are 0.
     labels: np.ndarray | None = None
     query: np.ndarray | None = None  # Candidates with one number here are ranked together.
+    weight: float = 1.0  # Of its loss, where it is one rank's share of a step.
 
 
 class Problem(ABC):
@@ -52,6 +53,9 @@ class Problem(ABC):
         self.name = self.task.target or ""
         self.feed = self.settings.feed or 0.0
         self.period = dataset.period.get(self.name, np.zeros_like(self.target.part))
+        if self.settings.weight_decay is None:  # A fixed prior weighs less as examples add up.
+            decay = min(3e-3, 2.5 / max(len(self.units(TRAIN)), 1))
+            self.settings = replace(self.settings, weight_decay=decay)
         self.times = dataset.times.get(self.name) if dataset.period else None
         self._existing: dict[int, Visible] = {}
         self._held_out: dict[int, list[Batch]] = {}

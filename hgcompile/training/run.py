@@ -18,7 +18,8 @@ from torch import nn
 from hgcompile.compiler.blueprint import Blueprint, load_blueprint
 from hgcompile.compiler.importing import import_package
 from hgcompile.compiler.naming import Names
-from hgcompile.data import TEST, Dataset, load_dataset, read_candidates
+from hgcompile.data import TEST, Dataset, read_candidates
+from hgcompile.data.cache import load_cached
 from hgcompile.data.table import joined_ids, positions
 from hgcompile.errors import UserError
 from hgcompile.training import folder as files
@@ -177,7 +178,11 @@ class Run:
             was = "data frames" if path is None else f"{path}, which is no longer there"
             raise UserError(f"this run was trained on {was}; name the data with --data")
         seed, fitted = self._blueprint.train.seed, self._record["fitted"]
-        dataset = load_dataset(self._blueprint, path=path, frames=frames, seed=seed, fitted=fitted)
+        cache = self._record.get("cache")
+        cache = Path(cache) if cache and Path(cache).is_dir() else None
+        dataset = load_cached(
+            self._blueprint, cache, path=path, frames=frames, seed=seed, fitted=fitted
+        )
         features = dict(dataset.features)  # In the layouts of training, which an export fixes.
         for name, matrix in features.items():
             if issparse(matrix) != (name in self._record["sparse"]):

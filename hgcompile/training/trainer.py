@@ -4,7 +4,7 @@ import time
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from types import ModuleType
@@ -15,19 +15,25 @@ import torch
 from scipy.sparse import issparse
 
 from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.compiler.blueprint.settings import Settings
 from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.importing import import_package
 from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.type_graph import reach_warnings
 from hgcompile.compiler.writing import write_package
-from hgcompile.data import Dataset, load_dataset
+from hgcompile.data import Dataset
+from hgcompile.data.cache import load_cached
 from hgcompile.errors import UserError
 from hgcompile.training import folder as files
+from hgcompile.training.footprint import checked_footprint
 from hgcompile.training.loop import Diverged, State, evaluate, evaluate_network, fit
 from hgcompile.training.network import Network, in_channels_of
 from hgcompile.training.preparing import device_named, package_of, problem_of, with_settings
 from hgcompile.training.problem import Metrics, Problem
+from hgcompile.training.ranks import ALONE, Ranks, own_device
 from hgcompile.training.run import Run, embedding_tables
+from hgcompile.training.sampling.row_adam import make_large_tables_sparse
+from hgcompile.training.sampling.steps import Steps
 from hgcompile.version import __version__
 
 CHECKPOINT_SECONDS = 10.0
@@ -58,6 +64,8 @@ def fit_dataset(
     progress: bool = False,
     checkpoint: files.Checkpoint | None = None,
     after_epoch: Callable[[State], None] | None = None,
+    ranks: Ranks = ALONE,
+    report: Report | None = None,
 ) -> Fitted:
     """Train the blueprint's model on data that is already loaded. Nothing is written."""
     problem = problem_of(blueprint, dataset)
@@ -65,10 +73,16 @@ def fit_dataset(
         network = Network.start(blueprint, package or package_of(blueprint), problem).to(device)
         if network.is_fixed:
             return Fitted(problem, network.eval())
+        if problem.settings.batch_size is not None:
+            make_large_tables_sparse(network)
+        steps = Steps(problem, network, ranks)
+        estimate = ranks.first(checked_footprint, steps, torch.device(device))
+        if report is not None:
+            report(estimate)
         state = State.start(network, problem)
         if checkpoint is not None:
             checkpoint.restore(state)
-        fit(state, problem, progress=progress, after_epoch=after_epoch)
+        fit(state, problem, progress=progress, after_epoch=after_epoch, steps=steps, ranks=ranks)
     return Fitted(problem, network, state.history, state.best_epoch)
 
 
@@ -82,6 +96,7 @@ def train_run(
     device: str | torch.device = "cpu",
     resume: bool = False,
     force: bool = False,
+    cache: Path | None = None,
     report: Report | None = None,
 ) -> Run:
     """`changes` replaces keys of the `train` section. With no `report`, nothing is shown."""
@@ -90,24 +105,25 @@ def train_run(
         raise UserError(f"{blueprint.where()}: there is nothing to train; add `{example}`")
     if resume and (force or out is None):
         raise UserError("--resume continues the run in --out; give that folder, and no --force")
-    say, device = report or (lambda line: None), device_named(device)
-    earlier = files.read_record(out) if out and resume and (out / files.RECORD).exists() else None
+    device = device_named(own_device(device))
+    ranks = Ranks.join(device)
+    report = report if ranks.rank == 0 else None
+    say = report or (lambda line: None)
+    settings, earlier = ranks.first(_open, blueprint, changes, out, resume, force, ranks)
+    blueprint = replace(blueprint, train=settings)
     if out is not None and earlier is not None:
-        blueprint = _resumed(blueprint, changes, out, earlier)
         if earlier["finished"]:
             say(f"{out} has already finished.")
             return Run.load(out, device)
         data = data or (earlier["data"] and Path(earlier["data"]))
-    else:
-        blueprint = with_settings(blueprint, changes)
-        if out is not None:
-            files.check_free(out, force)
+        cache = cache or (Path(earlier["cache"]) if earlier.get("cache") else None)
+    out = out if ranks.rank == 0 else None  # The other ranks never touch the folder.
     if data is None and blueprint.data is not None and blueprint.data.path is not None:
         data = blueprint.path.parent / Path(blueprint.data.path).expanduser()
 
     def load(fold: int) -> Dataset:
         seed = blueprint.train.seed
-        return load_dataset(blueprint, path=data, frames=frames, seed=seed, fold=fold)
+        return load_cached(blueprint, cache, path=data, frames=frames, seed=seed, fold=fold)
 
     assert blueprint.task is not None
     dataset = load(0)
@@ -122,12 +138,12 @@ def train_run(
         "settings": asdict(blueprint.train.for_task(blueprint.task)),
         "data": None if data is None else str(data.expanduser().resolve()),
         "data_checksum": _checksum(dataset),
+        "cache": None if cache is None else str(cache.resolve()),
     }
-    checkpoint = None
-    if out is not None and earlier is not None and (out / files.CHECKPOINT).exists():
-        if earlier["data_checksum"] != record["data_checksum"]:
-            raise UserError(f"{out}: the data has changed since this run began; use --force")
-        checkpoint = files.Checkpoint(out)
+    if ranks.first(record.get, "data_checksum") != record["data_checksum"]:
+        raise UserError(f"rank {ranks.rank} has other data than rank 0; give all the same files")
+    checkpoint = ranks.first(_checkpoint, out, earlier, record)
+    if out is not None and earlier is not None and checkpoint is not None:
         say(f"Resuming after epoch {len(checkpoint.notes['history'])}.")
         package = import_package(out / files.GENERATED / earlier["package"])
     else:
@@ -148,8 +164,11 @@ def train_run(
                 progress=report is not None,
                 checkpoint=checkpoint,
                 after_epoch=None if out is None else _Keeper(out, {"done": list(done)}),
+                ranks=ranks,
+                report=None if done else report,
             )
-            done.append(fitted.metrics())
+            done.append(ranks.first(fitted.metrics))
+            fitted.problem.threshold = ranks.first(float, fitted.problem.threshold)
             checkpoint = None
     except UserError as error:  # Nothing here could be resumed.
         if out is not None and (
@@ -193,6 +212,42 @@ class _Keeper:
         if time.monotonic() >= self.due:
             files.save_checkpoint(self.out, state, self.progress)
             self.due = time.monotonic() + CHECKPOINT_SECONDS
+
+
+def _open(
+    blueprint: Blueprint,
+    changes: Mapping[str, Any],
+    out: Path | None,
+    resume: bool,
+    force: bool,
+    ranks: Ranks,
+) -> tuple[Settings, dict[str, Any] | None]:
+    """The run's settings, and the record of the run that it continues, if any."""
+    earlier = None
+    if out is not None and (resume or ranks.restarted) and (out / files.RECORD).exists():
+        earlier = files.read_record(out)
+        earlier = earlier if resume or not earlier["finished"] else None
+    if out is not None and earlier is not None:
+        blueprint = _resumed(blueprint, changes, out, earlier)
+    else:
+        blueprint = with_settings(blueprint, changes)
+        if out is not None:
+            files.check_free(out, force)
+    assert blueprint.task is not None
+    if ranks.size > 1 and blueprint.train.for_task(blueprint.task).batch_size is None:
+        problem = f"{ranks.size} processes cannot share a step on the whole graph"
+        raise UserError(f"{problem}; add --batch-size, or start one process")
+    return blueprint.train, earlier
+
+
+def _checkpoint(
+    out: Path | None, earlier: Mapping[str, Any] | None, record: Mapping[str, Any]
+) -> files.Checkpoint | None:
+    if out is None or earlier is None or not (out / files.CHECKPOINT).exists():
+        return None
+    if earlier["data_checksum"] != record["data_checksum"]:
+        raise UserError(f"{out}: the data has changed since this run began; use --force")
+    return files.Checkpoint(out)
 
 
 def _begin(out: Path, blueprint: Blueprint, record: Mapping[str, Any]) -> ModuleType:

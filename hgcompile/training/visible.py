@@ -34,8 +34,13 @@ class Visible:
         """The data set's number for each visible row."""
         if name in self.kept:
             return self.kept[name]
+        return np.arange(self.count(name))
+
+    def count(self, name: str) -> int:
         ids, edges = self.dataset.ids, self.dataset.edges
-        return np.arange(len(ids[name]) if name in ids else edges[name].shape[1])
+        if name in self.kept:
+            return len(self.kept[name])
+        return len(ids[name]) if name in ids else int(edges[name].shape[1])
 
     def local(self, name: str, rows: np.ndarray) -> np.ndarray:
         """The numbers here of some visible rows of the data set."""
@@ -51,10 +56,12 @@ class Visible:
 
     @cached_property
     def num_nodes(self) -> dict[str, int]:
-        return {node.name: len(self.rows(node.name)) for node in self.schema.nodes}
+        return {node.name: self.count(node.name) for node in self.schema.nodes}
 
     @cached_property
     def edge_index(self) -> dict[str, np.ndarray]:
+        if not self.kept:  # No copies, so that cached rows stay on disk.
+            return dict(self.dataset.edges)
         return {
             name: self.local_index(name, index[:, self.kept.get(name, slice(None))])
             for name, index in self.dataset.edges.items()

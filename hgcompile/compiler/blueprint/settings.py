@@ -4,7 +4,7 @@ The section's grammar is derived from the fields below. A field that defaults to
 value from the task, in `Settings.for_task`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -12,7 +12,10 @@ from hgcompile.compiler.blueprint.data import Task
 from hgcompile.compiler.schema import Schema
 from hgcompile.errors import suggest
 
+FAN_OUT = 10
+
 Matrix = tuple[tuple[float, ...], ...]
+Limit = int | Literal["all"]
 Problem = tuple[tuple[str, ...], str]  # Keys within the section, and what is wrong there.
 
 
@@ -25,24 +28,30 @@ class Settings:
     model: Literal["ehgn", "halo"] = key("ehgn", "The kind of network.")
     width: int = key(32, "Channels of every hidden state.", min=1, max=65_536)
     activation: Literal["relu", "leaky_relu", "gelu", "tanh"] = key("relu", "The nonlinearity.")
-    dropout: float = key(0.5, "Dropout on hidden states.", min=0, below=1)
+    dropout: float = key(0.3, "Dropout on hidden states.", min=0, below=1)
     dropout_by: Literal["entry", "channel"] = key(
         "entry", "Drop single entries of node states, or whole channels of every state."
     )
 
     features: tuple[str, ...] | None = key(None, "The types whose features are read. Default: all.")
-    input_dropout: float = key(0.5, "Dropout on features.", min=0, below=1)
+    input_dropout: float | None = key(
+        None,
+        "Dropout on features. Default: 0.5 on those of over 256 columns, else 0.",
+        min=0,
+        below=1,
+    )
     base: Literal["linear", "mlp"] = key("linear", "What each type's input passes through first.")
     embeddings: tuple[str, ...] | None = key(
         None, "The node types that get learned embeddings. Default: chosen from the task."
     )
     embedding_degree: int | None = key(
-        None, "Nodes in fewer training rows than this share one embedding.", min=0
+        None, "A node in fewer training rows gets no embedding. Default: 20, or 2 for links.", min=0
     )
     degrees: bool = key(True, "Give each node the logarithms of its degrees.")
     feed: float | None = key(
         None,
-        "The share of training labels or links that a step feeds in. It predicts the rest.",
+        "The share of training labels or links that a step feeds in; it predicts the rest. "
+        "Default: 0.5 of labels, 0.7 of links.",
         min=0,
         below=1,
     )
@@ -73,6 +82,7 @@ class Settings:
     prox: Literal["relu", "none"] | None = key(
         None, "HALO: what follows each step. Default: relu, or none with `compatibility`."
     )
+    skip: bool = key(True, "HALO: the head reads the base predictions too, added to the result.")
     compatibility: Mapping[str, Matrix] | None = key(
         None, "HALO: a fixed matrix for each edge type, which spreads labels with no training."
     )
@@ -88,14 +98,29 @@ class Settings:
     negatives: int = key(1, "Links: false links drawn for each true one.", min=1, max=1_000)
 
     epochs: int = key(300, "The most epochs to train.", min=1)
-    patience: int = key(30, "Stop after this many epochs with no gain in validation.", min=1)
-    stop_on: Literal["loss", "metric"] = key("loss", "What picks the best epoch.")
-    batch_size: int | None = key(None, "Whole graphs: graphs in one step. Default: 64.", min=1)
+    patience: int = key(40, "Stop after this many epochs with no gain in validation.", min=1)
+    stop_on: Literal["loss", "metric"] | None = key(
+        None, "What picks the best epoch. Default: the metric, or for whole graphs the loss."
+    )
+    batch_size: int | None = key(
+        None,
+        "Nodes, edges or links in one step, which then sees a sample of the graph around them. "
+        "Default: no sampling. For whole graphs, the graphs in one step. Default: 64.",
+        min=1,
+    )
+    fan_out: Limit | Mapping[str, Limit] = key(  # noqa: RUF009
+        FAN_OUT, "Samples: the most rows that a node draws for a slot, or that by edge type.", min=0
+    )
+    hops: int | None = key(
+        None, "Samples: how far they reach. Default: as far as the model, up to 3.", min=0
+    )
     lr: float = key(1e-2, "Adam's learning rate.", above=0)
-    weight_decay: float = key(1e-3, "Adam's weight decay.", min=0)
+    weight_decay: float | None = key(
+        None, "Adam's weight decay. Default: 2.5 / training examples, at most 0.003.", min=0
+    )
     label_smoothing: float = key(0.0, "Label smoothing, for classes.", min=0, below=1)
     averaging: float = key(
-        0.0, "Decay of the moving average of the weights, which is the model kept.", min=0, below=1
+        0.8, "Decay of the moving average of the weights, which is the model kept.", min=0, below=1
     )
     seed: int = key(0, "Seeds the split, the weights and every draw.", min=0, max=2**32 - 1)
 
@@ -106,6 +131,7 @@ class Settings:
         defaults: dict[str, Any] = {
             "feed": 0.0 if whole else 0.7 if link else 0.5,
             "embedding_degree": 2 if link else 20,
+            "stop_on": "loss" if whole else "metric",
             "global_operators": whole,
             "encoder_width": self.width,
             "alpha": "safe" if fixed else 1.0,
@@ -132,6 +158,10 @@ class Settings:
         for name in self.embeddings or ():
             if name not in nodes:
                 yield "embeddings", f"{name!r} is not a node type; {suggest(name, nodes)}"
+        edges = [relation.name for relation in schema.edges]
+        for name in self.fan_out if isinstance(self.fan_out, Mapping) else ():
+            if name not in edges:
+                yield "fan_out", f"{name!r} is not an edge type; {suggest(name, edges)}"
         if task is None:
             return
         labels_nodes = task.target in nodes and task.predict != "link"
@@ -139,8 +169,10 @@ class Settings:
             yield "feed", "a graph's label tells nothing about other graphs; remove `feed`"
         if task.target is None and self.embeddings:
             yield "embeddings", "held-out graphs share no nodes with the others; remove the key"
-        if task.target is not None and self.batch_size is not None:
-            yield "batch_size", "only whole graphs are trained in batches; remove `batch_size`"
+        if self.batch_size is not None and self.decoder == "pooled":
+            yield "batch_size", "the pooled decoder reads all candidates at once; remove either"
+        if self.batch_size is not None and self.common_neighbours:
+            yield "batch_size", "a sample would miscount `common_neighbours`; remove either"
         if self.decoder == "pooled" and task.predict != "link":
             yield "decoder", "the pooled decoder scores links; remove it, or use `predict: link`"
         if self.common_neighbours and (task.target in (None, *nodes) or self.decoder == "pooled"):
@@ -158,6 +190,12 @@ class Settings:
         else:
             for problem in fixed_widths(schema, self.compatibility)[1]:
                 yield "compatibility", problem
+
+
+def fan_outs(given: Limit | Mapping[str, Limit], edges: Iterable[str]) -> dict[str, int | None]:
+    """Each edge type's fan-out, with None for no limit."""
+    limits = {e: given.get(e, FAN_OUT) if isinstance(given, Mapping) else given for e in edges}
+    return {edge: None if limit == "all" else int(limit) for edge, limit in limits.items()}
 
 
 def fixed_widths(

@@ -1,0 +1,106 @@
+"""The memory that training will need, estimated before its first step."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from hgcompile.data import TRAIN
+from hgcompile.errors import UserError
+from hgcompile.training.labels import GraphProblem
+from hgcompile.training.links import LinkProblem
+from hgcompile.training.problem import Batch
+from hgcompile.training.sampling.steps import Steps
+
+# The states that a step holds at its peak, for each layer or HALO step, and the bytes of index
+# plans for each end of an edge. `benchmarks/scale.py estimate` compares the outcome with a run.
+NODE_STATES, EDGE_STATES, HALO_STATES, HEAD_STATES = 7, 2.5, 1.5, 6
+PLAN_BYTES = 60
+WEIGHT_COPIES = 4  # Beside each weight: its gradient, Adam's two moments, and its best value.
+MARGIN = 2  # The estimate may be off by this factor, so only beyond it is a run refused.
+
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def checked_footprint(steps: Steps, device: torch.device) -> str:
+    """A line that gives the estimate. It warns if that does not fit, and raises if it cannot."""
+    step, weights = footprint(steps)
+    needed, free = step + weights, free_memory(device)
+    line = f"needs about {_size(needed)} of memory beside the data, and {_size(free)} is free"
+    if needed <= free:
+        return f"Training {line}."
+    settings = steps.problem.settings
+    if weights > step:
+        remedy = f"lower `width` (now {settings.width})"
+        if steps.network.sizes.num_embeddings:
+            remedy += ", or embed fewer nodes with `embeddings` or `embedding_degree`"
+    elif settings.batch_size is None:
+        remedy = "train on samples of the graph with --batch-size, such as --batch-size 512"
+    elif isinstance(steps.problem, GraphProblem):
+        remedy = f"lower --batch-size (now {settings.batch_size})"
+    else:
+        remedy = f"lower --batch-size (now {settings.batch_size}), `fan_out` or `hops`"
+    if needed > MARGIN * free:
+        raise UserError(f"training {line}; {remedy}")
+    return f"warning: training {line}; {remedy}"
+
+
+def footprint(steps: Steps) -> tuple[int, int]:
+    """The bytes that one step adds, and those that go with the weights."""
+    problem, network = steps.problem, steps.network
+    settings, visible, units = problem.settings, problem.existing(TRAIN), problem.units(TRAIN)
+    asked = len(units) * (1 - problem.feed)
+    share = 1.0
+    if settings.batch_size is not None:
+        asked = -(-min(asked, settings.batch_size) // steps.ranks.size)
+        if isinstance(problem, GraphProblem):
+            share = asked / visible.num_graphs
+        else:
+            some = np.random.default_rng(0).choice(units, int(asked))
+            if problem.name in visible.num_nodes:
+                whole = Batch(visible, some, nodes=visible.local(problem.name, some))
+            else:
+                index = problem.dataset.edges[problem.name][:, some]
+                whole = Batch(visible, some, candidates=visible.local_index(problem.name, index))
+            generator = torch.Generator().manual_seed(0)
+            visible = steps.sample(whole, np.arange(len(some)), generator).visible
+            share = 1 + settings.negatives / 2 * isinstance(problem, LinkProblem)
+
+    counts: Mapping[str, int] = {name: visible.count(name) for name in problem.schema.types}
+    nodes = sum(counts[node.name] for node in problem.schema.nodes)
+    edges = sum(counts[edge.name] for edge in problem.schema.edges)
+    ends = sum(counts[edge.name] * len(edge.slots) for edge in problem.schema.edges)
+    if settings.model == "halo":
+        states = nodes * (HALO_STATES * settings.steps + NODE_STATES)
+    else:
+        states = (NODE_STATES * nodes + EDGE_STATES * edges) * settings.layers
+    step = share * (4 * settings.width * states + PLAN_BYTES * ends)
+    if problem.name in problem.dataset.edges:
+        candidates = asked * (1 + settings.negatives * isinstance(problem, LinkProblem))
+        slots = len(problem.schema.types[problem.name].slots)
+        step += 4 * settings.width * HEAD_STATES * slots * candidates
+    for name in network.sizes.in_channels:  # A copy, and one more for dropout.
+        matrix = problem.dataset.features[name]
+        entries = matrix.size / max(matrix.shape[0], 1) * counts[name]
+        step += share * entries * (8 if isinstance(matrix, np.ndarray) else 48)
+    copies = WEIGHT_COPIES + bool(settings.averaging)
+    return int(step), copies * sum(weight.nbytes for weight in network.parameters())
+
+
+def free_memory(device: torch.device) -> int:
+    """What is left for this process: on its GPU, or as its share of the machine or container."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    free: int = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # There is no such file, or it says "max".
+        limit = int((CGROUP / "memory.max").read_text())
+        free = min(free, max(0, limit - psutil.Process().memory_info().rss))
+    return free // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"

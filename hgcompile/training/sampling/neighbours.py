@@ -1,0 +1,143 @@
+"""Drawing the neighbourhood of some nodes, at any arity."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hgcompile.training.sampling.indices import Incidence, Lookup, spans, viewed
+
+NONE = torch.zeros(0, dtype=torch.int64)
+
+
+class Drawn(NamedTuple):
+    """A subgraph, whose nodes and rows are renumbered from 0 in their old order."""
+
+    rows: dict[str, Tensor]  # Each type's old numbers.
+    edge_index: dict[str, Tensor]
+    degrees: dict[str, list[Tensor]]  # For each slot, its nodes' rows in the whole graph.
+
+
+class Neighbours:
+    """A graph, ready to draw from. `times` has a time for each row of some edge types."""
+
+    def __init__(
+        self,
+        edge_types: Mapping[str, Sequence[str]],
+        num_nodes: Mapping[str, int],
+        edge_index: Mapping[str, Any],
+        times: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        self.edge_types, self.node_types = dict(edge_types), tuple(num_nodes)
+        self.edge_index = {edge: viewed(index) for edge, index in edge_index.items()}
+        self.incidences = {
+            (edge, slot): Incidence(
+                edge_index[edge], slot, num_nodes[node], (times or {}).get(edge)
+            )
+            for edge, slots in edge_types.items()
+            for slot, node in enumerate(slots)
+        }
+        self._lookups: dict[tuple[str, tuple[int, ...]], Lookup] = {}
+
+    def holding(self, edge: str, slots: Sequence[int], nodes: Tensor) -> Tensor:
+        """The ascending rows whose `slots` hold one of the columns of `nodes`."""
+        index, key = self.edge_index[edge], (edge, tuple(slots[:2]))
+        if key not in self._lookups:
+            self._lookups[key] = Lookup(index, slots[:2])
+        nodes = nodes.unique(dim=1) if nodes.numel() else nodes
+        column, rows = self._lookups[key].find(nodes[:2])
+        return rows[(index[:, rows][list(slots)] == nodes[:, column]).all(0)].unique()
+
+    def draw(
+        self,
+        seeds: Sequence[tuple[str, Tensor]],
+        hops: int,
+        fan_out: Mapping[str, int | None],
+        *,
+        generator: torch.Generator | None = None,
+        hidden: Mapping[str, Tensor] | None = None,
+        before: float | None = None,
+        including: Sequence[tuple[str, Tensor]] = (),
+    ) -> Drawn:
+        """In each hop, every new node draws up to `fan_out` rows for each slot that it can fill.
+
+        A row comes with all its nodes. The `hidden` rows, which ascend, and those from the time
+        `before` on are neither drawn nor counted. The rows of `including` are added at the end.
+        """
+        lists = {
+            (edge, slot): _Lists(incidence, (hidden or {}).get(edge, NONE), before)
+            for (edge, slot), incidence in self.incidences.items()
+        }
+        nodes = frontier = _merged(self.node_types, seeds)
+        rows = list(including)
+        for _ in range(hops):
+            drawn = [
+                (edge, some.draw(frontier[self.edge_types[edge][slot]], fan_out[edge], generator))
+                for (edge, slot), some in lists.items()
+            ]
+            rows += drawn
+            reached = _merged(self.node_types, self._ends(drawn))
+            frontier = {
+                name: some[~torch.isin(some, nodes[name], assume_unique=True)]
+                for name, some in reached.items()
+            }
+            nodes = _merged(self.node_types, [*nodes.items(), *frontier.items()])
+        if including:
+            nodes = _merged(self.node_types, [*nodes.items(), *self._ends(including)])
+
+        kept, edge_index, degrees = _merged(tuple(self.edge_types), rows), {}, {}
+        for edge, slots in self.edge_types.items():
+            ends = zip(slots, self.edge_index[edge][:, kept[edge]], strict=True)
+            edge_index[edge] = torch.stack([torch.searchsorted(nodes[n], end) for n, end in ends])
+            degrees[edge] = [lists[edge, p].extent(nodes[n])[1] for p, n in enumerate(slots)]
+        return Drawn(nodes | kept, edge_index, degrees)
+
+    def _ends(self, rows: Sequence[tuple[str, Tensor]]) -> list[tuple[str, Tensor]]:
+        return [
+            end
+            for edge, some in rows
+            for end in zip(self.edge_types[edge], self.edge_index[edge][:, some], strict=True)
+        ]
+
+
+class _Lists:
+    """An `Incidence` as one draw sees it: places are counted with the hidden rows taken out."""
+
+    def __init__(self, incidence: Incidence, hidden: Tensor, before: float | None) -> None:
+        self.incidence, self.before = incidence, before
+        self.gaps = incidence.place[hidden].long().sort().values if len(hidden) else NONE
+
+    def extent(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """The place of each node's first row, and its number of rows."""
+        first, end = self.incidence.bounds(nodes, self.before)
+        if len(self.gaps):
+            first, end = (place - torch.searchsorted(self.gaps, place) for place in (first, end))
+        return first, end - first
+
+    def draw(self, nodes: Tensor, most: int | None, generator: torch.Generator | None) -> Tensor:
+        """Cut each node's list, turned by a random offset, into equal parts; take one row of each.
+
+        So no row comes twice, all have the same chance, and a hub costs no more than any node.
+        """
+        first, degree = self.extent(nodes)
+        count = degree if most is None else degree.clamp(max=most)
+        owner, nth = spans(count)
+        if most is not None:
+            offset = torch.randint(2**62, nodes.shape, generator=generator)[owner]
+            within = torch.randint(2**62, owner.shape, generator=generator)
+            degree, count = degree[owner], count[owner]
+            low, high = nth * degree // count, (nth + 1) * degree // count
+            nth = (offset + low + within % (high - low)) % degree
+        place = first[owner] + nth
+        if len(self.gaps):
+            place += torch.searchsorted(self.gaps - torch.arange(len(self.gaps)), place, right=True)
+        return self.incidence.order[place].long()
+
+
+def _merged(types: Sequence[str], parts: Sequence[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    """For each type, the distinct numbers in its parts, ascending."""
+    by_type = {name: [NONE] for name in types}
+    for name, numbers in parts:
+        by_type[name].append(numbers)
+    return {name: torch.cat(numbers).unique() for name, numbers in by_type.items()}

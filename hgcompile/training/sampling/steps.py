@@ -1,0 +1,68 @@
+"""An epoch's steps: the task's own batches, cut to `batch_size` and dealt among the ranks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from hgcompile.compiler.blueprint.settings import fan_outs
+from hgcompile.training.labels import GraphProblem
+from hgcompile.training.network import Network
+from hgcompile.training.problem import Batch, Problem
+from hgcompile.training.ranks import ALONE, Ranks
+from hgcompile.training.sampling.subgraphs import around
+
+MOST_DEFAULT_HOPS = 3  # Each hop multiplies a sample's size.
+
+
+class Steps:
+    """Call it in place of `problem.steps`. All ranks deal alike, and each keeps its own share."""
+
+    def __init__(self, problem: Problem, network: Network, ranks: Ranks = ALONE) -> None:
+        self.problem, self.network, self.ranks = problem, network, ranks
+        self.fan_out = fan_outs(problem.settings.fan_out, problem.dataset.edges)
+
+    def __call__(self, rng: np.random.Generator) -> Iterator[Batch]:
+        problem = self.problem
+        for whole in problem.steps(rng):
+            if isinstance(problem, GraphProblem) and self.ranks.size > 1:
+                assert whole.visible.graphs is not None
+                share, weight = self._share(np.arange(len(whole.truth)))
+                visible = problem.picker.pick(whole.visible.graphs[share])
+                yield Batch(visible, whole.truth[share], weight=weight)
+            elif isinstance(problem, GraphProblem) or problem.settings.batch_size is None:
+                yield whole
+            else:
+                with self.network.pooling_over(whole):
+                    yield from self._samples(whole, problem.settings.batch_size, rng)
+
+    def sample(
+        self, whole: Batch, asked: np.ndarray, generator: torch.Generator | None = None
+    ) -> Batch:
+        name, hops = self.problem.name, self.problem.settings.hops
+        reach = self.network.depth if hops is None else hops
+        if hops is None and any(self.fan_out.values()):
+            reach = min(reach, MOST_DEFAULT_HOPS)
+        return around(whole, asked, name, self.network.overlaps, reach, self.fan_out, generator)
+
+    def _samples(self, whole: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """A true link and the false ones made from it are one unit, and stay together."""
+        unit = np.arange(len(whole.truth)) if whole.query is None else whole.query
+        count = int(unit.max()) + 1
+        place = rng.permutation(count)[unit]
+        order = place.argsort(kind="stable")
+        starts = np.concatenate([[0], np.bincount(place, minlength=count).cumsum()])
+        generator = torch.Generator().manual_seed(int(rng.integers(2**62)) + self.ranks.rank)
+        for units in np.array_split(np.arange(count), -(-count // size)):
+            share, weight = self._share(units)
+            asked = order[starts[share[0]] : starts[share[-1] + 1]]
+            yield replace(self.sample(whole, asked, generator), weight=weight)
+
+    def _share(self, units: np.ndarray) -> tuple[np.ndarray, float]:
+        """This rank's units, and the weight that makes the ranks' mean the mean over all units.
+
+        A rank that gets none must still take the step, so it repeats one with no weight.
+        """
+        share = np.array_split(units, self.ranks.size)[self.ranks.rank]
+        return share if len(share) else units[:1], len(share) * self.ranks.size / len(units)
