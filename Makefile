@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/hgcompile build schemas/shop.yaml
-	$(BIN)/hgcompile ops schemas/shop.yaml
+	$(BIN)/hgcompile ops schemas/shop.yaml --target customer
 	rm -rf runs/demo
 	$(BIN)/hgcompile train schemas/shop.yaml --out runs/demo
 	$(BIN)/hgcompile predict runs/demo --out runs/demo/predictions.csv

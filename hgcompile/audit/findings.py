@@ -76,6 +76,19 @@ def differing(
     ]
 
 
+def gradients(
+    y: Mapping[Any, Tensor], x: Mapping[str, Tensor], weights: Sequence[Tensor]
+) -> dict[str | None, Tensor]:
+    """A loss's gradient for each input and, under None, along the weights themselves.
+
+    That one number is the same however the weights are laid out in tensors.
+    """
+    loss = torch.stack([value.sin().sum() for value in [*x.values(), *y.values()]]).sum()
+    found = torch.autograd.grad(loss, [*x.values(), *weights], materialize_grads=True)
+    parts = [(grad * weight).sum() for grad, weight in zip(found[len(x) :], weights, strict=True)]
+    return {**dict(zip(x, found, strict=False)), None: sum(parts, loss.new_zeros(()))}
+
+
 def operator_name(key: OperatorKey) -> str:
     source, target, signature = key
     into = "the whole graph" if target is None else display(target)

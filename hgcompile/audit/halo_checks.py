@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hgcompile.audit import reference
-from hgcompile.audit.findings import differing
+from hgcompile.audit.findings import differing, gradients
 from hgcompile.audit.reference import CompatibilityKey
 from hgcompile.audit.samples import Sample, random_graphs
 from hgcompile.compiler.schema import Schema
@@ -92,12 +92,18 @@ def wrong_energy(trial: Trial) -> str | None:
 def wrong_step(trial: Trial) -> str | None:
     """Two steps, as the first starts where the term `y - f` is 0."""
     graph = trial.graph()
+    f = {name: value.detach().requires_grad_() for name, value in trial.f.items()}
+    state = {key: matrix.detach().requires_grad_() for key, matrix in trial.state.items()}
     for prox in (None, "relu"):
-        y = trial.f
+        halo = trial.halo(steps=2, alpha=0.6, prox=prox).requires_grad_()
+        found, y = halo(f, graph), f
         for _ in range(2):
-            y = reference.halo_step(trial.state, y, trial.f, trial.sample, LAM, 0.6, prox)
-        if wrong := differing(trial.halo(steps=2, alpha=0.6, prox=prox)(trial.f, graph), y):
+            y = reference.halo_step(state, y, f, trial.sample, LAM, 0.6, prox)
+        if wrong := differing(found, y):
             return f"the step of {wrong[0]!r} does not follow the energy's gradient (prox={prox!r})"
+        expected = gradients(y, f, list(state.values()))
+        if differing(gradients(found, f, list(halo.parameters())), expected):
+            return f"the steps are right, but not their gradient for f or H (prox={prox!r})"
     return None
 
 

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
-from hgcompile.audit.findings import culprits, differing, operator_name
+from hgcompile.audit.findings import culprits, differing, gradients, operator_name
 from hgcompile.audit.reference import OperatorKey, layer_output
 from hgcompile.audit.samples import Sample, random_graphs
 from hgcompile.compiler.operators import Pair, equality_patterns
 from hgcompile.compiler.schema import Relation, Schema
 
 LAYERS = ("EquivariantLayer", "Encoder", "Decoder", "Readout")
-POOLS = ("sum", "mean", "max")
 
 
 def ends_of(kind: str, schema: Schema) -> tuple[Sequence[Relation], Sequence[Relation]]:
@@ -64,7 +64,7 @@ class Bench:
         outs = {end.name: 2 - number % 3 // 2 for number, end in enumerate(targets)}
         self.layer = getattr(package, kind)(widths, 2 if kind == "Readout" else outs, pool=pool)
         self.layer.double()
-        self.pool = pool
+        self.package, self.pool = package, pool
         self.weights = {
             key: torch.randn_like(weight) for key, weight in self.layer.operator_state().items()
         }
@@ -84,15 +84,19 @@ class Bench:
         return state
 
     def run(self, x: Mapping[str, Tensor], graph: Any) -> dict[str | None, Tensor]:
-        y = self.layer(x, graph)
+        # Long pools are summed in pieces. With pieces of 2, small graphs take that path too.
+        with patch.object(self.package.runtime.sparse, "LONGEST_BAG", 2):
+            y = self.layer(x, graph)
         return {None: y} if isinstance(y, Tensor) else y
 
 
 def agreement_faults(bench: Bench, keys: Sequence[OperatorKey]) -> Iterator[str]:
     x = {name: value.requires_grad_() for name, value in bench.x.items()}
+    weights = {key: weight.detach().requires_grad_() for key, weight in bench.weights.items()}
 
     def outputs(chosen: Sequence[OperatorKey]) -> tuple[dict[Any, Tensor], dict[Any, Tensor]]:
-        expected = layer_output(bench.switch_on(chosen), x, bench.sample, bench.pool)
+        state = {key: weights[key] for key in bench.switch_on(chosen)}
+        expected = layer_output(state, x, bench.sample, bench.pool)
         found = bench.run(x, bench.graph)
         return found, {name: torch.zeros_like(y) for name, y in found.items()} | expected
 
@@ -101,8 +105,9 @@ def agreement_faults(bench: Bench, keys: Sequence[OperatorKey]) -> Iterator[str]
             return bool(differing(*outputs(chosen)))
 
     def gradients_differ(chosen: Sequence[OperatorKey]) -> bool:
-        found, expected = (_input_gradients(y, x) for y in outputs(chosen))
-        return bool(differing(found, expected))
+        found, expected = outputs(chosen)
+        ours = gradients(found, x, list(bench.layer.parameters()))
+        return bool(differing(ours, gradients(expected, x, [weights[key] for key in chosen])))
 
     keys = [key for key in keys if key in bench.weights]
     differs = f"differs from the reference with pool={bench.pool!r}"
@@ -110,11 +115,6 @@ def agreement_faults(bench: Bench, keys: Sequence[OperatorKey]) -> Iterator[str]
         yield from _blame(keys, values_differ, differs)
     elif gradients_differ(keys):
         yield from _blame(keys, gradients_differ, f"its gradient {differs}")
-
-
-def _input_gradients(y: Mapping[Any, Tensor], x: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    loss = torch.stack([value.sin().sum() for value in [*x.values(), *y.values()]]).sum()
-    return dict(zip(x, torch.autograd.grad(loss, list(x.values())), strict=True))
 
 
 def equivariance_faults(package: ModuleType, bench: Bench) -> Iterator[str]:

@@ -14,7 +14,6 @@ from hgcompile.audit.findings import Result, crash, run_check
 from hgcompile.audit.halo_checks import HALO_CHECKS, Trial, halo_faults
 from hgcompile.audit.layer_checks import (
     LAYERS,
-    POOLS,
     Bench,
     agreement_faults,
     equivariance_faults,
@@ -30,6 +29,7 @@ from hgcompile.compiler.operators import Pair, enumerate_schema
 from hgcompile.compiler.schema import Schema
 from hgcompile.compiler.wording import counted
 from hgcompile.errors import UserError
+from hgcompile.runtime.layer import POOLS
 
 MAX_IN_FULL = 5_000  # A schema with more operators is tested by shape of pair.
 MAX_PER_PAIR = 512

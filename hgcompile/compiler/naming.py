@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import TypeVar
 
-from hgcompile.compiler.operators import Carrier, Operator, views_of
+from hgcompile.compiler.operators import NodeTypes, Operator, views_of
 from hgcompile.compiler.schema import Relation, Schema
 from hgcompile.runtime.views import View
 
@@ -58,7 +58,7 @@ class Names:
         """What an expansion spreads: `writes_from_paper`."""
         return self._variables["from", view]
 
-    def mix(self, carrier: Carrier) -> str:
+    def mix(self, carrier: NodeTypes) -> str:
         """The module that holds a carrier's weights: `via_paper`."""
         return self._variables["via", carrier]
 

@@ -11,7 +11,7 @@ from hgcompile.compiler.counting import bell_product, count_operators
 from hgcompile.compiler.schema import Drop, Pruning, Relation, Schema
 from hgcompile.runtime.views import View, signature
 
-Carrier = tuple[str, ...]  # The node types of an operator's shared letters, in order of name.
+NodeTypes = tuple[str, ...]  # A carrier: those of an operator's shared letters, in order of name.
 
 # A pruned pair may have more operators than could ever be listed. Above this count its complete
 # basis is checked by counting contractions and expansions, and only the kept part is listed.
@@ -24,7 +24,7 @@ class Operator:
 
     contraction: View
     expansion: View
-    carrier: Carrier
+    carrier: NodeTypes
     signature: str
 
     @property
@@ -92,7 +92,7 @@ def equality_patterns(slots: tuple[str, ...], diagonals: bool) -> tuple[str, ...
     return tuple(patterns)
 
 
-def views_of(relation: Relation, pruning: Pruning) -> Iterator[tuple[Carrier, View]]:
+def views_of(relation: Relation, pruning: Pruning) -> Iterator[tuple[NodeTypes, View]]:
     """Every view of the type that an operator can use, but for an edge type's identity."""
     is_whole = pruning.max_shared is None or relation.is_node
     limit = len(relation.slots) if is_whole else pruning.max_shared
@@ -131,7 +131,9 @@ def _pair_operators(
 
 
 @cache
-def _contractions(relation: Relation, diagonals: bool, limit: int) -> Mapping[Carrier, list[View]]:
+def _contractions(
+    relation: Relation, diagonals: bool, limit: int
+) -> Mapping[NodeTypes, list[View]]:
     """Take a diagonal, then keep up to `limit` of its letters and pool the rest."""
     views = defaultdict(list)
     for pattern in equality_patterns(relation.slots, diagonals):
@@ -142,12 +144,12 @@ def _contractions(relation: Relation, diagonals: bool, limit: int) -> Mapping[Ca
     return dict(views)
 
 
-def _in_carrier_order(relation: Relation, pattern: str, letters: str) -> tuple[Carrier, str]:
+def _in_carrier_order(relation: Relation, pattern: str, letters: str) -> tuple[NodeTypes, str]:
     typed = sorted((relation.slots[pattern.index(letter)], letter) for letter in letters)
     return tuple(node for node, _ in typed), "".join(letter for _, letter in typed)
 
 
-def _reorderings(view: View, carrier: Carrier) -> Iterator[View]:
+def _reorderings(view: View, carrier: NodeTypes) -> Iterator[View]:
     """A contraction orders its kept letters one way; an expansion orders them every way."""
     runs = groupby(zip(carrier, view.keeps, strict=True), key=lambda typed: typed[0])
     for orders in product(*(permutations(letter for _, letter in run) for _, run in runs)):

@@ -13,6 +13,7 @@ from hgcompile.compiler.templating import render_template, runtime_source
 
 RUNTIME = (
     "__init__",
+    "checks",
     "dense",
     "graph",
     "halo",

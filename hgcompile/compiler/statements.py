@@ -38,6 +38,10 @@ class LayerSource:
     expansions: list[Call]
 
     @property
+    def reads_input(self) -> bool:
+        return self.operators > 0
+
+    @property
     def is_readout(self) -> bool:
         return WHOLE_GRAPH.type in self.spec.targets
 

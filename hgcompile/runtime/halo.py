@@ -8,8 +8,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from .checks import as_count, check_names
 from .dense import is_traced, widened
-from .graph import GraphLike, check_names
+from .graph import GraphLike
 from .halo_plans import HaloPlan
 from .halo_terms import Terms
 from .module import Channels, SchemaModule, copy_state
@@ -35,18 +36,16 @@ class BaseHalo(SchemaModule):
         prox: str | None = "relu",
         recompute: bool = False,
     ) -> None:
-        if not isinstance(steps, int) or steps < 0:
-            raise ValueError(f"steps is {steps!r}; give a whole number from 0")
-        if not 0 <= lam < inf:
+        if not hasattr(lam, "__float__") or not 0 <= lam < inf:
             raise ValueError(f"lam is {lam!r}; give a number from 0")
-        if alpha != "safe" and (isinstance(alpha, str) or not 0 < alpha < inf):
+        if alpha != "safe" and not (hasattr(alpha, "__float__") and 0 < float(alpha) < inf):
             raise ValueError(f"alpha is {alpha!r}; give a positive number or 'safe'")
         if prox not in ("relu", None):
             raise ValueError(f"prox is {prox!r}; use 'relu' or None")
         widths = self.widths_of("channels", channels, self.wiring.node_types)
         super().__init__(widths)
         self.channels = widths
-        self.steps = steps
+        self.steps = as_count("steps", steps)
         self.lam = lam
         self.alpha = alpha
         self.prox = prox
@@ -109,7 +108,7 @@ class BaseHalo(SchemaModule):
 
     @torch.no_grad()
     def step_bound(self, graph: GraphLike) -> float:
-        """Every `alpha` below this lowers the energy on `graph` (Ahn et al. 2022, Theorem 3.2).
+        """Every `alpha` below this lowers the energy on `graph` (Theorem 2.1 of the supplement).
 
         It is `(2 + 2 lam d) / (1 + lam (d + max(sigma, 0)))`, where `d` is the least degree and
         `sigma` the largest eigenvalue of the paper's `Q - P`. With self-loops `sigma` can be

@@ -8,6 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from .checks import as_count
 from .graph import GraphLike
 from .mixing import DenseMix, GraphMix, MatchedMix, Mix
 from .module import Channels, SchemaModule, copy_state
@@ -29,8 +30,6 @@ class Layer(SchemaModule):
     ) -> None:
         if pool not in POOLS:
             raise ValueError(f"pool is {pool!r}; use 'sum', 'mean' or 'max'")
-        if rank is not None and (not isinstance(rank, int) or rank < 1):
-            raise ValueError(f"rank is {rank!r}; give a positive whole number, or None")
         if WHOLE_GRAPH.type in self.wiring.targets and isinstance(out_channels, Mapping):
             raise ValueError("out_channels of a readout is one number")
         ins = self.widths_of("in_channels", in_channels, self.wiring.sources)
@@ -39,7 +38,7 @@ class Layer(SchemaModule):
         self.in_channels = ins
         self.out_channels = outs
         self.pool = pool
-        self.rank = rank
+        self.rank = None if rank is None else as_count("rank", rank, least=1)
         self._has_bias = bias
 
     def extra_repr(self) -> str:

@@ -1,7 +1,9 @@
 """The weights of a carrier's operators, and the step that applies them all at once."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -34,6 +36,20 @@ class Mix(nn.Module):
             self.left = nn.Parameter(torch.empty(sum(self.ins), rank))
             self.right = nn.Parameter(torch.empty(rank, sum(self.outs)))
 
+    def _layout(self) -> Mapping[str, Tensor | None]:
+        """The buffers, on the CPU. They follow from the carrier, so no checkpoint holds them."""
+        raise NotImplementedError
+
+    def _lay_out(self, device: torch.device) -> None:
+        """Also after a reset or a load, since `to_empty` leaves buffers without values."""
+        for name, buffer in self._layout().items():
+            moved = None if buffer is None else buffer.to(device)
+            self.register_buffer(name, moved, persistent=False)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._lay_out(next(self.parameters()).device)
+
     def extra_repr(self) -> str:
         return f"contractions={len(self.ins)}, expansions={len(self.outs)}"
 
@@ -55,11 +71,13 @@ class Mix(nn.Module):
     @torch.no_grad()
     def reset(self, deviations: list[float]) -> None:
         """Draw the weights, with one standard deviation for each expansion."""
+        self._lay_out(next(self.parameters()).device)
+        by_expansion = torch.tensor(deviations, device="cpu")
         if self.rank is None:
-            self._reset_stored(torch.tensor(deviations))
+            self._reset_stored(by_expansion)
         else:
-            _draw(self.left, torch.tensor(self.rank**-0.5))
-            _draw(self.right, torch.tensor(deviations).repeat_interleave(torch.tensor(self.outs)))
+            _draw(self.left, by_expansion.new_tensor(self.rank**-0.5))
+            _draw(self.right, _repeated(by_expansion, self.outs))
 
     def _stored_blocks(self) -> Iterator[Block]:
         raise NotImplementedError
@@ -79,12 +97,12 @@ class DenseMix(Mix):
         super().__init__(carrier, ins, outs, rank)
         if rank is None:
             self.weight = nn.Parameter(torch.empty(sum(self.ins), sum(self.outs)))
-        mask = None
-        if carrier.without:
-            mask = (operator_grid(carrier) >= 0).to(torch.get_default_device())
-            mask = mask.repeat_interleave(torch.tensor(self.ins), 0)
-            mask = mask.repeat_interleave(torch.tensor(self.outs), 1)
-        self.register_buffer("mask", mask, persistent=False)
+
+    def _layout(self) -> dict[str, Tensor | None]:
+        if not self.carrier.without:
+            return {"mask": None}
+        present = operator_grid(self.carrier) >= 0
+        return {"mask": _repeated(_repeated(present, self.ins), self.outs, dim=1)}
 
     def forward(self, *pooled: Tensor) -> tuple[Tensor, ...]:
         return parted(self.mixed(joined(pooled, dim=1)), self.outs, dim=1)
@@ -103,7 +121,7 @@ class DenseMix(Mix):
                     yield i, j, block
 
     def _reset_stored(self, deviations: Tensor) -> None:
-        _draw(self.weight, deviations.repeat_interleave(torch.tensor(self.outs)))
+        _draw(self.weight, _repeated(deviations, self.outs))
 
 
 class GraphMix(DenseMix):
@@ -125,7 +143,7 @@ class GraphMix(DenseMix):
             y = self.mixed(torch.cat(pooled, dim=1))
         else:
             y = (self.weight if self.rank is None else self.right).new_zeros(graphs, sum(self.outs))
-        return (y if self.bias is None else y + self.bias.to(y.dtype)).split(self.outs, dim=1)
+        return parted(y if self.bias is None else y + self.bias.to(y.dtype), self.outs, dim=1)
 
     def reset(self, deviations: list[float]) -> None:
         super().reset(deviations)
@@ -147,21 +165,22 @@ class MatchedMix(Mix):
         self, carrier: Carrier, ins: Mapping[str, int], outs: Mapping[str, int], rank: int | None
     ) -> None:
         super().__init__(carrier, ins, outs, rank)
-        cell = (operator_grid(carrier) >= 0).nonzero()
-        shapes = [(self.ins[i], self.outs[j]) for i, j in cell.tolist()]
-        self.shapes = sorted(set(shapes))
-        stack = torch.tensor([self.shapes.index(shape) for shape in shapes], device="cpu")
-        position = torch.zeros_like(stack)
-        self.weights = nn.ParameterList()
-        for number, shape in enumerate(self.shapes):
-            members = stack == number
-            position[members] = torch.arange(int(members.sum()), device="cpu")
-            if rank is None:
-                self.weights.append(torch.empty(int(members.sum()), *shape))
-        for name, buffer in {"cell": cell, "stack": stack, "position": position}.items():
-            self.register_buffer(name, buffer.to(torch.get_default_device()), persistent=False)
+        cells = (operator_grid(carrier) >= 0).nonzero().tolist()
+        counts = Counter((self.ins[i], self.outs[j]) for i, j in cells)
+        self.shapes = sorted(counts)
+        stored = self.shapes if rank is None else []
+        self.weights = nn.ParameterList(torch.empty(counts[shape], *shape) for shape in stored)
         self.first_in = list(accumulate(self.ins, initial=0))[:-1]
         self.first_out = list(accumulate(self.outs, initial=0))[:-1]
+
+    def _layout(self) -> dict[str, Tensor]:
+        cell = (operator_grid(self.carrier) >= 0).nonzero()
+        ins, outs = cell.new_tensor(self.ins)[cell[:, 0]], cell.new_tensor(self.outs)[cell[:, 1]]
+        stack, position = torch.zeros_like(ins), torch.zeros_like(ins)
+        for number, (width_in, width_out) in enumerate(self.shapes):
+            members = (ins == width_in) & (outs == width_out)
+            stack[members], position[members] = number, members.cumsum(0)[members] - 1
+        return {"cell": cell, "stack": stack, "position": position}
 
     def forward(self, *pooled: Tensor, matches: Matches) -> tuple[Tensor, ...]:
         widest_in, widest_out = max(self.ins), max(self.outs)
@@ -196,15 +215,20 @@ class MatchedMix(Mix):
                 yield i, j, block
 
     def _reset_stored(self, deviations: Tensor) -> None:
-        by_operator = deviations.to(self.cell.device)[self.cell[:, 1]]
+        layout = self._layout()
+        by_operator = deviations[layout["cell"][:, 1]]
         for number, weights in enumerate(self.weights):
-            _draw(weights, by_operator[self.stack == number, None, None])
+            _draw(weights, by_operator[layout["stack"] == number, None, None])
 
 
 def _factors(stacked: Tensor, firsts: list[int], which: Tensor, width: int) -> Tensor:
     """[len(which), width, rank]: the factors that start at the rows `firsts[which]`."""
     first = torch.tensor(firsts, device=which.device)[which]
     return gather(stacked, first[:, None] + torch.arange(width, device=which.device))
+
+
+def _repeated(x: Tensor, times: list[int], dim: int = 0) -> Tensor:
+    return x.repeat_interleave(torch.tensor(times, device=x.device), dim)
 
 
 def _padded(x: Tensor, width: int) -> Tensor:

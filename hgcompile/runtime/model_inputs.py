@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .checks import check_names
 from .dense import is_plain, product
-from .graph import BaseGraph, GraphLike, check_names
+from .graph import BaseGraph, GraphLike
 from .sparse import starts_of
 
 # The share of embeddings left out of each training step, so that a node without one is no novelty.

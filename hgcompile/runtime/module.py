@@ -6,7 +6,8 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .graph import BaseGraph, check_names
+from .checks import as_count, check_names
+from .graph import BaseGraph
 
 Channels = int | Mapping[str, int]
 Key = TypeVar("Key")
@@ -20,8 +21,6 @@ class SchemaModule(nn.Module):
     """
 
     graph_class: ClassVar[type[BaseGraph]]
-    fingerprint: Tensor
-    widths: Tensor
 
     def __init__(self, *widths: Mapping[str, int]) -> None:
         super().__init__()
@@ -29,14 +28,18 @@ class SchemaModule(nn.Module):
             "fingerprint": list(self.graph_class.fingerprint.encode()),
             "widths": [width for by_type in widths for width in by_type.values()],
         }
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """They are no buffers, which weight averaging and `to_empty` would change."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         for name, values in self._expected.items():
-            self.register_buffer(name, torch.tensor(values, dtype=torch.int64))
+            destination[prefix + name] = torch.tensor(values, dtype=torch.int64, device="cpu")
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         for name, expected in self._expected.items():
-            stored = state_dict.get(prefix + name)
+            stored = state_dict.pop(prefix + name, None)
             if stored is not None and stored.tolist() != expected:
                 what = "another schema" if name == "fingerprint" else "a module of other widths"
                 raise RuntimeError(
@@ -50,10 +53,7 @@ class SchemaModule(nn.Module):
         if isinstance(channels, Mapping):
             check_names(what, channels, needed=types, known=cls.graph_class.slots())
         widths = {t: channels[t] if isinstance(channels, Mapping) else channels for t in types}
-        for name, width in widths.items():
-            if not hasattr(width, "__index__") or isinstance(width, bool) or width < 0:
-                raise ValueError(f"{what} of {name!r} is {width!r}; give a whole number")
-        return {name: int(width) for name, width in widths.items()}
+        return {name: as_count(f"{what} of {name!r}", width) for name, width in widths.items()}
 
     def checked(
         self,
@@ -80,6 +80,14 @@ class SchemaModule(nn.Module):
                 raise ValueError(
                     f"{what}[{name!r}] has shape {list(x.shape)}; expected [{rows}, {width}]: "
                     "the graph's rows of that type, and its channels"
+                )
+        first, *others = widths
+        for name in others:
+            dtype, expected = x_dict[name].dtype, x_dict[first].dtype
+            if dtype != expected and not torch.is_autocast_enabled(x_dict[name].device.type):
+                raise ValueError(
+                    f"{what}[{name!r}] has dtype {dtype} and {what}[{first!r}] has {expected}; "
+                    "give all the module's dtype"
                 )
         return {name: x_dict[name] for name in widths}
 

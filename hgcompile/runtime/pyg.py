@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 Triple = tuple[str, str, str]
@@ -13,16 +12,27 @@ def read_pyg(
     data: Any,
     node_types: tuple[str, ...],
     edge_types: Mapping[str, tuple[str, ...]],
-    names: Mapping[Triple, str | None],
+    names: Mapping[Any, str | None],
 ) -> dict[str, Any]:
     """The arguments of `Graph`."""
     if not hasattr(data, "edge_items"):
         raise ValueError(f"expected a HeteroData or a batch of them, got a {type(data).__name__}")
-    nodes = dict(data.node_items())
+    nodes, edges = dict(data.node_items()), dict(data.edge_items())
+    for key in names:
+        if key not in nodes and key not in edges:
+            raise ValueError(f"names has {key!r}, which the data lacks; it has {[*nodes, *edges]}")
+    nodes = {name: store for name, store in nodes.items() if names.get(name, name) is not None}
+    edges = {key: store for key, store in edges.items() if {key[0], key[2]} <= nodes.keys()}
+    for name in nodes:
+        if name not in node_types:
+            raise ValueError(
+                f"the data's node type {name!r} is none of {list(node_types)}; rename it, or "
+                f"leave it out with names={{{name!r}: None}}"
+            )
     num_nodes = dict.fromkeys(node_types, 0) | {name: s.num_nodes for name, s in nodes.items()}
     arguments: dict[str, Any] = {
         "num_nodes": num_nodes,
-        "edge_index": _edges(dict(data.edge_items()), edge_types, names),
+        "edge_index": _edges(edges, edge_types, names),
     }
     if hasattr(data, "num_graphs"):
         arguments["num_graphs"] = data.num_graphs
@@ -36,9 +46,6 @@ def _edges(
     edge_types: Mapping[str, tuple[str, ...]],
     names: Mapping[Triple, str | None],
 ) -> dict[str, Tensor]:
-    for triple in names:
-        if triple not in stores:
-            raise ValueError(f"names has {triple}, which the data lacks; it has {list(stores)}")
     kept: dict[str, Triple] = {}
     others = []
     for triple, store in stores.items():
@@ -58,9 +65,8 @@ def _edges(
 
     reversible = list(kept.values())
     for triple in others:
-        flipped = _ordered(stores[triple].edge_index.flip(0))
         for other in reversible:
-            if other[::2] == triple[::-2] and _ordered(stores[other].edge_index).equal(flipped):
+            if other[::2] == triple[::-2] and _is_reverse(stores[triple], stores[other]):
                 reversible.remove(other)
                 break
         else:
@@ -80,6 +86,19 @@ def _name_of(triple: Triple, edge_types: Mapping[str, tuple[str, ...]]) -> str |
     return fitting[0] if is_unnamed and len(fitting) == 1 else None
 
 
-def _ordered(index: Tensor) -> Tensor:
-    index = index[:, index[1].argsort(stable=True)]
-    return index[:, index[0].argsort(stable=True)].to(torch.int64)
+def _is_reverse(store: Any, of: Any) -> bool:
+    """Whether `store` says nothing new: the rows of the other turned round, with its attributes."""
+    index, other = store.edge_index.flip(0), of.edge_index
+    order, other_order = _order(index), _order(other)
+    if not index[:, order].equal(other[:, other_order]):
+        return False
+    return all(
+        key in of and store[key][order].equal(of[key][other_order])
+        for key in ("edge_attr", "edge_weight")
+        if key in store
+    )
+
+
+def _order(index: Tensor) -> Tensor:
+    order = index[1].argsort(stable=True)
+    return order[index[0, order].argsort(stable=True)]

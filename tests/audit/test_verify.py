@@ -109,6 +109,19 @@ def test_a_fault_in_one_pool_or_in_the_gradient_alone(folder):
     assert re.match(r"paper -> .*: its gradient differs", found["Decoder", "agreement"][0])
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new", "check"),
+    [
+        ("passes", "= summed_outer(", "= -summed_outer(", ("EquivariantLayer", "agreement")),
+        ("halo_terms", " summed_outer(scaled", " -summed_outer(scaled", ("Halo", "gradient")),
+        ("sparse", "    if has_tails:", "    if False:", ("Readout", "agreement")),
+    ],
+)
+def test_a_fault_in_the_gradient_of_weights_or_in_long_pools(folder, file, old, new, check):
+    plant(folder / "runtime" / f"{file}.py", old, new)
+    assert check in faults(folder)
+
+
 def test_a_wrong_sign_in_halo(folder):
     plant(folder / "halo.py", 'y["author"]', '-y["author"]', after='("writes", 1, 0)')
     found = faults(folder)

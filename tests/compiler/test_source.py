@@ -45,6 +45,11 @@ AWKWARD = {
     },
     "markup": {"nodes": MARKUP[::2], "edges": dict.fromkeys(MARKUP[1::2], MARKUP[2:6:2])},
     "markup as nodes": {"nodes": MARKUP[1::2], "edges": dict.fromkeys(MARKUP[::2], MARKUP[7::2])},
+    "only biases": {
+        "nodes": ["n"],
+        "edges": {"e": ["n", "n"]},
+        "operators": {"drop": [{"source": s, "target": t} for s in "ne" for t in "ne"]},
+    },
     "alone": {"nodes": ["n"]},
     "one slot": {"nodes": ["n"], "edges": {"mark": ["n"]}, "operators": {"max_shared": 0}},
 }

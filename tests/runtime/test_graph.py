@@ -91,6 +91,9 @@ def test_edge_features_of_one_relation_change_the_output(package):
         (NODES, {"writes": [[-1], [0]]}, r"'writes'.*holds -1"),
         (NODES, {"writes": torch.tensor([[0.5], [1]])}, r"'writes'.*torch.float32.*0\.5"),
         (NODES, {"reviews": [[0], [0]]}, r"'reviews'.*shape \[2, 1\]; expected \[3, rows\]"),
+        (NODES, {"writes": [[0, 1], [0]]}, r"'writes'.*no array of whole numbers"),
+        (NODES, {"writes": [["a"], ["b"]]}, r"'writes'.*no array of whole numbers"),
+        (NODES, {"writes": torch.eye(2).long().to_sparse()}, r"'writes'.*sparse"),
         (NODES, {"wrtes": [[0], [0]]}, r"'wrtes'; did you mean 'writes'"),
         ({"author": 1, "paper": 1}, {}, r"num_nodes has no entry for 'venue'"),
         ({**NODES, "venue": 2.5}, {}, r"num_nodes\['venue'\] is 2.5"),
@@ -99,6 +102,19 @@ def test_edge_features_of_one_relation_change_the_output(package):
 def test_a_bad_graph_is_refused(package, nodes, edges, message):
     with pytest.raises(ValueError, match=message):
         package.Graph(nodes, edges)
+
+
+def test_an_index_may_be_a_pair_of_tensors_or_a_reversed_array(package):
+    index = torch.tensor([[0, 2], [1, 0]])
+    for given in (tuple(index), index.flip(0).numpy()[::-1], index.int()):
+        assert_close(package.Graph(NODES, {"writes": given}).edge_index["writes"], index)
+
+
+def test_a_graph_first_used_under_a_transform_can_be_pickled(package):
+    graph, readout = package.Graph(NODES), package.Readout(2, 1)
+    x = inputs(graph)
+    torch.func.grad(lambda x: readout(x, graph).sum())(x)
+    assert_close(readout(x, pickle.loads(pickle.dumps(graph))), readout(x, graph))
 
 
 def test_a_row_may_not_join_two_graphs(package):
@@ -114,6 +130,7 @@ def test_a_row_may_not_join_two_graphs(package):
         ({"paper": torch.zeros(2, 7)}, r"'paper'.*shape \[2, 7\]; expected \[2, 2\]"),
         ({"paper": torch.zeros(2, 2).to_sparse()}, r"'paper'.*sparse"),
         ({"paper": torch.zeros(2, 2).long()}, r"'paper'.*torch.int64"),
+        ({"paper": torch.zeros(2, 2).double()}, r"'paper'.*torch.float64"),
         ({"papers": torch.zeros(2, 2)}, r"'papers'; did you mean 'paper'"),
         ({"paper": None}, r"no entry for 'paper'"),
     ],
@@ -139,7 +156,10 @@ def test_plans_are_made_once_and_outlive_inference_mode(library):
     layer = package.EquivariantLayer(2, 2).double()
     with torch.inference_mode():
         expected = layer(x, graph)
+    given = sample.edge_index["writes"].clone()
     sample.edge_index["writes"].zero_()
+    graph.edge_index["writes"].zero_()
+    assert_close(graph.edge_index["writes"], given)
     with torch.profiler.profile() as profile:
         y = layer(x, graph.to("cpu"))
         y["cites"].sum().backward()

@@ -89,6 +89,34 @@ def test_a_checkpoint_of_other_widths_is_refused_though_its_shapes_fit(build):
         package.Readout({"u": 2, "v": 1}, 1).load_state_dict(state)
 
 
+def test_a_layer_made_without_memory_takes_a_checkpoint(build):
+    schema, package = build("nodes: [u]\nedges: {p: [u, u], marks: [u]}")
+    sample = random_graph(schema, nodes=3, rows=6)
+    x, graph, layer = floats(sample, 2), sample.graph(package), package.EquivariantLayer(2, 2)
+    with torch.device("meta"):
+        deferred = package.EquivariantLayer(2, 2)
+    deferred.to_empty(device="cpu").load_state_dict(layer.state_dict())
+    assert_close(deferred(x, graph), layer(x, graph))
+
+
+def test_averaged_weights_keep_their_schema(library):
+    halo = library[1].Halo(2)
+    update = torch.optim.swa_utils.get_ema_multi_avg_fn(0.9)
+    average = torch.optim.swa_utils.AveragedModel(halo, multi_avg_fn=update, use_buffers=True)
+    for _ in range(5):
+        average.update_parameters(halo)
+    assert_close(average.module.state_dict(), halo.state_dict())
+
+
+def test_outputs_may_be_changed_in_place(library):
+    schema, package = library
+    sample = random_graph(schema, nodes=3, rows=6)
+    x, graph = floats(sample, 2), sample.graph(package)
+    layer, readout = package.EquivariantLayer(2, 2), package.Readout(2, 2)
+    sum(y.relu_().sum() for y in [*layer(x, graph).values(), readout(x, graph)]).backward()
+    assert all(p.grad is not None for p in [*layer.parameters(), *readout.parameters()])
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [True, False])
 @pytest.mark.parametrize("kind", ["sum", "mean", "max", "halo"])

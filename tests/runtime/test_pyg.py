@@ -60,3 +60,22 @@ def test_an_unnamed_relation_takes_the_one_edge_type_that_fits(graph_class):
     data["shop", "user"].edge_index = torch.tensor([[0], [1]])
     data["user", "shop"].edge_index = torch.tensor([[1], [0]])
     assert rows(graph_class.from_pyg(data))["user_likes_shop"] == [[1], [0]]
+
+
+def test_mirrored_rows_with_attributes_of_their_own_are_no_reverse(graph_class):
+    data = shop()
+    data["buys"].edge_attr = torch.tensor([[1.0], [2.0]])
+    data = ToUndirected()(data)
+    assert rows(graph_class.from_pyg(data)) == rows(graph_class.from_pyg(shop()))
+    data["rev_buys"].edge_attr = torch.tensor([[2.0], [1.0]])
+    with pytest.raises(ValueError, match="rev_buys"):
+        graph_class.from_pyg(data)
+
+
+def test_a_node_type_is_left_out_with_its_relations(graph_class):
+    data = shop()
+    data["term"].num_nodes = 1
+    data["item", "has", "term"].edge_index = torch.tensor([[0], [0]])
+    with pytest.raises(ValueError, match=r"node type 'term'.*names="):
+        graph_class.from_pyg(data)
+    assert graph_class.from_pyg(data, names={"term": None}).num_nodes["item"] == 3
