@@ -10,3 +10,16 @@ data:
     related_0: {from: 0}
     related_1: {from: 1}
 task: {predict: link, target: related_0}
+train:
+  width: 16
+  layers: 1
+  dropout: 0.0
+  lr: 0.02
+  epochs: 25
+  patience: 15
+  stop_on: metric
+  input_dropout: 0
+  weight_decay: 0.0001
+  averaging: 0
+  common_neighbours: true
+  feed: 0.85

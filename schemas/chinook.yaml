@@ -23,3 +23,14 @@ data:
     sells: {from: InvoiceLine, ends: [InvoiceId, TrackId]}
     billed_to: {from: Invoice, ends: [InvoiceId, CustomerId]}
 task: {predict: class, target: track, column: GenreId, split: {group: AlbumId}}
+train:
+  width: 32
+  layers: 2
+  dropout: 0.3
+  lr: 0.02
+  epochs: 60
+  patience: 20
+  stop_on: metric
+  input_dropout: 0.5
+  weight_decay: 0.0001
+  averaging: 0.8

@@ -21,3 +21,15 @@ task:
   target: result
   column: positionOrder
   split: {by: time, valid: 0.1, test: 0.1}
+train:
+  width: 16
+  layers: 1
+  dropout: 0.0
+  lr: 0.02
+  epochs: 100
+  patience: 40
+  stop_on: metric
+  input_dropout: 0
+  weight_decay: 0.0001
+  averaging: 0.9
+  feed: 0.9

@@ -5,3 +5,15 @@ edges:
   near: {nodes: [element, element], symmetric: true}
 data: {format: tu}
 task: {predict: class, split: {folds: 10}}
+train:
+  width: 16
+  layers: 1
+  dropout: 0.2
+  norm: batch
+  readout: sum
+  lr: 0.01
+  epochs: 10
+  input_dropout: 0
+  weight_decay: 0.0001
+  averaging: 0
+  base: mlp

@@ -13,3 +13,15 @@ edges:
   species_and_species: {nodes: [species, species], symmetric: true}
 data: {format: hgb}
 task: {predict: link, target: disease_and_disease}
+train:
+  width: 16
+  layers: 1
+  dropout: 0.0
+  lr: 0.04
+  epochs: 25
+  patience: 15
+  stop_on: metric
+  input_dropout: 0
+  weight_decay: 0.0001
+  averaging: 0
+  common_neighbours: true
