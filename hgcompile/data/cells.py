@@ -100,6 +100,24 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
     raise table.blame(wrong, column, f"is not a date; {remedy}, under `data`")
 
 
+def may_be_unix(times: np.ndarray) -> bool:
+    """Whether these numbers, NaN aside, look like seconds since 1970."""
+    times = times[~np.isnan(times)]
+    return bool(len(times) and 1e8 < np.median(times) < 1e10)
+
+
+def read_like_times(table: Table, column: str, were_seconds: bool) -> tuple[np.ndarray, bool]:
+    """`read_times` for newer data, whose times must be on the scale that training's were on."""
+    times, are_dates = read_times(table, column)
+    known = ~np.isnan(times)
+    if known.any() and are_dates and not were_seconds:
+        raise table.blame(known, column, "is a date, but training had numbers here; write those")
+    if known.any() and were_seconds and not (are_dates or may_be_unix(times)):
+        problem = "is a number, but training had dates here; write it like 2024-01-31"
+        raise table.blame(known, column, problem)
+    return times, are_dates
+
+
 def read_lists(table: Table, column: str, separator: str) -> pa.Array:
     """Lists of trimmed, non-empty texts; null where the cell is missing."""
     cells = table.columns[column]

@@ -11,7 +11,15 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array, hstack
 
 from hgcompile.compiler.blueprint.data import Feature
-from hgcompile.data.cells import is_list, read_lists, read_numbers, read_times, read_vectors
+from hgcompile.data.cells import (
+    is_list,
+    may_be_unix,
+    read_like_times,
+    read_lists,
+    read_numbers,
+    read_times,
+    read_vectors,
+)
 from hgcompile.data.dataset import Matrix
 from hgcompile.data.lines import settle
 from hgcompile.data.table import TEXT, Table, positions
@@ -53,6 +61,9 @@ def _encode_column(
         return vectors
     if feature.kind == "number":
         return standardised(read_numbers(table, column), state, train)
+    was_empty = (state.get("mean"), state.get("scale")) == (0, 1)
+    if feature.kind == "date" and train is None and not was_empty:
+        return _dates(*read_like_times(table, column, bool(state["periods"])), state, None)
     if feature.kind == "date":
         return _dates(*read_times(table, column), state, train)
     if feature.kind == "text":
@@ -85,7 +96,7 @@ def _dates(
     if train is not None:
         seen = seconds[train & ~np.isnan(seconds)]
         state["periods"] = []
-        if are_dates or (len(seen) and 1e8 < np.median(seen) < 1e10):  # Unix time, too.
+        if are_dates or may_be_unix(seen):
             state["periods"] = [365.2425 * DAY, 7 * DAY, *([DAY] if (seen % DAY).any() else [])]
     angles = 2 * np.pi * seconds[:, None] / np.array(state["periods"])
     phases = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))

@@ -15,6 +15,7 @@ from hgcompile.data.splits import check_parts, split_units
 from hgcompile.data.table import TEXT, Table
 
 MAX_CLASSES = 10_000
+SHOWN = 10
 SEPARATORS = "|;,"  # In a multi-label column, the first of these that occurs parts the labels.
 
 
@@ -92,9 +93,9 @@ def make_target(
     else:
         unit, names = np.arange(len(values)), values
     if request.fitting:
-        request.fitted["classes"] = _classes(
-            request, names.filter(np.isin(part[unit], (TRAIN, VALID)))
-        )
+        seen = names.filter(np.isin(part[unit], (TRAIN, VALID)))
+        request.fitted["classes"] = _classes(request, seen)
+        request.notes.append(f"classes: {_commonest(seen)}")
     classes = tuple(request.fitted["classes"])
     code = pc.index_in(names, pa.array(classes, names.type)).fill_null(-1).to_numpy()
     new = (code < 0) & (part[unit] != UNUSED)
@@ -111,6 +112,14 @@ def make_target(
     labels = np.zeros((len(part), len(classes)), dtype=np.float32)
     labels[unit[code >= 0], code[code >= 0]] = 1
     return Target(part, labels, classes, group)
+
+
+def _commonest(names: pa.Array) -> str:
+    """A list in which `NA` as a class, or two spellings of one, can be seen."""
+    counts = pa.Table.from_struct_array(pc.value_counts(names.drop_null()))
+    counts = counts.sort_by([("counts", "descending"), ("values", "ascending")])
+    shown = [f"{row['values'][:30]!r} ({row['counts']:,})" for row in counts[:SHOWN].to_pylist()]
+    return ", ".join(shown) + (f" and {len(counts) - SHOWN:,} more" if counts[SHOWN:] else "")
 
 
 def _classes(request: Request, names: pa.Array) -> list[str]:

@@ -25,6 +25,7 @@ class Linked:
     ids: dict[str, pa.Array] = field(default_factory=dict)  # As `Table.ids` gives them.
     keys: dict[str, Key] = field(default_factory=dict)
     edges: dict[str, np.ndarray] = field(default_factory=dict)
+    origins: dict[str, set[object]] = field(default_factory=dict)  # As `Store.take_reads` has them.
 
 
 def link_tables(request: Request) -> Linked:
@@ -41,6 +42,7 @@ def link_tables(request: Request) -> Linked:
             table = _read_type(request, store, node, list(source.key))
             linked.tables[node.name], linked.keys[node.name] = table, source.key
             linked.ids[node.name] = unique_ids(table, source.key)
+            linked.origins[node.name] = store.take_reads()
 
     mentions: dict[str, list[tuple[pa.Array, np.ndarray]]] = {}
     for edge in schema.edges:
@@ -51,6 +53,7 @@ def link_tables(request: Request) -> Linked:
         table = _read_type(request, store, edge, [column for end in ends for column in end])
         table, index = _match_ends(request, edge, ends, table, linked)
         linked.tables[edge.name], linked.edges[edge.name] = table, index
+        linked.origins[edge.name] = store.take_reads()
         for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
             if node_type not in linked.ids:
                 if len(linked.keys.setdefault(node_type, end)) != len(end):
@@ -66,7 +69,21 @@ def link_tables(request: Request) -> Linked:
         if node.name not in linked.ids:
             linked.keys.setdefault(node.name, ("id",))
             linked.ids[node.name] = _number_mentions(mentions.get(node.name, []))
+            _note_twins(request, node.name, linked.ids[node.name])
+    store.refuse_idle_frames()
     return linked
+
+
+def _note_twins(request: Request, name: str, ids: pa.Array) -> None:
+    """pandas writes a column of whole numbers that has gaps as `7.0`."""
+    floats = ids.filter(pc.ends_with(ids, ".0"))
+    whole = pc.utf8_slice_codeunits(floats, 0, -2)
+    if len(floats) and len(twins := whole.filter(pc.is_in(whole, ids))):
+        one = twins[0].as_py()
+        request.notes.append(
+            f"warning: {one!r} and {one + '.0'!r} are two nodes of {name}, since ids are text; "
+            f"if they are one, spell them alike ({count(len(twins), 'such pair')})"
+        )
 
 
 def unique_ids(table: Table, key: Key) -> pa.Array:

@@ -10,6 +10,7 @@ from typing import Any
 from hgcompile.compiler.blueprint.values import Blueprint
 from hgcompile.data.dataset import Dataset
 from hgcompile.data.hgb import read_hgb
+from hgcompile.data.leaks import settle_split
 from hgcompile.data.rdf import read_rdf
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables import read_tables
@@ -41,6 +42,10 @@ def load_dataset(
     stands in for its table. `seed` and `fold` choose the split. With `fitted`, an earlier
     `Dataset.fitted`, nothing is fitted again and labels are optional.
     """
+    if not isinstance(path, str | PathLike | None):
+        raise UserError("`data` is a path; pass data frames as `frames={name: frame}`")
+    if not isinstance(frames, Mapping | None):
+        raise UserError("`frames` maps the names of tables to them; pass `frames={name: frame}`")
     if path is None and blueprint.data is not None and blueprint.data.path is not None:
         path = blueprint.path.parent / Path(blueprint.data.path).expanduser()
     state = {"version": FITTED_VERSION} if fitted is None else deepcopy(dict(fitted))
@@ -49,7 +54,7 @@ def load_dataset(
     where = None if path is None else Path(path).expanduser()
     request = Request(blueprint, where, dict(frames or {}), seed, fold, fitted is None, state)
     _check_request(request)
-    dataset = READERS[request.data.format](request)
+    dataset = settle_split(request, READERS[request.data.format](request))
     _check_widths(request, dataset)
     return replace(dataset, fitted=state, notes=(*_summary(dataset), *request.notes))
 

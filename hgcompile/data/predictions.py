@@ -1,15 +1,21 @@
 """The tables that `predict` reads and writes."""
 
+import gzip
+import logging
 import os
+import re
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
 
 from hgcompile.compiler.blueprint.data import Data, Key
 from hgcompile.compiler.blueprint.values import Blueprint
@@ -17,7 +23,7 @@ from hgcompile.compiler.schema import Relation
 from hgcompile.data.cells import NUMBER, is_list
 from hgcompile.data.dataset import TEST, Dataset, Matrix
 from hgcompile.data.encoders import encode
-from hgcompile.data.stores import read_file, read_frame
+from hgcompile.data.stores import SPREADSHEETS, SUFFIXES, Store, read_file, read_frame
 from hgcompile.data.table import (
     JOINT,
     TEXT,
@@ -54,38 +60,41 @@ def read_candidates(given: Any, blueprint: Blueprint, dataset: Dataset) -> Candi
             "candidates are rows of an edge type, and the task predicts none; omit them"
         )
     edge, source = blueprint.schema.types[name], data.types.get(name, data.defaults)
-    if isinstance(given, str | PathLike):
+    if is_file := isinstance(given, str | PathLike):
         table = read_file(Path(given), source, None)
     else:
-        table = read_frame("the candidates", given, source, None)
-    ends = _ends(table, edge, dataset)
+        table = read_frame("`candidates`", given, source, None)
+    ends = _ends(table, edge, dataset, is_file)
     index, known = np.zeros((len(ends), table.size), np.int64), np.ones(table.size, dtype=bool)
     sizes = {node_type: len(ids) for node_type, ids in dataset.ids.items()}
     for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
         ids, nodes = table.ids(end), dataset.ids[node_type]
         if ids.null_count:
             raise table.blame(~is_known(ids), end, "is missing; give an id, or remove the row")
+        index[slot] = _find(ids, nodes)
         if len(end) < _width(nodes):
             ids = pc.replace_substring(ids, SHOWN_JOINT, JOINT)
-        index[slot] = positions(ids, joined_ids(nodes))
+            index[slot] = np.where(index[slot] < 0, _find(ids, nodes), index[slot])
         if (new := index[slot] < 0).any():
             has_table = data.format != "tables" or data.types.get(node_type, data.defaults).key
-            misshapen = pc.count_substring(ids, JOINT).to_numpy() != _width(nodes) - 1
+            misshapen = new & (pc.count_substring(ids, JOINT).to_numpy() != _width(nodes) - 1)
             if has_table or misshapen.any():
                 problem = f"is no {node_type!r} of the data; add it there, or remove the row"
                 raise table.blame(new if has_table else misshapen, end, problem)
+            problem = f"is no {node_type!r} of the data, and is scored as a new one"
+            logging.getLogger("hgcompile").warning("warning: %s", table.blame(new, end, problem))
             dataset = _with_nodes(dataset, node_type, pc.unique(ids.filter(new)))
-            index[slot] = positions(ids, joined_ids(dataset.ids[node_type]))
+            index[slot, new] = positions(ids.filter(new), joined_ids(dataset.ids[node_type]))
         known &= index[slot] < sizes[node_type]
     features = _edge_features(table, name, dataset)
     return Candidates(pa.table(dict(table.columns)), index, features, known, dataset)
 
 
 def write_predictions(path: str | PathLike[str], table: pa.Table) -> None:
-    """Write a CSV file, whole or not at all, in which no text is a formula to a spreadsheet."""
+    """Write a table, whole or not at all, in the format that the name says: by default CSV."""
     path = Path(path)
-    names = _inert(pa.array(table.column_names, TEXT)).to_pylist()
-    flat = pa.table([_flat(column.combine_chunks()) for column in table.columns], names=names)
+    if path.suffix.lower() in SPREADSHEETS:
+        raise UserError(f"{path}: spreadsheets are not written; name a .csv file, which they open")
     # A device or a pipe, such as /dev/stdout, cannot be replaced.
     in_place = path.exists() and not path.is_file()
     partial = path if in_place else path.with_name(f".{path.name}.{os.getpid()}.partial")
@@ -93,7 +102,7 @@ def write_predictions(path: str | PathLike[str], table: pa.Table) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as stream:
-                pyarrow.csv.write_csv(flat, stream)
+                _write(stream, path.name.lower(), table)
             if not in_place:
                 partial.replace(path)
         finally:
@@ -101,6 +110,35 @@ def write_predictions(path: str | PathLike[str], table: pa.Table) -> None:
                 partial.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"{path}: cannot be written ({error.strerror}); choose another") from None
+
+
+def refuse_to_replace_data(out: Path, blueprint: Blueprint, path: str | Path | None) -> None:
+    """Stop if `out` is a file of the blueprint's data at `path`."""
+    if path is None or not out.is_file() or not (path := Path(path).expanduser()).exists():
+        return
+    files, data = [path], blueprint.data or Data()
+    if path.is_dir():
+        names = [
+            data.types.get(name, data.defaults).origin or name for name in blueprint.schema.types
+        ]
+        names += ((blueprint.task and blueprint.task.split.files) or {}).values()
+        files = [path / name for name in map(Store(path).find, names) if name]
+        if data.format != "tables":  # Their own files have names that no table has.
+            files += [file for file in path.iterdir() if not file.name.lower().endswith(SUFFIXES)]
+    if any(file.exists() and out.samefile(file) for file in files):
+        raise UserError(f"{out}: this would overwrite the data; choose another --out")
+
+
+def _write(stream: BinaryIO, name: str, table: pa.Table) -> None:
+    if name.endswith((".parquet", ".pq")):
+        pq.write_table(table, stream)
+        return
+    # No text may be a formula to a spreadsheet.
+    names = _inert(pa.array(table.column_names, TEXT)).to_pylist()
+    flat = pa.table([_flat(column.combine_chunks()) for column in table.columns], names=names)
+    delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+    with gzip.open(stream, "wb") if name.endswith(".gz") else nullcontext(stream) as sink:
+        pyarrow.csv.write_csv(flat, sink, pyarrow.csv.WriteOptions(delimiter=delimiter))
 
 
 def _flat(cells: pa.Array) -> pa.Array:
@@ -123,32 +161,94 @@ def _width(ids: pa.Array) -> int:
     return ids.type.num_fields or 1
 
 
-def _ends(table: Table, edge: Relation, dataset: Dataset) -> list[Key]:
-    """Each slot's columns: by the names of the ends, roles or node types, or else by position."""
-    header, widths = list(table.columns), [_width(dataset.ids[slot]) for slot in edge.slots]
-    singles = [[(name,) for name in names] for names in (edge.roles or (), edge.slots)]
-    for ends in (table.source.ends, *singles):
-        found = [[find_name(name, header) for name in end] for end in ends or ()]
-        if found and len(set(ends or ())) == len(widths) and all(map(all, found)):
-            return [tuple(header[at[0]] for at in end) for end in found]
-    if len(header) < len(widths):
+def _ends(table: Table, edge: Relation, dataset: Dataset, is_file: bool) -> list[Key]:
+    """Each slot's columns: by the name of its end, role or node type, or else in order."""
+    header, named = list(table.columns), _named_ends(table, edge)
+    taken = {column for end in named.values() for column in end}
+    if named:
+        for name in filter(None, [*table.source.features, table.source.time]):
+            taken |= {header[at] for at in find_name(name, header)}
+    free = [column for column in header if column not in taken]
+    widths = {i: _width(dataset.ids[n]) for i, n in enumerate(edge.slots) if i not in named}
+    if len(free) < len(widths):
         raise UserError(
             f"{table.name}: the header is {header}; give a column for each of {list(edge.slots)}"
         )
-    widths = widths if len(header) >= sum(widths) else [1] * len(widths)
-    placed = [
-        tuple(header[stop - n : stop]) for n, stop in zip(widths, np.cumsum(widths), strict=True)
+    widths = widths if len(free) >= sum(widths.values()) else dict.fromkeys(widths, 1)
+    rest = iter(free)
+    placed = {slot: tuple(islice(rest, width)) for slot, width in widths.items()}
+    ends = [(named | placed)[slot] for slot in range(len(edge.slots))]
+    in_order = [column for end in ends for column in end] == header[: sum(map(len, ends))]
+    if placed and not in_order and next(rest, None) is not None:
+        raise UserError(
+            f"{table.name}: it is unclear which of {free} is the {edge.slots[min(placed)]!r}; "
+            "name the columns as in the data"
+        )
+
+    as_ids = {slot: JOINT.join(end) for slot, end in placed.items()} if is_file else {}
+    found = [
+        text
+        for slot, text in as_ids.items()
+        if _find(pa.array([text], TEXT), dataset.ids[edge.slots[slot]])[0] >= 0
     ]
-    as_ids = (pa.array([JOINT.join(end)], TEXT) for end in placed)
-    if all(
-        positions(ids, joined_ids(dataset.ids[slot]))[0] >= 0
-        for ids, slot in zip(as_ids, edge.slots, strict=True)
-    ):
+    if not named and (len(found) == len(ends) or re.search("[0-9]", "".join(found))):
         raise UserError(
             f"{table.name}: the first line holds ids, not a header; "
             f"add a line above it, such as {','.join(edge.roles or edge.slots)}"
         )
-    return placed
+    for slot, end in placed.items():
+        _refuse_other_type(table, end, edge.slots[slot], dataset)
+    return ends
+
+
+def _named_ends(table: Table, edge: Relation) -> dict[int, Key]:
+    header, slots = list(table.columns), range(len(edge.slots))
+    namings = [table.source.ends, edge.roles and [(role,) for role in edge.roles]]
+    options: list[dict[int, Key]] = []
+    for names in filter(None, namings):
+        found = {i: [find_name(name, header) for name in names[i]] for i in slots}
+        options.append(
+            {i: tuple(header[at[0]] for at in end) for i, end in found.items() if all(end)}
+        )
+    by_type = {i: tuple(c for c in header if _is_named(c, edge.slots[i])) for i in slots}
+    options.append(
+        {i: end for i, end in by_type.items() if len(end) == 1 == edge.slots.count(edge.slots[i])}
+    )
+    named: dict[int, Key] = {}
+    for option in sorted(options, key=len, reverse=True):
+        for slot, end in option.items():
+            if end not in named.values():
+                named.setdefault(slot, end)
+    return named
+
+
+def _is_named(column: str, node_type: str) -> bool:
+    """`user`, `User ID` and `user_id` all name the type `user`."""
+    column, node_type = (re.sub(r"[\W_]", "", name.casefold()) for name in (column, node_type))
+    return bool(node_type) and column in (node_type, f"{node_type}id")
+
+
+def _refuse_other_type(table: Table, end: Key, node_type: str, dataset: Dataset) -> None:
+    """A column that is taken by its place must not be, by name or by values, another type's."""
+    if len(end) > 1 or _is_named(end[0], node_type):
+        return
+    ids = pc.unique(table.ids(end)).drop_null()
+    strange = len(ids) > 1 and (_find(ids, dataset.ids[node_type]) < 0).all()
+    for other, nodes in dataset.ids.items():
+        if _is_named(end[0], other) or (strange and (_find(ids, nodes) >= 0).all()):
+            raise UserError(
+                f"{table.name}: the column {end[0]!r} holds {other!r} ids where {node_type!r} ids "
+                f"belong; put the columns in slot order, or call the right one {node_type!r}"
+            )
+
+
+def _find(ids: pa.Array, nodes: pa.Array) -> np.ndarray:
+    """Each id's node, or -1. An id may be spelt as the predictions spell it."""
+    known = joined_ids(nodes)
+    found = positions(ids, known)
+    if (found < 0).any():
+        found = np.where(found < 0, positions(ids, _flat(nodes).cast(TEXT)), found)
+    return found
 
 
 def _with_nodes(dataset: Dataset, node_type: str, new: pa.Array) -> Dataset:

@@ -10,7 +10,7 @@ from hgcompile.compiler.blueprint.values import Blueprint
 from hgcompile.errors import UserError
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     blueprint: Blueprint
     path: Path | None
@@ -20,6 +20,7 @@ class Request:
     fitting: bool = True  # False when `fitted` comes from an earlier load.
     fitted: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    drawn: bool = False  # Whether chance chose the test part.
 
     @property
     def data(self) -> Data:

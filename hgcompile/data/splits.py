@@ -30,7 +30,9 @@ def split_units(
     bundle = _bundles(len(labelled), copies, groups)[labelled]
     if given is not None and (split.files or (split.test is None and split.folds is None)):
         part[labelled] = _complete(request, given[labelled], bundle)
-    elif split.folds is not None:
+        return part
+    request.drawn = True
+    if split.folds is not None:
         if not 0 <= request.fold < split.folds:
             problem = f"there is no fold {request.fold}; use 0 to {split.folds - 1}"
             raise request.error(("task", "split", "folds"), problem)

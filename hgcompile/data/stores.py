@@ -25,6 +25,8 @@ class Store:
 
     def __init__(self, path: Path | None, frames: Mapping[str, Any] | None = None) -> None:
         self.frames = frames or {}
+        self._reads: list[str] = []
+        self._taken = 0
         self.database = path if path is not None and is_sqlite(path) else None
         self.folder = None if path is None or self.database else path
         if self.folder is not None and not self.folder.is_dir():
@@ -56,12 +58,32 @@ class Store:
         return f"{place} has no table {origin!r}; {suggest(origin, self.names())}"
 
     def read(self, name: str, source: Source, wanted: Names | None, optional: Names = ()) -> Table:
+        self._reads.append(name)
         if name in self.frames:
             return read_frame(f"data frame {name!r}", self.frames[name], source, wanted, optional)
         if self.database:
             return _read_sqlite(self.database, name, source, wanted, optional)
         assert self.folder is not None
         return read_file(self.folder / name, source, wanted, optional)
+
+    def take_reads(self) -> set[object]:
+        """What was read since the last call, in a form that is equal for every name of a table."""
+        names, self._taken = self._reads[self._taken :], len(self._reads)
+        return {
+            id(self.frames[name])
+            if name in self.frames
+            else ((self.folder or Path()) / name).resolve()
+            for name in names
+        }
+
+    def refuse_idle_frames(self) -> None:
+        """A frame under a wrong name would leave the stored table in use."""
+        stored = [name for name in self._reads if name not in self.frames]
+        for name in self.frames if stored else ():
+            if name not in self._reads:
+                raise UserError(
+                    f"the data frame {name!r} stands in for no table; {suggest(str(name), stored)}"
+                )
 
 
 def stem(name: str) -> str:
@@ -99,6 +121,9 @@ def read_frame(
         if not isinstance(frame, Mapping):
             raise UserError(f"{name} is a {type(frame).__name__}; pass a table with named columns")
         header = list(frame)
+        for label, cells in frame.items():
+            if isinstance(cells, str | bytes | Mapping) or not hasattr(cells, "__len__"):
+                raise UserError(f"{name}: {label!r} is not a column; give a list of its values")
     picked = pick_columns(name, [str(label) for label in header], wanted, optional)
     columns = {column: _to_arrow(frame[header[at]]) for column, at in picked.items()}
     if len(sizes := {len(cells) for cells in columns.values()}) > 1:
@@ -123,8 +148,10 @@ def _as_text(cells: Iterable[Any]) -> Iterator[str | None]:
     for cell in cells:
         if isinstance(cell, float):
             yield None if cell != cell else repr(float(cell)).removesuffix(".0")
+        elif cell is None or type(cell).__name__ in ("NAType", "NaTType"):  # pandas' own gaps.
+            yield None
         else:
-            yield None if cell is None else cell.hex() if isinstance(cell, bytes) else str(cell)
+            yield cell.hex() if isinstance(cell, bytes) else str(cell)
 
 
 def is_sqlite(path: Path) -> bool:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from hgcompile.data.dataset import TRAIN, Dataset, Matrix, Target
 from hgcompile.data.encoders import encode
 from hgcompile.data.labels import make_target, read_labels
+from hgcompile.data.leaks import note_echoes, refuse_shared_columns
 from hgcompile.data.linking import PART, Linked, link_tables
 from hgcompile.data.request import Request, count
 from hgcompile.data.rows import copy_groups, with_reverses
@@ -23,6 +24,8 @@ def read_tables(request: Request) -> Dataset:
     if task is not None and task.predict != "link" and task.column is None:
         raise request.error(("task",), f"set `column` to the label's column in {task.target!r}")
     linked = link_tables(request)
+    if task is not None and request.fitting:
+        refuse_shared_columns(request, linked)
     times = row_times(request, linked)
     for edge in request.blueprint.schema.edges:
         if edge.symmetric:
@@ -70,6 +73,8 @@ def _split(
         given = table.columns[PART].to_numpy() if PART in table.columns else None
         groups = _groups(table, task.split.group)
         part = split_units(request, labelled, given=given, copies=copies, groups=groups)
+    if is_link and request.fitting:
+        note_echoes(request, linked, part, times)
     values = None if is_link else read_labels(request, table, part)
     return make_target(request, values, part, copies), period
 

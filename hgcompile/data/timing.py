@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hgcompile.data.cells import read_times
+from hgcompile.data.cells import may_be_unix, read_like_times, read_times
 from hgcompile.data.dataset import UNUSED
 from hgcompile.data.linking import Linked
 from hgcompile.data.request import Request, count
@@ -95,6 +95,12 @@ def _own_times(request: Request, linked: Linked) -> dict[str, np.ndarray]:
         if (column := table.source.time) is None:
             continue
         values, are_dates = read_times(table, column)
+        if splits_by_time(request) and not request.fitting and are_dates != request.fitted["dates"]:
+            read_like_times(
+                table,
+                column,
+                request.fitted["dates"] or may_be_unix(np.array(request.fitted["cuts"])),
+            )
         missing = np.isnan(values)
         if missing.any() and splits_by_time(request) and request.fitting:
             raise table.blame(missing, column, "is missing, and the split is by time; give a time")

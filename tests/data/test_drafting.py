@@ -123,3 +123,35 @@ def test_from_networkx():
     draft = parse_blueprint(draft_blueprint(graph))
     assert edges_of(draft) == {"knows": ("user", "user"), "buys": ("item", "user")}
     assert draft.schema.types["knows"].symmetric
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("back", "names"), [([2.0, 1.0], {"pays"}), ([1.0, 2.0], {"pays", "back"})]
+)
+def test_a_reverse_with_its_own_features_is_a_relation(back, names):
+    torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric.data")
+    data, index = pyg.HeteroData(), torch.tensor([[0, 1], [1, 0]])
+    data["a", "pays", "b"].update({"edge_index": index, "edge_attr": torch.tensor([1.0, 2.0])})
+    data["b", "back", "a"].update({"edge_index": index, "edge_attr": torch.tensor(back)})
+    graph = nx.MultiDiGraph()
+    graph.add_nodes_from([(name + i, {"type": name}) for name in "ab" for i in "01"])
+    for (one, name, two), store in data.edge_items():
+        for (i, j), value in zip(index.T.tolist(), store.edge_attr.tolist(), strict=True):
+            graph.add_edge(f"{one}{i}", f"{two}{j}", type=name, edge_attr=value)
+    for given in (data, graph):
+        assert set(edges_of(parse_blueprint(draft_blueprint(given)))) == names
+
+
+@pytest.mark.parametrize(("name", "kept"), [("blocks", True), ("rev_follows", False)])
+def test_a_symmetric_relation_has_no_reverse_but_by_name(name, kept):
+    graph = nx.MultiGraph()
+    graph.add_nodes_from([1, 2], type="user")
+    graph.add_edges_from([(1, 2, {"type": "follows"}), (1, 2, {"type": name})])
+    assert (name in edges_of(parse_blueprint(draft_blueprint(graph)))) == kept
+
+
+def test_lists_with_semicolons(write, infer):
+    rows = "id,tags,remark\n1,a;b,Late; but paid\n2,b,Fine\n3,c;a,Ask; then ship\n"
+    features = infer(write({"things.csv": rows})).data.types["thing"].features
+    assert (features["tags"].split, features["remark"].kind) == (";", "text")

@@ -102,8 +102,9 @@ def _kind(table: Table, column: str) -> tuple[Any, dict[str, Any]]:
         raise Unfit("dates that need a `date_format`")
     if share(r"^[+-]?[0-9]+:[0-9]{2}") > 0.3:
         raise Unfit("clock times")
-    if share(r"\|") > 0.2:
-        return {"split": "|"}, {}
+    for separator in "|;":  # In prose, a space follows a semicolon.
+        if share(r"\|" if separator == "|" else r"^[^;]+(;[^;\s][^;]*)+$") > 0.2:
+            return {"split": separator}, {}
     if len(values) > FEW_VALUES and np.isnan(numbers).mean() < 0.1:
         raise Unfit("numbers mixed with text or codes")
     if len(values) <= len(cells) / 2:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import networkx as nx
@@ -15,12 +15,14 @@ from hgcompile.errors import UserError
 Triple = tuple[str, str, str]
 NODE_TYPE_KEYS = ("type", "node_type", "ntype")
 EDGE_TYPE_KEYS = ("type", "edge_type", "etype", "relation")
+ATTRIBUTES = ("edge_attr", "edge_weight")
 
 
 @dataclass(frozen=True)
 class Edges:
     index: np.ndarray
     features: int | None
+    attributes: Mapping[str, np.ndarray] = field(default_factory=dict)  # A row for each edge.
 
 
 def draft_blueprint(graph: Any) -> str:
@@ -44,7 +46,7 @@ def draft_blueprint(graph: Any) -> str:
         draft.add(name, features=width)
     kept, unpaired = list[Triple](), list[Triple]()
     for triple in sorted(edges, key=lambda triple: triple[1].startswith("rev_")):
-        twin = next((other for other in unpaired if _mirrors(edges, triple, other)), None)
+        twin = next((other for other in unpaired if _is_reverse(edges, triple, other)), None)
         if twin is None:
             kept.append(triple)
             unpaired.append(triple)
@@ -64,6 +66,20 @@ def draft_blueprint(graph: Any) -> str:
     return draft.text(f"a {type(graph).__name__}")
 
 
+def _is_reverse(edges: Mapping[Triple, Edges], triple: Triple, other: Triple) -> bool:
+    """Whether `triple` says nothing new: the other's rows turned round, with their attributes."""
+    if not _mirrors(edges, triple, other):
+        return False
+    if _mirrors(edges, other, other) and triple[1] != f"rev_{other[1]}":
+        return False  # A symmetric relation needs no stored reverse, so this is one of its own.
+    one, two = edges[triple], edges[other]
+    order, other_order = np.lexsort(one.index[::-1]), np.lexsort(two.index)
+    return all(
+        key in two.attributes and np.array_equal(values[order], two.attributes[key][other_order])
+        for key, values in one.attributes.items()
+    )
+
+
 def _mirrors(edges: Mapping[Triple, Edges], triple: Triple, other: Triple) -> bool:
     one, two = edges[triple].index, edges[other].index[::-1]
     if triple[::2] != other[::-2] or one.shape != two.shape:
@@ -72,6 +88,13 @@ def _mirrors(edges: Mapping[Triple, Edges], triple: Triple, other: Triple) -> bo
         return triple[1] == f"rev_{other[1]}"
     first, second = np.split(row_keys(np.hstack([one, two])), 2)
     return np.array_equal(np.sort(first), np.sort(second))
+
+
+def _array(values: Any) -> np.ndarray:
+    if not hasattr(values, "detach"):
+        return np.asarray(values)
+    values = values.detach().cpu().to_dense()
+    return np.asarray(values.double() if values.is_floating_point() else values)
 
 
 def _of_pyg(data: Any) -> tuple[dict[str, int | None], dict[Triple, Edges]]:
@@ -83,10 +106,8 @@ def _of_pyg(data: Any) -> tuple[dict[str, int | None], dict[Triple, Edges]]:
     for triple, store in data.edge_items():
         if "edge_index" not in store:
             raise UserError(f"{triple} has no edge_index; add one, or delete the edge type")
-        index = store["edge_index"]
-        edges[triple] = Edges(
-            np.asarray(index.cpu() if hasattr(index, "cpu") else index), width(store, "edge_attr")
-        )
+        attributes = {key: _array(store[key]) for key in ATTRIBUTES if key in store}
+        edges[triple] = Edges(_array(store["edge_index"]), width(store, "edge_attr"), attributes)
         nodes = dict.fromkeys(triple[::2]) | nodes if set(triple[::2]) - set(nodes) else nodes
     return nodes, edges
 
@@ -104,6 +125,7 @@ def _of_networkx(graph: Any) -> tuple[dict[str, int | None], dict[Triple, Edges]
         nodes[str(name)] = int(np.size(facts["x"])) if "x" in facts else nodes.get(str(name))
     pairs: dict[Triple, list[tuple[int, int]]] = {}
     widths = {}
+    values: dict[Triple, list[Any]] = {}
     for one, two, facts in graph.edges(data=True):
         name = kind(facts, EDGE_TYPE_KEYS)
         name = name[1] if isinstance(name, tuple) and len(name) == 3 else name  # As PyG writes it.
@@ -115,4 +137,12 @@ def _of_networkx(graph: Any) -> tuple[dict[str, int | None], dict[Triple, Edges]
             pairs[triple].append((numbers[two], numbers[one]))
         if "edge_attr" in facts:
             widths[triple] = int(np.size(facts["edge_attr"]))
-    return nodes, {t: Edges(np.array(rows).T, widths.get(t)) for t, rows in pairs.items()}
+        own = values.setdefault(triple, [])
+        own += [repr(np.ravel(facts.get("edge_attr", ())).tolist())] * (
+            len(pairs[triple]) - len(own)
+        )
+    attributes = {triple: {"edge_attr": np.array(values[triple])} for triple in widths}
+    return nodes, {
+        t: Edges(np.array(rows).T, widths.get(t), attributes.get(t, {}))
+        for t, rows in pairs.items()
+    }
