@@ -194,7 +194,7 @@ class Network(nn.Module):
 
     @property
     def _device(self) -> torch.device:
-        device: torch.device = next(self.model.buffers()).device
+        device: torch.device = next(self.model.parameters(), torch.empty(0)).device
         return device
 
 

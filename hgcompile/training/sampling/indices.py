@@ -60,7 +60,7 @@ class Incidence:
 
     def bounds(self, nodes: Tensor, before: float | None) -> tuple[Tensor, Tensor]:
         """Where the nodes' rows start and end, leaving out those from the time `before` on."""
-        first, high = self.starts[nodes], self.starts[nodes + 1]
+        first, high = self.starts.index_select(0, nodes), self.starts[1:].index_select(0, nodes)
         if before is None or self.times is None:
             return first, high
         low = first.clone()

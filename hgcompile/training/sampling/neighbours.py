@@ -71,33 +71,37 @@ class Neighbours:
         }
         nodes = frontier = _merged(self.node_types, seeds)
         rows = list(including)
-        for _ in range(hops):
+        for hop in range(hops):
             drawn = [
                 (edge, some.draw(frontier[self.edge_types[edge][slot]], fan_out[edge], generator))
                 for (edge, slot), some in lists.items()
             ]
             rows += drawn
-            reached = _merged(self.node_types, self._ends(drawn))
-            frontier = {
-                name: some[~torch.isin(some, nodes[name], assume_unique=True)]
-                for name, some in reached.items()
-            }
-            nodes = _merged(self.node_types, [*nodes.items(), *frontier.items()])
-        if including:
-            nodes = _merged(self.node_types, [*nodes.items(), *self._ends(including)])
+            if hop + 1 < hops:
+                reached = _merged(self.node_types, self._ends(drawn))
+                frontier = {
+                    name: some[~torch.isin(some, nodes[name], assume_unique=True)]
+                    for name, some in reached.items()
+                }
+                nodes = {name: torch.cat([nodes[name], new]) for name, new in frontier.items()}
 
-        kept, edge_index, degrees = _merged(tuple(self.edge_types), rows), {}, {}
+        kept = _merged(tuple(self.edge_types), rows)
+        ends, local = self._ends(list(kept.items())), {}
+        for name in self.node_types:  # One sort finds a type's nodes and renumbers their ends.
+            parts = [*(some for node, some in ends if node == name), nodes[name]]
+            kept[name], numbers = torch.cat(parts).unique(return_inverse=True)
+            local[name] = iter(numbers.split([len(part) for part in parts]))
+        edge_index, degrees = {}, {}
         for edge, slots in self.edge_types.items():
-            ends = zip(slots, self.edge_index[edge][:, kept[edge]], strict=True)
-            edge_index[edge] = torch.stack([torch.searchsorted(nodes[n], end) for n, end in ends])
-            degrees[edge] = [lists[edge, p].extent(nodes[n])[1] for p, n in enumerate(slots)]
-        return Drawn(nodes | kept, edge_index, degrees)
+            edge_index[edge] = torch.stack([next(local[name]) for name in slots])
+            degrees[edge] = [lists[edge, p].extent(kept[n])[1] for p, n in enumerate(slots)]
+        return Drawn(kept, edge_index, degrees)
 
     def _ends(self, rows: Sequence[tuple[str, Tensor]]) -> list[tuple[str, Tensor]]:
         return [
-            end
+            (name, nodes.index_select(0, some))
             for edge, some in rows
-            for end in zip(self.edge_types[edge], self.edge_index[edge][:, some], strict=True)
+            for name, nodes in zip(self.edge_types[edge], self.edge_index[edge], strict=True)
         ]
 
 
@@ -132,7 +136,7 @@ class _Lists:
         place = first[owner] + nth
         if len(self.gaps):
             place += torch.searchsorted(self.gaps - torch.arange(len(self.gaps)), place, right=True)
-        return self.incidence.order[place].long()
+        return self.incidence.order.index_select(0, place).long()
 
 
 def _merged(types: Sequence[str], parts: Sequence[tuple[str, Tensor]]) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hgcompile.compiler.blueprint.settings import FAN_OUT, Limit, fan_outs
-from hgcompile.runtime.graph import check_names
+from hgcompile.runtime.checks import check_names
 from hgcompile.training.sampling.neighbours import Drawn, Neighbours
 
 

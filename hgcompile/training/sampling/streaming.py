@@ -32,7 +32,8 @@ class Streamed:
         self.original, self.known = model, known
         self.keying = Keying(visible)
         self.graph = graph_class(visible.num_nodes)  # The stand-ins know the edges.
-        self.model = copy(model) if next(model.buffers()).is_cpu else deepcopy(model).cpu()
+        is_on_host = all(weight.is_cpu for weight in model.parameters())
+        self.model = copy(model) if is_on_host else deepcopy(model).cpu()
         self.layers: dict[str, StreamedLayer] = {}
         for name, part in self.model.named_children():
             if hasattr(part, "operator_state"):
