@@ -53,7 +53,7 @@ def load_cached(
     content = _digest(
         FORMAT,
         __version__,
-        blueprint.schema,
+        blueprint.schema.types,
         blueprint.data,
         blueprint.task,
         *_stamps(blueprint, source),
