@@ -103,12 +103,17 @@ def predict(folder: Path, out: Path, device: str, **options: Any) -> None:
     """
     keep_freed_memory()
     from hgcompile.data import write_predictions
+    from hgcompile.data.predictions import refuse_to_replace_data
     from hgcompile.errors import UserError
+    from hgcompile.training.folder import BLUEPRINT, read_record
     from hgcompile.training.run import Run
 
     if options["candidates"] is not None and out.resolve() == options["candidates"].resolve():
         raise UserError(f"{out}: this would overwrite the candidates; choose another --out")
-    table = Run.load(folder, device).predict(progress=True, **options)
+    run = Run.load(folder, device)
+    for data in (options["data"], read_record(folder)["data"]):
+        refuse_to_replace_data(out, load_blueprint(folder / BLUEPRINT), data)
+    table = run.predict(progress=True, **options)
     write_predictions(out, table)
     click.echo(f"Wrote {len(table):,} rows to {out}")
 

@@ -73,9 +73,9 @@ def note_echoes(request: Request, linked: Linked, part: np.ndarray, timed: Itera
 
 def settle_split(request: Request, dataset: Dataset) -> Dataset:
     """On other rows a random split would call trained rows "test", so there it holds none out."""
-    target, name = dataset.target, request.blueprint.task and request.task.target
-    if target is None or not request.drawn:
+    if (target := dataset.target) is None or not request.drawn:
         return dataset
+    name = request.task.target or ""
     used = np.flatnonzero(target.part != UNUSED)
     checksum = zlib.crc32(target.part[used].tobytes())
     if name in dataset.edges:

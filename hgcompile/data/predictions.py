@@ -114,8 +114,9 @@ def write_predictions(path: str | PathLike[str], table: pa.Table) -> None:
 
 def refuse_to_replace_data(out: Path, blueprint: Blueprint, path: str | Path | None) -> None:
     """Stop if `out` is a file of the blueprint's data at `path`."""
-    if path is None or not out.is_file() or not (path := Path(path).expanduser()).exists():
+    if path is None or not out.is_file():
         return
+    path = Path(path).expanduser()
     files, data = [path], blueprint.data or Data()
     if path.is_dir():
         names = [

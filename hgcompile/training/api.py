@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from hgcompile.compiler.blueprint import load_blueprint
 from hgcompile.data import TRAIN, load_dataset
+from hgcompile.errors import UserError
 from hgcompile.training.network import as_tensor, graph_of
 from hgcompile.training.preparing import package_of, with_settings
 from hgcompile.training.problem import PARTS
@@ -53,7 +55,7 @@ def load_data(
     fold: int = 0,
 ) -> GraphData:
     """Read a blueprint's data. `data` overrides `data.path`, and `frames` stand in for tables."""
-    parsed = with_settings(load_blueprint(Path(blueprint)), {"seed": seed})
+    parsed = with_settings(load_blueprint(_path("blueprint", blueprint)), {"seed": seed})
     dataset = load_dataset(parsed, path=data, frames=frames, seed=parsed.train.seed, fold=fold)
     visible, target, task = Visible(dataset, parsed.schema), dataset.target, parsed.task
     split = {}
@@ -92,10 +94,10 @@ def train(
     With no `out`, the run is kept in memory only.
     """
     return train_run(
-        load_blueprint(Path(blueprint)),
+        load_blueprint(_path("blueprint", blueprint)),
         settings,
         out=None if out is None else Path(out),
-        data=None if data is None else Path(data),
+        data=None if data is None else _path("data", data),
         frames=frames,
         device=device,
         resume=resume,
@@ -108,3 +110,10 @@ def train(
 def load_run(folder: Location, *, device: str | torch.device = "cpu") -> Run:
     """Open a run's folder. This imports the package inside it, so open only runs that you trust."""
     return Run.load(Path(folder), device)
+
+
+def _path(name: str, given: Location) -> Path:
+    if not isinstance(given, str | PathLike):
+        remedy = "pass data frames as `frames={name: frame}`" if name == "data" else "name a file"
+        raise UserError(f"`{name}` is a {type(given).__name__}, not a path; {remedy}")
+    return Path(given)

@@ -1,5 +1,6 @@
 """A trained model with all that it needs to predict, in memory and in its folder."""
 
+import logging
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
@@ -183,6 +184,9 @@ class Run:
         dataset = load_cached(
             self._blueprint, cache, path=path, frames=frames, seed=seed, fitted=fitted
         )
+        for note in dataset.notes if data is not None or frames is not None else ():
+            if ": skipped " in note or note.startswith("warning: "):
+                logging.getLogger("hgcompile").warning(note)
         features = dict(dataset.features)  # In the layouts of training, which an export fixes.
         for name, matrix in features.items():
             if issparse(matrix) != (name in self._record["sparse"]):
