@@ -14,3 +14,4 @@ data:
   types:
     cites: {from: paper-cite-paper}
 task: {predict: class, target: paper}
+train: {stop_on: loss, patience: 25}

@@ -10,3 +10,4 @@ edges:
   appears_in: [paper, venue]
 data: {format: hgb}
 task: {predict: class, target: author}
+train: {vote: false, skip: false, dropout: 0.5, weight_decay: 0.003, epochs: 200}

@@ -54,7 +54,9 @@ class Problem(ABC):
         self.feed = self.settings.feed or 0.0
         self.period = dataset.period.get(self.name, np.zeros_like(self.target.part))
         if self.settings.weight_decay is None:  # A fixed prior weighs less as examples add up.
-            decay = min(3e-3, 2.5 / max(len(self.units(TRAIN)), 1))
+            # A tuple's score starts as a product of weak states, which more would pull to 0.
+            most = 1e-5 if self.name in dataset.edges else 3e-3
+            decay = min(most, 2.5 / max(len(self.units(TRAIN)), 1))
             self.settings = replace(self.settings, weight_decay=decay)
         self.times = dataset.times.get(self.name) if dataset.period else None
         self._existing: dict[int, Visible] = {}

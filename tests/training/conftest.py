@@ -24,6 +24,17 @@ data:
     tags: {from: tags.csv, ends: [user, item, tag]}
     knows: {from: knows.csv, ends: [a, b]}
 """
+# Without the hyperedge, for tests that train for long.
+RATINGS = """
+nodes: [user, item]
+edges: {rates: [user, item]}
+data:
+  path: .
+  types:
+    user: {from: users.csv, key: id, features: {age: number}}
+    item: {from: items.csv, key: id, features: {kind: category, title: text}}
+    rates: {from: rates.csv, ends: [user, item], time: day, features: {hour: number}}
+"""
 TASKS = {
     "node class": "{predict: class, target: user, column: club}",
     "node multilabel": "{predict: multilabel, target: user, column: tastes, separator: '|'}",
@@ -37,7 +48,7 @@ TASKS = {
     "symmetric link": "{predict: link, target: knows}",
     "hyperlink": "{predict: link, target: tags, corrupt: word}",
 }
-QUICK = {"width": 16, "epochs": 4, "lr": 0.02, "progress": False}
+QUICK = {"width": 16, "epochs": 4, "lr": 0.02, "averaging": 0, "progress": False}
 
 
 def generated_tables():
@@ -107,6 +118,11 @@ class World:
 
     def train(self, task, schema=SCHEMA, **settings):
         return hgcompile.train(self.blueprint(task, schema), **QUICK | settings)
+
+    def learn(self, task, **settings):
+        """Train for long enough to find the signal."""
+        schema = SCHEMA if task == "hyperlink" else RATINGS
+        return self.train(task, schema, **{"epochs": 25, "dropout": 0.1, "steps": 2} | settings)
 
     def problem(self, task, schema=SCHEMA, train="{}"):
         blueprint = load_blueprint(self.blueprint(task, schema, train))

@@ -84,11 +84,11 @@ def test_the_pooled_decoder_does_depend_on_other_candidates(world):
     ],
 )
 def test_test_labels_change_no_prediction(world, task, table, column):
-    before = world.train(task)
+    before = world.learn(task, epochs=4)
     held_out = np.array(before.predict()["split"]) == "test"
     rows = world.tables[table]
     rows.loc[held_out, column] = rows[column][0]
-    after = world.train(task)
+    after = world.learn(task, epochs=4)
     assert after.predict() == before.predict()
     assert after.metrics["test"] != before.metrics["test"]
 
@@ -136,8 +136,18 @@ def test_a_label_that_is_asked_about_is_never_fed_in(world):
     assert sorted(np.concatenate([batch.nodes for batch in asked_once])) == list(range(90))
     for batch in batches(problem) + asked_once:
         assert batch.labels.any()
-        assert not batch.labels[batch.nodes].any()
-        assert not batch.labels[problem.units(TEST)].any()
+        label_and_weight = batch.labels[:, [0, 1, 2, -1]]
+        assert not label_and_weight[batch.nodes].any()
+        assert not label_and_weight[problem.units(TEST)].any()
+
+
+def test_no_vote_counts_a_hidden_label(world):
+    problem = world.problem("node class")
+    (before,) = problem.steps(np.random.default_rng(0))
+    problem.labels[before.nodes] = (problem.labels[before.nodes] + 1) % 3
+    (after,) = problem.steps(np.random.default_rng(0))
+    assert before.labels[before.nodes, 3:6].any()
+    assert np.array_equal(before.labels, after.labels)
 
 
 def test_a_constant_scorer_is_at_chance(world):
@@ -156,7 +166,7 @@ def test_ties_count_as_the_mean_over_their_orders():
 
 
 def test_label_sets_are_cut_at_one_threshold_from_validation(world):
-    run = world.train("node multilabel", epochs=40, dropout=0.1)
+    run = world.learn("node multilabel")
     table = run.predict().to_pandas()
     cut = 1 / (1 + np.exp(-run._record["threshold"]))
     for label in ("folk", "jazz", "rock"):

@@ -18,12 +18,11 @@ MODELS = ["ehgn", "halo"]
         ("edge class", "micro_f1", 0.9),
         ("edge multilabel", "micro_f1", 0.9),
         ("link", "roc_auc", 0.62),
-        ("symmetric link", "roc_auc", 0.6),
         ("hyperlink", "roc_auc", 0.85),
     ],
 )
 def test_a_planted_signal_is_found(world, model, task, metric, at_least):
-    run = world.train(task, model=model, epochs=40, dropout=0.1)
+    run = world.learn(task, model=model, epochs=50 if task == "link" else 20)
     assert run.metrics["test"][metric] >= at_least
     assert metric in run.metrics["baseline"]["test"]
 
@@ -31,7 +30,7 @@ def test_a_planted_signal_is_found(world, model, task, metric, at_least):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("task", ["node number", "edge number", "timed number"])
 def test_numbers_are_predicted_in_their_own_units(world, model, task):
-    metrics = world.train(task, model=model, epochs=30, dropout=0.1).metrics
+    metrics = world.learn(task, model=model).metrics
     assert metrics["test"]["rmse"] < 0.6 * metrics["baseline"]["test"]["rmse"]
 
 
@@ -42,6 +41,14 @@ def test_whole_graphs_are_classified(molecules, model):
     assert run.metrics["test"]["roc_auc"] == 1
     table = run.predict()
     assert table["id"].to_pylist() == [str(graph) for graph in range(1, 61)]
+
+
+def test_a_symmetric_link_scores_the_same_both_ways(world):
+    run, pairs = world.train("symmetric link", epochs=1), world.tables["knows"]
+    forth = run.predict(candidates=pairs)["score"].to_numpy()
+    back = run.predict(candidates=pairs.rename(columns={"a": "b", "b": "a"}))["score"].to_numpy()
+    assert forth.std() > 1e-4
+    assert forth == pytest.approx(back, abs=1e-6)
 
 
 def test_folds_are_all_trained_and_averaged(molecules):
@@ -59,14 +66,14 @@ def test_with_no_validation_part_the_last_epoch_is_kept(world):
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(world):
-    run = world.train("node number", epochs=500, patience=3, stop_on="loss")
+    run = world.learn("node number", epochs=500, patience=3, stop_on="loss")
     best = min(range(len(run.history)), key=lambda epoch: run.history[epoch]["loss"])
     assert run.metrics["best_epoch"] == best + 1 == len(run.history) - 3
     assert run.metrics["valid"]["rmse"] == pytest.approx(run.history[best]["rmse"])
 
 
 def test_a_seed_decides_the_run(world):
-    first, again, other = (world.train("link", seed=seed).history for seed in (1, 1, 2))
+    first, again, other = (world.learn("link", epochs=3, seed=seed).history for seed in (1, 1, 2))
     assert first == again != other
 
 

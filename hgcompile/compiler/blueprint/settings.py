@@ -116,7 +116,10 @@ class Settings:
     )
     lr: float = key(1e-2, "Adam's learning rate.", above=0)
     weight_decay: float | None = key(
-        None, "Adam's weight decay. Default: 2.5 / training examples, at most 0.003.", min=0
+        None,
+        "Adam's weight decay. Default: 2.5 / training examples, at most 0.003; "
+        "for edges and links at most 1e-5.",
+        min=0,
     )
     label_smoothing: float = key(0.0, "Label smoothing, for classes.", min=0, below=1)
     averaging: float = key(

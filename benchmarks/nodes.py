@@ -1,0 +1,19 @@
+"""Node classification on HGB's sets with both models, and on two RDF sets with HALO."""
+
+from contest import HEADINGS, Contest, Ours, Trivial, main
+
+EHGN, HALO = Ours("E-HGN", {"model": "ehgn"}), Ours("HALO", {"model": "halo"})
+VOTE = Trivial("neighbour vote")
+
+CONTESTS = [
+    Contest("DBLP", "dblp", "hgb/DBLP", [EHGN, HALO, VOTE]),
+    Contest("IMDB", "imdb", "hgb/IMDB", [EHGN, HALO, VOTE]),
+    Contest("ACM", "acm", "hgb/ACM", [EHGN, HALO, VOTE]),
+    Contest("AIFB", "aifb", "rdf/aifb", [HALO, VOTE]),
+    Contest("MUTAG", "mutag_rdf", "rdf/mutag", [HALO, VOTE]),
+    Contest("FreebaseMovies", "freebase_movies", "hgb/FreebaseMovies", [EHGN, VOTE]),
+]
+
+if __name__ == "__main__":
+    HEADINGS["micro_f1"] = "Micro-F1"  # On IMDB, whose labels are sets, it is not accuracy.
+    main(__doc__, CONTESTS)
