@@ -203,7 +203,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--models", nargs="+", default=["ehgn", "halo"])
-    parser.add_argument("--epochs", type=int, default=100, help="on the whole of DBLP")
+    parser.add_argument("--epochs", type=int, default=200, help="on the whole of DBLP")
     parser.add_argument("--edges", type=int, nargs="+", default=[5_000_000, 50_000_000])
     options = parser.parse_args()
     with TemporaryDirectory() as name:

@@ -112,7 +112,7 @@ class Settings:
         FAN_OUT, "Samples: the most rows that a node draws for a slot, or that by edge type.", min=0
     )
     hops: int | None = key(
-        None, "Samples: how far they reach. Default: as far as the model, up to 3.", min=0
+        None, "Samples: how far they reach. Default: as far as the model, unless large.", min=0
     )
     lr: float = key(1e-2, "Adam's learning rate.", above=0)
     weight_decay: float | None = key(

@@ -1,6 +1,7 @@
 """Drawing the neighbourhood of some nodes, at any arity."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from hgcompile.training.sampling.indices import Incidence, Lookup, spans, viewed
 
 NONE = torch.zeros(0, dtype=torch.int64)
+SURE_HOPS = 3
 
 
 class Drawn(NamedTuple):
@@ -59,11 +61,13 @@ class Neighbours:
         hidden: Mapping[str, Tensor] | None = None,
         before: float | None = None,
         including: Sequence[tuple[str, Tensor]] = (),
+        enough: float = inf,
     ) -> Drawn:
         """In each hop, every new node draws up to `fan_out` rows for each slot that it can fill.
 
         A row comes with all its nodes. The `hidden` rows, which ascend, and those from the time
         `before` on are neither drawn nor counted. The rows of `including` are added at the end.
+        After `SURE_HOPS`, it stops early once it has drawn `enough` rows.
         """
         lists = {
             (edge, slot): _Lists(incidence, (hidden or {}).get(edge, NONE), before)
@@ -77,6 +81,8 @@ class Neighbours:
                 for (edge, slot), some in lists.items()
             ]
             rows += drawn
+            if hop + 1 >= SURE_HOPS and sum(len(some) for _, some in rows) >= enough:
+                break
             if hop + 1 < hops:
                 reached = _merged(self.node_types, self._ends(drawn))
                 frontier = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from hgcompile.training.problem import Batch, Problem
 from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.sampling.subgraphs import around
 
-MOST_DEFAULT_HOPS = 3  # Each hop multiplies a sample's size.
+ENOUGH_ROWS = 512  # For each unit. Every hop multiplies a sample, so by default it stops here.
 
 
 class Steps:
@@ -40,11 +41,14 @@ class Steps:
     def sample(
         self, whole: Batch, asked: np.ndarray, generator: torch.Generator | None = None
     ) -> Batch:
-        name, hops = self.problem.name, self.problem.settings.hops
-        reach = self.network.depth if hops is None else hops
-        if hops is None and any(self.fan_out.values()):
-            reach = min(reach, MOST_DEFAULT_HOPS)
-        return around(whole, asked, name, self.network.overlaps, reach, self.fan_out, generator)
+        name, network, hops = self.problem.name, self.network, self.problem.settings.hops
+        is_limited = hops is None and any(self.fan_out.values())
+        options = {
+            "generator": generator,
+            "enough": ENOUGH_ROWS * len(asked) if is_limited else inf,
+        }
+        hops = network.depth if hops is None else hops
+        return around(whole, asked, name, network.overlaps, hops, self.fan_out, **options)
 
     def _samples(self, whole: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:
         """A true link and the false ones made from it are one unit, and stay together."""

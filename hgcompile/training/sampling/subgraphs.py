@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,12 +39,13 @@ def around(
     overlaps: Sequence[Overlap],
     hops: int = 0,
     fan_out: Mapping[str, int | None] | None = None,
-    generator: torch.Generator | None = None,
+    **options: Any,
 ) -> Batch:
     """The batch that asks about some of the nodes or candidates of `whole`.
 
     It is drawn from what `whole` shows, so it hides the same links, labels and times. Rows that
-    share two nodes with a candidate are all kept, because the head counts them.
+    share two nodes with a candidate are all kept, because the head counts them. `options` are those
+    of `Neighbours.draw`.
     """
     visible, neighbours = whole.visible, neighbours_of(whole.visible)
     units = whole.nodes[None] if whole.nodes is not None else whole.candidates
@@ -56,7 +58,7 @@ def around(
         if visible.schema.types[target].symmetric:  # The head scores both directions.
             pairs = torch.cat([pairs, pairs.flip(0)], dim=1)
         overlapping.append((edge, neighbours.holding(edge, slots, pairs)))
-    drawn = neighbours.draw(seeds, hops, fan_out or {}, generator=generator, including=overlapping)
+    drawn = neighbours.draw(seeds, hops, fan_out or {}, including=overlapping, **options)
 
     rows = {name: numbers.numpy() for name, numbers in drawn.rows.items()}
     kept = {n: visible.kept[n][some] if n in visible.kept else some for n, some in rows.items()}

@@ -38,6 +38,20 @@ def test_an_epoch_asks_each_candidate_once_and_shows_none(untrained, task):
             assert max(map(time_of.get, shown)) < min(map(time_of.get, true))
 
 
+def test_by_default_a_sample_goes_deep_only_while_it_is_small(untrained, monkeypatch):
+    def rows(**settings):
+        problem, network = untrained(
+            "node class", model="halo", batch_size=1, fan_out=1, **settings
+        )
+        batch = next(Steps(problem, network)(np.random.default_rng(0)))
+        return batch.visible.count("rates")
+
+    shallow, deep = rows(hops=3), rows(hops=8)
+    assert shallow < deep == rows()
+    monkeypatch.setattr("hgcompile.training.sampling.steps.ENOUGH_ROWS", 1)
+    assert rows() == shallow
+
+
 def test_a_step_hides_the_labels_that_it_asks_for(untrained):
     problem, network = untrained("node class", batch_size=8)
     for batch in Steps(problem, network)(np.random.default_rng(0)):
