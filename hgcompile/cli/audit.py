@@ -1,6 +1,5 @@
 """The commands that inspect what was built: `verify` and `report`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -67,12 +66,10 @@ def report(path: Path, out: Path | None, width: int | None) -> None:
 
     if path.is_dir():
         from hgcompile.audit.weights import weight_shares
-        from hgcompile.training.run import Run
+        from hgcompile.training.run import Run, trained_blueprint
 
-        run = Run.load(path)
-        # A run keeps its blueprint under a fixed file name, and the package under the real one.
-        blueprint = replace(run._blueprint, name=Path(run.package.__path__[0]).name)
-        weights = weight_shares(run.model, blueprint.schema)
+        blueprint = trained_blueprint(path)
+        weights = weight_shares(Run.load(path).model, blueprint.schema)
     else:
         blueprint, weights = load_blueprint(path), []
     out = out or Path(f"{package_name(blueprint.name)}.html")

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
 from hgcompile.data import TEST, VALID
 from hgcompile.errors import UserError
 from hgcompile.training.objectives import LOWER_IS_BETTER
 from hgcompile.training.problem import Batch, Metrics, Problem, truth_of
+from hgcompile.training.progress import progress_bar
 from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.sampling.row_adam import RowAdam, sparse_tables
 
@@ -59,7 +59,7 @@ def fit(
     sign = 1 if watched in LOWER_IS_BETTER else -1
     tables = sparse_tables(network)
     parallel = ranks.parallel(network, tables.values())
-    with tqdm(
+    with progress_bar(
         total=settings.epochs, initial=len(history), unit="epoch", disable=not progress
     ) as bar:
         while len(history) < min(settings.epochs, state.best_epoch + settings.patience):

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 from scipy.special import expit, softmax
-from tqdm.auto import tqdm
 
 from hgcompile.compiler.blueprint import Blueprint
 from hgcompile.compiler.schema import Relation
@@ -20,6 +19,7 @@ from hgcompile.training.loop import answers
 from hgcompile.training.negatives import TupleSet
 from hgcompile.training.network import Network
 from hgcompile.training.problem import PARTS, Batch, Problem
+from hgcompile.training.progress import progress_bar
 
 DEFAULT_TOP = 10
 MOST_PROBABILITY_COLUMNS = 100
@@ -85,7 +85,7 @@ def top_links(
 
     found = [(np.empty((len(slots), 0), np.int64), np.empty(0, np.int64), np.empty(0))]
     step = max(1, SCORES_AT_ONCE // max(sizes[slot], 1))
-    for first in tqdm(range(0, queries.shape[1], step), unit="block", disable=not progress):
+    for first in progress_bar(range(0, queries.shape[1], step), unit="block", disable=not progress):
         some = queries[:, first : first + step]
         nodes = np.tile(np.arange(sizes[slot]), some.shape[1])
         index = np.insert(some.repeat(sizes[slot], axis=1), slot, nodes, axis=0)

@@ -1,6 +1,7 @@
 """From a blueprint to what training needs: settings, a device, a package and a problem."""
 
 import json
+import reprlib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -29,8 +30,7 @@ from hgcompile.training.problem import Problem
 def with_settings(blueprint: Blueprint, changes: Mapping[str, Any]) -> Blueprint:
     """The blueprint with some keys of its `train` section replaced, and checked as in a file."""
     reading = Reading()
-    text = json.dumps(dict(changes), ensure_ascii=False, default=lambda array: array.tolist())
-    root: Any = yaml.compose(text)
+    root: Any = yaml.compose(f"{{{', '.join(_entry(*change) for change in changes.items())}}}")
     values = record_of(Settings).read(root, ("train",), reading)
     if reading.problems:
         raise UserError(*(message for _, message in reading.problems))
@@ -38,6 +38,15 @@ def with_settings(blueprint: Blueprint, changes: Mapping[str, Any]) -> Blueprint
     if problems := list(settings.problems(blueprint.schema, blueprint.task)):
         raise UserError(*(f"{blueprint.where('train', *keys)}: {text}" for keys, text in problems))
     return replace(blueprint, train=settings)
+
+
+def _entry(key: str, value: Any) -> str:
+    """`key: value` as JSON, which is YAML too. Arrays and NumPy's numbers count as their values."""
+    try:
+        return json.dumps({key: value}, ensure_ascii=False, default=lambda x: x.tolist())[1:-1]
+    except (AttributeError, TypeError, ValueError):
+        remedy = "give a number, text, or a list or dict of those"
+        raise UserError(f"train.{key} cannot be {reprlib.repr(value)}; {remedy}") from None
 
 
 def device_named(name: str | torch.device) -> torch.device:

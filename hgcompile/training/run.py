@@ -144,7 +144,7 @@ class Run:
         record = files.read_record(folder)
         if not record["finished"]:
             raise UserError(f"{folder}: training has not finished; go on with `train --resume`")
-        blueprint = with_settings(load_blueprint(folder / files.BLUEPRINT), record["settings"])
+        blueprint = trained_blueprint(folder)
         package = import_package(folder / files.GENERATED / record["package"])
         with torch.random.fork_rng(devices=[]):
             network = Network(blueprint, package, Sizes(**record["sizes"]), {})
@@ -208,6 +208,13 @@ class Run:
             embedding_of[name] = np.where(place < 0, -1, table["embedding"].to_numpy()[place])
         network.embedding_of = embedding_of
         return network.eval(), problem
+
+
+def trained_blueprint(folder: Path) -> Blueprint:
+    """A run's blueprint with the settings that it was trained with, named as its package is."""
+    record = files.read_record(folder)
+    blueprint = with_settings(load_blueprint(folder / files.BLUEPRINT), record["settings"])
+    return replace(blueprint, name=record["package"])
 
 
 def embedding_tables(
