@@ -10,6 +10,8 @@ import torch
 from graphs import Case
 from torch.utils.flop_counter import FlopCounterMode
 
+from hgcompile.runtime.dense import product
+
 Pass = Callable[[], object]
 
 
@@ -45,12 +47,8 @@ def layer_bytes(case: Case, width: int) -> int:
 
 
 def halo_bytes(case: Case, width: int, steps: int) -> int:
-    """Each step passes five times over the nodes, as a layer does, and once more to read f.
-
-    It also fetches a neighbour for each direction of each row, both forward and backward.
-    """
-    rows = sum(index.shape[1] for index in case.edge_index.values())
-    return steps * 4 * width * (6 * sum(case.num_nodes.values()) + 4 * rows)
+    """Each step passes five times over the nodes, as a layer does, and once more to read f."""
+    return steps * 6 * 4 * width * sum(case.num_nodes.values())
 
 
 @dataclass(frozen=True)
@@ -60,15 +58,17 @@ class Machine:
 
     @classmethod
     def measure(cls, device: str) -> "Machine":
-        """A square matrix product, and a copy that is too large for the caches."""
+        """The faster of two calls for a square product, and a copy too large for the caches."""
         square, result = torch.randn(2, 2048, 2048, device=device)
         source, target = torch.randn(2, 2**25, device=device)
         probes = {
-            "product": lambda: torch.mm(square, square, out=result),
+            "blas": lambda: torch.mm(square, square, out=result),
+            "ours": lambda: product(square, square),
             "copy": lambda: target.copy_(source),
         }
         seconds = race(probes, rounds=9)
-        return cls(2 * 2048**3 / seconds["product"], 2 * source.nbytes / seconds["copy"])
+        fastest = min(seconds["blas"], seconds["ours"])
+        return cls(2 * 2048**3 / fastest, 2 * source.nbytes / seconds["copy"])
 
     def floor(self, flops: int, moved: int) -> float:
         return flops / self.flops_per_second + moved / self.bytes_per_second

@@ -117,7 +117,7 @@ def features(device: str, rounds: int) -> None:
 
 
 def scaling(device: str, rounds: int) -> None:
-    heading("Edges", "Layer, time per edge", "Memory per edge", "`Halo`, time", "Memory")
+    heading("Edges", "Layer, time per edge", "Memory per edge", "8 `Halo` steps, time", "Memory")
     for edges in (10**6, 10**7):
         case, cells = graphs.skewed(edges).to(device), []
         for make in (passes.layer, passes.halo):

@@ -66,10 +66,10 @@ def report(path: Path, out: Path | None, width: int | None) -> None:
 
     if path.is_dir():
         from hgcompile.audit.weights import weight_shares
-        from hgcompile.training.run import Run, trained_blueprint
+        from hgcompile.training.run import open_run, trained_blueprint
 
         blueprint = trained_blueprint(path)
-        weights = weight_shares(Run.load(path).model, blueprint.schema)
+        weights = weight_shares(open_run(path).model, blueprint.schema)
     else:
         blueprint, weights = load_blueprint(path), []
     out = out or Path(f"{package_name(blueprint.name)}.html")

@@ -106,11 +106,11 @@ def predict(folder: Path, out: Path, device: str, **options: Any) -> None:
     from hgcompile.data.predictions import refuse_to_replace_data
     from hgcompile.errors import UserError
     from hgcompile.training.folder import BLUEPRINT, read_record
-    from hgcompile.training.run import Run
+    from hgcompile.training.run import open_run
 
     if options["candidates"] is not None and out.resolve() == options["candidates"].resolve():
         raise UserError(f"{out}: this would overwrite the candidates; choose another --out")
-    run = Run.load(folder, device)
+    run = open_run(folder, device)
     for data in (options["data"], read_record(folder)["data"]):
         refuse_to_replace_data(out, load_blueprint(folder / BLUEPRINT), data)
     table = run.predict(progress=True, **options)
@@ -132,10 +132,10 @@ def export(folder: Path, out: Path | None, data: Path | None, inputs: Path | Non
     Example:
       hgcompile export runs/dblp --out dblp.pt2 --inputs dblp.safetensors
     """
-    from hgcompile.training.run import Run
+    from hgcompile.training.run import open_run
 
     out = out or folder / "model.pt2"
-    Run.load(folder).export(out, data=data, inputs=inputs)
+    open_run(folder).export(out, data=data, inputs=inputs)
     click.echo(f"Wrote {out}" + (f" and {inputs}" if inputs else ""))
 
 

@@ -20,7 +20,7 @@ from hgcompile.errors import UserError
 from hgcompile.training.network import as_tensor, graph_of
 from hgcompile.training.preparing import package_of, with_settings
 from hgcompile.training.problem import PARTS
-from hgcompile.training.run import Location, Run
+from hgcompile.training.run import Location, Run, open_run
 from hgcompile.training.trainer import train_run
 from hgcompile.training.visible import Visible
 
@@ -109,7 +109,7 @@ def train(
 
 def load_run(folder: Location, *, device: str | torch.device = "cpu") -> Run:
     """Open a run's folder. This imports the package inside it, so open only runs that you trust."""
-    return Run.load(Path(folder), device)
+    return open_run(Path(folder), device)
 
 
 def _path(name: str, given: Location) -> Path:

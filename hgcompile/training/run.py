@@ -139,28 +139,6 @@ class Run:
         if inputs is not None:
             files.write_tensors(Path(inputs), flat)
 
-    @staticmethod
-    def load(folder: Path, device: str | torch.device = "cpu") -> "Run":
-        record = files.read_record(folder)
-        if not record["finished"]:
-            raise UserError(f"{folder}: training has not finished; go on with `train --resume`")
-        blueprint = trained_blueprint(folder)
-        package = import_package(folder / files.GENERATED / record["package"])
-        with torch.random.fork_rng(devices=[]):
-            network = Network(blueprint, package, Sizes(**record["sizes"]), {})
-        try:
-            network.model.load_state_dict(files.read_tensors(folder / files.WEIGHTS))
-        except RuntimeError:
-            problem = "these weights do not belong to the run's model"
-            raise UserError(f"{folder / files.WEIGHTS}: {problem}; restore the file") from None
-        ids = {}
-        for name, file in record["ids"].items():
-            with files.reading(folder / file) as path:
-                ids[name] = pq.read_table(pa.BufferReader(path.read_bytes()))
-        metrics, history = (files.read_json(folder / n) for n in (files.METRICS, files.HISTORY))
-        network.to(device_named(device)).eval()
-        return Run(blueprint, package, network, record, ids, metrics, history)
-
     def _save(self, folder: Path) -> None:
         names = {name: f"{files.IDS}/{number}.parquet" for number, name in enumerate(self._ids)}
         for name, table in self._ids.items():
@@ -215,6 +193,28 @@ def trained_blueprint(folder: Path) -> Blueprint:
     record = files.read_record(folder)
     blueprint = with_settings(load_blueprint(folder / files.BLUEPRINT), record["settings"])
     return replace(blueprint, name=record["package"])
+
+
+def open_run(folder: Path, device: str | torch.device = "cpu") -> Run:
+    record = files.read_record(folder)
+    if not record["finished"]:
+        raise UserError(f"{folder}: training has not finished; go on with `train --resume`")
+    blueprint = trained_blueprint(folder)
+    package = import_package(folder / files.GENERATED / record["package"])
+    with torch.random.fork_rng(devices=[]):
+        network = Network(blueprint, package, Sizes(**record["sizes"]), {})
+    try:
+        network.model.load_state_dict(files.read_tensors(folder / files.WEIGHTS))
+    except RuntimeError:
+        problem = "these weights do not belong to the run's model"
+        raise UserError(f"{folder / files.WEIGHTS}: {problem}; restore the file") from None
+    ids = {}
+    for name, file in record["ids"].items():
+        with files.reading(folder / file) as path:
+            ids[name] = pq.read_table(pa.BufferReader(path.read_bytes()))
+    metrics, history = (files.read_json(folder / n) for n in (files.METRICS, files.HISTORY))
+    network.to(device_named(device)).eval()
+    return Run(blueprint, package, network, record, ids, metrics, history)
 
 
 def embedding_tables(

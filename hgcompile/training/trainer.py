@@ -31,7 +31,7 @@ from hgcompile.training.network import Network, in_channels_of
 from hgcompile.training.preparing import device_named, package_of, problem_of, with_settings
 from hgcompile.training.problem import Metrics, Problem
 from hgcompile.training.ranks import ALONE, Ranks, own_device
-from hgcompile.training.run import Run, embedding_tables
+from hgcompile.training.run import Run, embedding_tables, open_run
 from hgcompile.training.sampling.row_adam import make_large_tables_sparse
 from hgcompile.training.sampling.steps import Steps
 from hgcompile.version import __version__
@@ -114,7 +114,7 @@ def train_run(
     if out is not None and earlier is not None:
         if earlier["finished"]:
             say(f"{out} has already finished.")
-            return Run.load(out, device)
+            return open_run(out, device)
         data = data or (earlier["data"] and Path(earlier["data"]))
         cache = cache or (Path(earlier["cache"]) if earlier.get("cache") else None)
     out = out if ranks.rank == 0 else None  # The other ranks never touch the folder.

@@ -181,6 +181,19 @@ def test_the_kernels_for_large_inputs_equal_the_plain_ones(build, monkeypatch, k
         assert (found - wanted).norm() <= 1e-4 * wanted.norm()
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.parametrize("blueprint", [SMALL, WIDE])
+@pytest.mark.parametrize("kind", ["sum", "mean", "max", "halo"])
+def test_cuda_gives_the_results_of_the_cpu(build, blueprint, kind):
+    schema, package = build(blueprint)
+    sample = random_graph(schema, nodes=2, rows=2000)
+    x, graph = sample.features(4), sample.graph(package).to("cuda")
+    module = package.Halo(4) if kind == "halo" else package.EquivariantLayer(4, 4, pool=kind)
+    expected = with_gradients(module.double(), module, x, sample.graph(package))
+    found = with_gradients(module.cuda(), module, {t: v.cuda() for t, v in x.items()}, graph)
+    assert_close(found, expected, check_device=False)
+
+
 @pytest.mark.parametrize(
     ("blueprint", "make"),
     [
