@@ -74,6 +74,11 @@ class Sampler:
         Every copy of a candidate is hidden, and so is its reverse if both slots have one type.
         """
         check_names("edge", [edge], needed=(), known=self._neighbours.edge_types)
+        if isinstance(candidates, list | tuple) and any(isinstance(c, Tensor) for c in candidates):
+            raise ValueError(
+                "candidates is a list of tensors, which could be slots or rows; give one tensor, "
+                "such as torch.stack(rows, dim=1)"
+            )
         slots, candidates = self._neighbours.edge_types[edge], _stacked(candidates)
         if candidates.dim() != 2 or len(candidates) != len(slots):
             raise ValueError(

@@ -156,6 +156,7 @@ def test_in_a_data_loader_with_a_worker(graph, library):
         (lambda g: Sampler(g, 1).around_nodes("venue", torch.ones(4) > 0), "whole numbers"),
         (lambda g: Sampler(g, 1).around_nodes("venue", [0], before=3), "needs times"),
         (lambda g: Sampler(g, 1).around_links("reviews", [[0], [0]]), r"expected \[3, rows\]"),
+        (lambda g: Sampler(g, 1).around_links("cites", list(torch.eye(2).long())), "slots or rows"),
         (lambda g: g.from_graphs([Sampler(g, 1).around_nodes("venue", []).graph]), "no batch"),
         (lambda g: type(g)(NODES, degrees=dict.fromkeys(g.edge_types, ())), "for each slot"),
     ],
