@@ -4,13 +4,13 @@ GraphSAGE:
   LastFM: &links
     {width: 32, layers: 2, dropout: 0, degrees: true, embedding_degree: 2, feed: 0.7, negatives: 1,
      lr: 0.02, weight_decay: 0, averaging: 0, epochs: 40, patience: 15, stop_on: metric}
-  LastFM-fixed: {<<: *links, feed: 0.85, lr: 0.04, weight_decay: 1.0e-5, epochs: 60}
-  amazon-0: &amazon {<<: *links, feed: 0.85, lr: 0.04, weight_decay: 1.0e-5, epochs: 70}
+  LastFM-fixed: {<<: *links, feed: 0.85, lr: 0.04, weight_decay: 1.0e-5, epochs: 60, patience: 60}
+  amazon-0: &amazon {<<: *links, feed: 0.85, lr: 0.04, weight_decay: 1.0e-5, epochs: 70, patience: 70}
   amazon-1: *amazon
   PubMed: &pubmed {<<: *links, width: 16, lr: 0.04, weight_decay: 1.0e-4}
   GPS: {<<: *links, layers: 1, dropout: 0.2, feed: 0.8, weight_decay: 1.0e-4, epochs: 150, patience: 50}
-  MovieLens: &triples {<<: *links, width: 16, feed: 0.85, lr: 0.04, weight_decay: 1.0e-4, epochs: 30}
-  wordnet: *triples
+  MovieLens: {<<: *links, width: 16, feed: 0.85, weight_decay: 1.0e-5, epochs: 70, patience: 30}
+  wordnet: {<<: *links, width: 16, feed: 0.85, lr: 0.04, weight_decay: 1.0e-4, epochs: 30}
   tags: {<<: *links, width: 16, weight_decay: 1.0e-4, epochs: 60, patience: 20}
   F1: &labels
     {width: 16, layers: 2, dropout: 0, degrees: true, embedding_degree: 20, feed: 0.7, lr: 0.02,

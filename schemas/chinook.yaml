@@ -25,8 +25,8 @@ data:
 task: {predict: class, target: track, column: GenreId, split: {group: AlbumId}}
 train:
   width: 32
-  layers: 2
-  dropout: 0.3
+  layers: 3
+  dropout: 0.1
   lr: 0.02
   epochs: 60
   patience: 20
@@ -34,3 +34,5 @@ train:
   input_dropout: 0.5
   weight_decay: 0.0001
   averaging: 0.8
+  embedding_degree: 2
+  feed: 0.3
