@@ -26,7 +26,7 @@ def figures(real_data, monkeypatch, capsys):
 
 
 def test_both_networks_beat_popularity_on_gps(figures):
-    ours, sage, popularity = figures("hyperedges", "--sets", "GPS", "--tune", "{epochs: 50}")
+    ours, sage, popularity = figures("hyperedges", "--sets", "GPS", "--tune", "{}")
     assert min(ours, sage) > popularity + 10
 
 
