@@ -5,8 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hgcompile.data.delimited import connect
-from hgcompile.data.table import TEXT, Table, is_known
+from hgcompile.data.table import TEXT, Table, connect, is_known
 from hgcompile.errors import UserError
 
 NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"

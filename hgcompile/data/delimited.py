@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from hgcompile.compiler.blueprint.data import Source
 from hgcompile.data.lines import open_text
-from hgcompile.data.table import TEXT, Table, find_name, is_known, make_table, pick_columns
+from hgcompile.data.table import TEXT, Table, connect, find_name, is_known, make_table, pick_columns
 from hgcompile.errors import UserError
 
 DELIMITERS = ",\t;|"
@@ -27,14 +27,6 @@ class Header:
     names: list[str]
     delimiter: str
     line: int  # The line on which it ends.
-
-
-def connect() -> duckdb.DuckDBPyConnection:
-    """An empty database that downloads nothing and writes nothing."""
-    offline = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    connection = duckdb.connect(config={**offline, "arrow_large_buffer_size": True})  # type: ignore[dict-item]
-    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    return connection
 
 
 def read_delimited(

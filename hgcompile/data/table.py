@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +14,7 @@ from hgcompile.errors import UserError, suggest
 TEXT = pa.large_string()
 NULL = "\\N"  # How database dumps write a missing value.
 JOINT = "\0"  # Between the parts of a composite id, in memory.
+JOINED_FROM = 2**19  # So many ids are found faster by a join, on every core, than by Arrow.
 
 
 @dataclass(frozen=True)
@@ -129,10 +131,27 @@ def parted_ids(ids: pa.Array, key: Key) -> pa.Array:
     return pa.StructArray.from_arrays(fields, names=key)
 
 
+def connect() -> duckdb.DuckDBPyConnection:
+    """An empty database that downloads nothing and writes nothing."""
+    offline = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    connection = duckdb.connect(config={**offline, "arrow_large_buffer_size": True})  # type: ignore[dict-item]
+    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return connection
+
+
 def positions(ids: pa.Array, among: pa.Array) -> np.ndarray:
     """Each id's place in `among`, or -1."""
-    found = pc.index_in(ids, among.cast(ids.type), skip_nulls=True)
-    return found.fill_null(-1).to_numpy().astype(np.int64)
+    among = among.cast(ids.type)
+    if len(ids) < JOINED_FROM:
+        return pc.index_in(ids, among, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
+    with connect() as connection:
+        connection.register("ids", pa.table({"id": ids, "at_id": np.arange(len(ids))}))
+        connection.register("among", pa.table({"id": among, "place": np.arange(len(among))}))
+        pairs = connection.sql("SELECT at_id, place FROM ids JOIN among USING (id)").fetchnumpy()
+    found = np.full(len(ids), len(among))
+    np.minimum.at(found, np.asarray(pairs["at_id"]), np.asarray(pairs["place"]))
+    found[found == len(among)] = -1
+    return found
 
 
 def find_name(name: str, names: Sequence[str]) -> list[int]:
