@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import torch
 from graphs import Case
-from torch.utils.flop_counter import FlopCounterMode
+from torch.profiler import profile
 
 from hgcompile.runtime.dense import product
 
@@ -28,17 +28,17 @@ def race(passes: Mapping[str, Pass], rounds: int) -> dict[str, float]:
 
 def peak_bytes(run: Pass) -> int:
     """The most tensor memory that the pass holds at once, beyond what was there before it."""
-    with torch.profiler.profile(profile_memory=True) as profile:
+    with profile(profile_memory=True) as record:
         run()
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    events = [e for e in record.profiler.kineto_results.events() if e.name() == "[memory]"]
     return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
 
 
 def flops(run: Pass) -> int:
     """Of the pass's matrix products. oneDNN is off, since the counter does not know its call."""
-    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+    with torch.backends.mkldnn.flags(enabled=False), profile(with_flops=True) as record:
         run()
-    return counter.get_total_flops()
+    return sum(event.flops for event in record.events() if event.name.endswith("mm"))
 
 
 def layer_bytes(case: Case, width: int) -> int:
