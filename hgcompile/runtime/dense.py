@@ -68,7 +68,7 @@ def parted(x: Tensor, sizes: list[int], dim: int = 0) -> tuple[Tensor, ...]:
 
 def summed_outer(x: Tensor, y: Tensor) -> Tensor:
     """`x.T @ y`, the gradient of a weight. BLAS shares so long a sum poorly between threads."""
-    if not x.is_cpu or len(x) < 256 * PIECES:
+    if not x.is_cpu or len(x) < 128 * PIECES:
         return x.T @ y
     whole = len(x) - len(x) % PIECES
     pieces = x[:whole].unflatten(0, (PIECES, -1)).mT @ y[:whole].unflatten(0, (PIECES, -1))

@@ -1,6 +1,6 @@
 """The two kinds of term in HALO's gradient, and the kernels that add them up."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .dense import is_plain, product, summed_outer
 from .halo_plans import HaloPlan
+from .memory import fresh, is_large
 from .sparse import gather, multiply
 from .wiring import HaloWiring, Slot, SlotPair
 
@@ -74,7 +75,40 @@ class Terms:
 
 def _by_degree(y: Tensor, degrees: Tensor) -> Tensor:
     """`[D_1 y | D_2 y | ...]`"""
-    return (degrees[:, :, None] * y[:, None, :]).flatten(1)
+    out = _room(y, (*degrees.shape, y.shape[1]))
+    return torch.mul(degrees[:, :, None], y[:, None, :], out=out).flatten(1)
+
+
+def _room(like: Tensor, shape: Sequence[int]) -> Tensor | None:
+    """Memory for a large result that needs no gradient of its own."""
+    is_free = is_plain(like) and not torch.is_grad_enabled()
+    return fresh(like, shape) if is_free and is_large(like, shape) else None
+
+
+def scaled_relu(x: Tensor, scale: Tensor) -> Tensor:
+    """`relu(x * scale)` for a constant `scale`. It may overwrite `x`."""
+    if not is_plain(x):
+        return (x * scale).relu()
+    result: Tensor = _ScaledRelu.apply(x, scale)
+    return result
+
+
+class _ScaledRelu(torch.autograd.Function):
+    """Its gradient allocates one tensor, where the two operations' would allocate two."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, scale: Tensor) -> Tensor:
+        ctx.mark_dirty(x)
+        ctx.save_for_backward(x.mul_(scale).relu_(), scale)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        y, scale = ctx.saved_tensors
+        grad = torch.mul(grad, scale, out=_room(grad, grad.shape))
+        if torch.is_grad_enabled():
+            return grad * (y > 0), None
+        return torch.ops.aten.threshold_backward.grad_input(grad, y, 0, grad_input=grad), None
 
 
 class _Own(torch.autograd.Function):
