@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ HAS_ONEDNN = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 ONEDNN_MULTIPLICATIONS = 2**23
+# For the gradient of a weight, oneDNN is the faster only with these instructions.
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 PIECES = 16
 
 
@@ -71,16 +73,29 @@ def summed_outer(x: Tensor, y: Tensor) -> Tensor:
     if not x.is_cpu or len(x) < 128 * PIECES:
         return x.T @ y
     whole = len(x) - len(x) % PIECES
-    pieces = x[:whole].unflatten(0, (PIECES, -1)).mT @ y[:whole].unflatten(0, (PIECES, -1))
-    return pieces.sum(0).addmm(x[whole:].T, y[whole:])
+    if HAS_AVX512 and _suits_onednn(x, y) and not torch.is_grad_enabled():
+        total = _convolution_gradient(x[:whole], y[:whole])
+    else:
+        pieces = x[:whole].unflatten(0, (PIECES, -1)).mT @ y[:whole].unflatten(0, (PIECES, -1))
+        total = pieces.sum(0)
+    return total.addmm(x[whole:].T, y[whole:])
 
 
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+def _convolution_gradient(x: Tensor, y: Tensor) -> Tensor:
+    """`x.T @ y` as the gradient of a 1 x 1 convolution: oneDNN's one way to do it with no copy."""
+    if x.shape[1] > y.shape[1]:  # It is faster with the narrower side as the input.
+        return _convolution_gradient(y, x).T
+    inputs, grads = (z.reshape(-1, 1, PIECES, z.shape[1]).permute(0, 3, 1, 2) for z in (x, y))
+    kernel = torch.nn.grad.conv2d_weight(inputs, (y.shape[1], x.shape[1], 1, 1), grads)
+    return cast(Tensor, kernel).flatten(1).T
+
+
+def _suits_onednn(x: Tensor, other: Tensor) -> bool:
     return (
         HAS_ONEDNN
         and x.is_cpu
-        and x.dtype == weight.dtype == torch.float32
-        and x.numel() * weight.shape[1] >= ONEDNN_MULTIPLICATIONS
+        and x.dtype == other.dtype == torch.float32
+        and x.numel() * other.shape[1] >= ONEDNN_MULTIPLICATIONS
         and bool(torch.backends.mkldnn.enabled)
     )
 
@@ -101,9 +116,11 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
         needs_x, needs_weight = ctx.needs_input_grad
-        return product(grad, weight.T) if needs_x else None, summed_outer(
-            x, grad
-        ) if needs_weight else None
+        grad = grad.contiguous()
+        return (
+            product(grad, weight.T) if needs_x else None,
+            summed_outer(x, grad) if needs_weight else None,
+        )
 
 
 class _Joined(torch.autograd.Function):
