@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,8 +86,12 @@ def _convolution_gradient(x: Tensor, y: Tensor) -> Tensor:
     if x.shape[1] > y.shape[1]:  # It is faster with the narrower side as the input.
         return _convolution_gradient(y, x).T
     inputs, grads = (z.reshape(-1, 1, PIECES, z.shape[1]).permute(0, 3, 1, 2) for z in (x, y))
-    kernel = torch.nn.grad.conv2d_weight(inputs, (y.shape[1], x.shape[1], 1, 1), grads)
-    return cast(Tensor, kernel).flatten(1).T
+    kernel = x.new_empty(y.shape[1], x.shape[1], 1, 1)
+    layout = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)  # Stride 1, and no padding or groups.
+    gradients: tuple[Tensor, ...] = torch.ops.aten.convolution_backward(
+        grads, inputs, kernel, None, *layout, [False, True, False]
+    )
+    return gradients[1].flatten(1).T
 
 
 def _suits_onednn(x: Tensor, other: Tensor) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .plans import sample_weights
+from .plans import column, read_weights, sample_weights
 from .sparse import Sparse
 from .tiles import tile
 from .wiring import HaloWiring, Slot, SlotPair
@@ -33,7 +33,7 @@ class HaloPlan:
         self.weights: dict[Slot, Tensor] = {}  # [nodes, 1], in a sample: see `sample_weights`.
         for node in wiring.node_types:
             name = f"halo{wiring.number[node]}"
-            self.degree[node] = tensors[f"{name}.degree"]
+            self.degree[node] = column(tensors[f"{name}.degree"])
             if node in wiring.wide:
                 for other in wiring.neighbours[node]:
                     terms = f"{name}.terms{wiring.number[other]}"
@@ -42,7 +42,7 @@ class HaloPlan:
                         tensors[f"{terms}.source"],
                         tensors[f"{terms}.matrix"],
                         Sparse.read(tensors, f"{terms}.target"),
-                        tensors.get(f"{terms}.weights"),
+                        read_weights(tensors, terms),
                     )
                 continue
             self.slot_degrees[node] = tensors[f"{name}.slot_degrees"]

@@ -55,12 +55,21 @@ class Plan:
 def _read_keys(tensors: Mapping[str, Tensor], bundle: Bundle) -> Keys:
     sizes = _read_sizes(tensors, bundle.name, len(bundle.views))
     of_nodes = f"batch:{bundle.views[0].type}" in tensors
-    counts, weights = tensors[f"{bundle.name}.counts"], tensors.get(f"{bundle.name}.weights")
+    counts, weights = column(tensors[f"{bundle.name}.counts"]), read_weights(tensors, bundle.name)
     return Keys(Sparse.read(tensors, bundle.name), counts, sizes, of_nodes, weights)
 
 
 def _read_sizes(tensors: Mapping[str, Tensor], name: str, count: int) -> list[int]:
     return [tensors[f"{name}.size{i}"].shape[0] for i in range(count)]
+
+
+def column(x: Tensor) -> Tensor:
+    """`x`, of shape `[rows, 1]`, in a form that broadcasts even if an export left the 1 open."""
+    return x[:, 0, None]
+
+
+def read_weights(tensors: Mapping[str, Tensor], name: str) -> Tensor | None:
+    return column(tensors[f"{name}.weights"]) if f"{name}.weights" in tensors else None
 
 
 def size_tensor(size: int, device: torch.device) -> Tensor:

@@ -153,12 +153,15 @@ def test_the_mean_of_a_million_values_is_right(build, dtype):
     )
 
 
-@pytest.mark.parametrize("large_bytes", [2**25, 2**10])
+@pytest.mark.parametrize(("large_bytes", "has_avx512"), [(2**25, True), (2**10, False)])
 @pytest.mark.parametrize("kind", ["mean", "max", "halo"])
-def test_the_kernels_for_large_inputs_equal_the_plain_ones(build, monkeypatch, kind, large_bytes):
+def test_the_kernels_for_large_inputs_equal_the_plain_ones(
+    build, monkeypatch, kind, large_bytes, has_avx512
+):
     """Hubs, blocks, oneDNN and huge pages against torch's own calls, which `torch.func` selects."""
     _, package = build(SMALL)
     monkeypatch.setattr(package.runtime.memory, "LARGE_BYTES", large_bytes)
+    monkeypatch.setattr(package.runtime.dense, "HAS_AVX512", has_avx512)
     torch.manual_seed(0)
     p = torch.stack([(torch.rand(20_000) ** 4 * 3000).long(), torch.randint(5, (20_000,))])
     graph = package.Graph({"u": 3000, "v": 5}, {"p": p, "q": torch.randint(3000, (2, 500))})
@@ -243,6 +246,7 @@ def test_exported_modules_run_on_other_graphs_without_the_package(build, tmp_pat
     cases = {
         "layer": (SMALL, lambda p: p.EquivariantLayer(2, 2)),
         "halo": (WIDE, lambda p: p.Halo(2, steps=1)),
+        "damped": (SMALL, lambda p: p.Halo(2, steps=1, alpha=0.5)),
     }
     for name, (blueprint, make) in cases.items():
         schema, package = build(blueprint)
