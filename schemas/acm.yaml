@@ -14,4 +14,4 @@ data:
   types:
     cites: {from: paper-cite-paper}
 task: {predict: class, target: paper}
-train: {stop_on: loss, patience: 25}
+train: {weight_decay: 0.01, stop_on: loss, patience: 25}

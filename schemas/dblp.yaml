@@ -10,4 +10,13 @@ edges:
   appears_in: [paper, venue]
 data: {format: hgb}
 task: {predict: class, target: author}
-train: {vote: false, skip: false, dropout: 0.5, weight_decay: 0.003, epochs: 200}
+train:
+  features: [author, paper]
+  input_dropout: 0.8
+  dropout: 0.5
+  weight_decay: 0.003
+  vote: false
+  epochs: 200
+  layers: 3 # E-HGN
+  steps: 4 # HALO
+  skip: false # HALO

@@ -17,6 +17,9 @@ from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.sampling.row_adam import RowAdam, sparse_tables
 
 LOSS_LIMIT = 1e6  # Losses start near 1.
+# The share of `lr` at which HALO's matrices learn. Every step applies them again, so at the full
+# rate one update can carry them past where the steps descend.
+COMPATIBILITY_RATE = 0.1
 
 
 class Diverged(UserError):
@@ -37,7 +40,13 @@ class State:
     @staticmethod
     def start(network: nn.Module, problem: Problem) -> "State":
         settings = problem.settings
-        optimizer = RowAdam(network.parameters(), settings.lr, settings.weight_decay or 0.0)
+        others, matrices = [], []
+        for name, parameter in network.named_parameters():
+            (matrices if "halo.compatibility." in name else others).append(parameter)
+        optimizer = RowAdam(others, settings.lr, settings.weight_decay or 0.0)
+        optimizer.add_param_group(
+            {"params": matrices, "lr": COMPATIBILITY_RATE * settings.lr, "weight_decay": 0.0}
+        )
         return State(network, deepcopy(network) if settings.averaging else network, optimizer)
 
 

@@ -82,10 +82,14 @@ def test_a_run_is_replaced_only_on_request(world, tmp_path):
 
 @pytest.mark.usefixtures("no_plots")
 @pytest.mark.parametrize(
-    "task", ["link", "{predict: class, target: user, column: club, split: {folds: 2}}"]
+    ("task", "model"),
+    [
+        ("link", "ehgn"),
+        ("{predict: class, target: user, column: club, split: {folds: 2}}", "halo"),
+    ],
 )
-def test_a_stopped_run_resumes_to_the_same_result(world, tmp_path, monkeypatch, task):
-    settings = {"epochs": 5, "averaging": 0.5, "norm": "batch"}
+def test_a_stopped_run_resumes_to_the_same_result(world, tmp_path, monkeypatch, task, model):
+    settings = {"model": model, "epochs": 5, "averaging": 0.5, "norm": "batch"}
     whole, out = world.train(task, **settings), tmp_path / "run"
     validate, calls = loop.validate, []
 

@@ -115,3 +115,13 @@ def test_fixed_matrices_spread_labels_between_types_of_different_widths(world):
 def test_fixed_matrices_must_fit_the_classes(world):
     with pytest.raises(UserError, match="give 'user' 2 channels, but its labels have 3"):
         world.train("node class", FIXED, model="halo", compatibility={"rates": np.eye(2)})
+
+
+def test_halos_matrices_learn_at_a_tenth_of_the_rate(world):
+    """Adam's first step moves each weight by its learning rate."""
+    start, moved = (
+        world.train("node class", model="halo", epochs=1, lr=lr).model for lr in (1e-12, 0.02)
+    )
+    for name, rate in {"halo.compatibility.0": 0.002, "head.weight": 0.02}.items():
+        change = moved.get_parameter(name) - start.get_parameter(name)
+        assert change.abs().max().item() == pytest.approx(rate, rel=0.01)

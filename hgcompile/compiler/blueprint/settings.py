@@ -114,7 +114,9 @@ class Settings:
     hops: int | None = key(
         None, "Samples: how far they reach. Default: as far as the model, unless large.", min=0
     )
-    lr: float = key(1e-2, "Adam's learning rate.", above=0)
+    lr: float = key(
+        1e-2, "Adam's learning rate. HALO's matrices get a tenth of it, and no decay.", above=0
+    )
     weight_decay: float | None = key(
         None,
         "Adam's weight decay. Default: 2.5 / training examples, at most 0.003; "

@@ -32,11 +32,11 @@ class RowAdam(torch.optim.Adam):
         super().__init__(parameters, lr, weight_decay=weight_decay, fused=True)
 
     def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        for table in group["params"]:
-            if table.grad is not None and table.grad.is_sparse:
-                self._update_rows(table, table.grad.coalesce(), group)
-                table.grad = None
+        for group in self.param_groups:
+            for table in group["params"]:
+                if table.grad is not None and table.grad.is_sparse:
+                    self._update_rows(table, table.grad.coalesce(), group)
+                    table.grad = None
         return super().step(closure)
 
     @torch.no_grad()
