@@ -3,12 +3,13 @@
 from contest import HEADINGS, Contest, Ours, Trivial, main
 
 EHGN, HALO = Ours("E-HGN", {"model": "ehgn"}), Ours("HALO", {"model": "halo"})
+HALO_ON_ACM = Ours("HALO", {"model": "halo", "weight_decay": 0.0003, "input_dropout": 0.5})
 VOTE = Trivial("neighbour vote")
 
 CONTESTS = [
     Contest("DBLP", "dblp", "hgb/DBLP", [EHGN, HALO, VOTE]),
     Contest("IMDB", "imdb", "hgb/IMDB", [EHGN, HALO, VOTE]),
-    Contest("ACM", "acm", "hgb/ACM", [EHGN, HALO, VOTE]),
+    Contest("ACM", "acm", "hgb/ACM", [EHGN, HALO_ON_ACM, VOTE]),
     Contest("AIFB", "aifb", "rdf/aifb", [HALO, VOTE]),
     Contest("MUTAG", "mutag_rdf", "rdf/mutag", [HALO, VOTE]),
     Contest("FreebaseMovies", "freebase_movies", "hgb/FreebaseMovies", [EHGN, VOTE]),

@@ -14,4 +14,5 @@ data:
   types:
     cites: {from: paper-cite-paper}
 task: {predict: class, target: paper}
-train: {weight_decay: 0.01, stop_on: loss, patience: 25}
+# These suit E-HGN. For HALO, take `weight_decay: 0.0003` and `input_dropout: 0.5`.
+train: {weight_decay: 0.01, input_dropout: 0.3, stop_on: loss, patience: 25}
