@@ -86,8 +86,8 @@ def _room(like: Tensor, shape: Sequence[int]) -> Tensor | None:
 
 
 def scaled_relu(x: Tensor, scale: Tensor) -> Tensor:
-    """`relu(x * scale)` for a constant `scale`. It may overwrite `x`."""
-    if not is_plain(x):
+    """`relu(x * scale)`. It may overwrite `x`."""
+    if scale.requires_grad or not is_plain(x):
         return (x * scale).relu()
     result: Tensor = _ScaledRelu.apply(x, scale)
     return result

@@ -105,8 +105,8 @@ def save_checkpoint(folder: Path, state: State, progress: Mapping[str, Any]) -> 
     groups = {"network": state.network.state_dict(), "best": state.best}
     if state.average is not state.network:
         groups["average"] = state.average.state_dict()
-    for number, moments in state.optimizer.state_dict()["state"].items():
-        groups[f"optimizer {number}"] = moments
+    for number, parameter in enumerate(state.network.parameters()):
+        groups[f"optimizer {number}"] = state.optimizer.state.get(parameter, {})
     tensors = {f"{group}/{key}": t for group, some in groups.items() for key, t in some.items()}
     notes = {**progress, "history": state.history, "best_epoch": state.best_epoch}
     tensors["notes/"] = torch.frombuffer(bytearray(json.dumps(notes), "ascii"), dtype=torch.uint8)
@@ -124,11 +124,13 @@ class Checkpoint:
     def restore(self, state: State) -> None:
         state.network.load_state_dict(self.groups["network"])
         state.average.load_state_dict(self.groups.get("average", self.groups["network"]))
-        moments = {
-            int(group.split()[1]): tensors
-            for group, tensors in self.groups.items()
-            if group.startswith("optimizer ")
+        # The file numbers parameters as the network does, and the optimizer group by group.
+        saved = {
+            parameter: self.groups.get(f"optimizer {number}")
+            for number, parameter in enumerate(state.network.parameters())
         }
+        grouped = (p for group in state.optimizer.param_groups for p in group["params"])
+        moments = {number: saved[p] for number, p in enumerate(grouped) if saved[p]}
         state.optimizer.load_state_dict({**state.optimizer.state_dict(), "state": moments})
         state.best, state.best_epoch = self.groups["best"], self.notes["best_epoch"]
         state.history[:] = self.notes["history"]

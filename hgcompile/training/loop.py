@@ -40,7 +40,8 @@ class State:
     @staticmethod
     def start(network: nn.Module, problem: Problem) -> "State":
         settings = problem.settings
-        others, matrices = [], []
+        others: list[Tensor] = []
+        matrices: list[Tensor] = []
         for name, parameter in network.named_parameters():
             (matrices if "halo.compatibility." in name else others).append(parameter)
         optimizer = RowAdam(others, settings.lr, settings.weight_decay or 0.0)

@@ -115,7 +115,9 @@ class Settings:
         None, "Samples: how far they reach. Default: as far as the model, unless large.", min=0
     )
     lr: float = key(
-        1e-2, "Adam's learning rate. HALO's matrices get a tenth of it, and no decay.", above=0
+        1e-2,
+        "Adam's learning rate. HALO's matrices get a tenth of it, and no weight decay.",
+        above=0,
     )
     weight_decay: float | None = key(
         None,
