@@ -17,6 +17,7 @@ train:
   weight_decay: 0.003
   vote: false
   epochs: 200
+  stop_on: loss
   layers: 3 # E-HGN
   steps: 4 # HALO
   skip: false # HALO
