@@ -58,17 +58,18 @@ class Machine:
 
     @classmethod
     def measure(cls, device: str) -> "Machine":
-        """The faster of two calls for a square product, and a copy too large for the caches."""
-        square, result = torch.randn(2, 2048, 2048, device=device)
+        """The fastest of three products of equal work, and a copy too large for the caches."""
+        square, result = torch.randn(2, 1024, 1024, device=device)
+        tall, weight = torch.randn(16384, 256, device=device), torch.randn(256, 256, device=device)
         source, target = torch.randn(2, 2**25, device=device)
-        probes = {
+        products = {
             "blas": lambda: torch.mm(square, square, out=result),
-            "ours": lambda: product(square, square),
-            "copy": lambda: target.copy_(source),
+            "square": lambda: product(square, square),
+            "tall": lambda: product(tall, weight),
         }
-        seconds = race(probes, rounds=9)
-        fastest = min(seconds["blas"], seconds["ours"])
-        return cls(2 * 2048**3 / fastest, 2 * source.nbytes / seconds["copy"])
+        fastest = min(race(products, rounds=21).values())
+        copy = race({"copy": lambda: target.copy_(source)}, rounds=9)["copy"]
+        return cls(2 * 1024**3 / fastest, 2 * source.nbytes / copy)
 
     def floor(self, flops: int, moved: int) -> float:
         return flops / self.flops_per_second + moved / self.bytes_per_second
