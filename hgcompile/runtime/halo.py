@@ -160,16 +160,23 @@ class BaseHalo(SchemaModule):
     def _descend_again(
         self, f: Values, plan: HaloPlan, schedule: list[list[str]]
     ) -> dict[str, Tensor]:
+        settings: dict[str, object] = {"lam": self.lam, "alpha": self.alpha}
+        learned = {n: x for n, x in settings.items() if isinstance(x, Tensor) and x.requires_grad}
+
         def step(k: int, state: Sequence[Tensor], constants: Sequence[Tensor]) -> list[Tensor]:
-            y, start = dict(zip(f, state, strict=True)), dict(zip(f, constants, strict=False))
-            matrices = dict(zip(self.wiring.pairs, constants[len(f) :], strict=True))
+            y, rest = dict(zip(f, state, strict=True)), iter(constants)
+            start = {node: next(rest) for node in f}
+            matrices = {pair: next(rest) for pair in self.wiring.pairs}
+            given = {name: next(rest) for name in learned}
             with _without_autocast(state[0]):
-                terms = Terms(self.wiring, plan, matrices, self.lam, state[0].dtype)
-                alpha = self._step_size(list(matrices.values()))
+                lam = given.get("lam", self.lam)
+                terms = Terms(self.wiring, plan, matrices, lam, state[0].dtype)
+                alpha = given.get("alpha", self._step_size(list(matrices.values())))
                 return list((y | self._step(y, start, terms, alpha, schedule[k])).values())
 
         values = list(f.values())
-        final = recomputed(step, len(schedule), values, [*values, *self.compatibility])
+        constants = [*values, *self.compatibility, *learned.values()]
+        final = recomputed(step, len(schedule), values, constants)
         return dict(zip(f, final, strict=True))
 
     def _schedule(self, targets: Collection[str]) -> list[list[str]]:

@@ -24,7 +24,7 @@ class Terms:
         wiring: HaloWiring,
         plan: HaloPlan,
         compatibility: Mapping[SlotPair, Tensor],
-        lam: float,
+        lam: float | Tensor,
         dtype: torch.dtype,
     ) -> None:
         h = {pair: matrix.to(dtype) for pair, matrix in compatibility.items()}

@@ -143,15 +143,16 @@ def test_recomputation_keeps_the_same_memory_for_any_number_of_steps(case):
     assert 0 < saved(8) == saved(32)
 
 
+@pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize("option", ["lam", "alpha"])
-def test_a_learned_lam_or_alpha_gets_its_gradient(build, option):
+def test_a_learned_lam_or_alpha_gets_its_gradient(build, option, recompute):
     schema, package = build("{nodes: [a, b], edges: {e: [a, b]}}")
     sample = random_graph(schema, nodes=3, rows=6)
     f, graph = {node: sample.features(2)[node] for node in "ab"}, sample.graph(package)
 
     def total(value):
         torch.manual_seed(0)
-        y = package.Halo(2, steps=2, **{option: value}).double()(f, graph)
+        y = package.Halo(2, steps=2, recompute=recompute, **{option: value}).double()(f, graph)
         return sum(values.sum() for values in y.values())
 
     assert torch.autograd.gradcheck(total, torch.ones((), dtype=torch.float64, requires_grad=True))
