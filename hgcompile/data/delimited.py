@@ -114,7 +114,8 @@ def _read_rows(
                 store_rejects=True,
                 max_line_size=MAX_ROW_BYTES,
             )
-            filled = f"regexp_matches(concat({', '.join(names)}), '\\S')"
+            # Most rows are settled by their first character, with no search.
+            filled = f"if(c0 >= '!', true, regexp_matches(concat({', '.join(names)}), '\\S'))"
             cells = rows.filter(filled).select(*chosen).to_arrow_table()
             rejected = connection.execute(
                 "SELECT line, error_message FROM reject_errors "

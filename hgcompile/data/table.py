@@ -1,6 +1,7 @@
 """Columns that remember where their rows came from, so that any cell can be blamed."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import duckdb
@@ -15,6 +16,7 @@ TEXT = pa.large_string()
 NULL = "\\N"  # How database dumps write a missing value.
 JOINT = "\0"  # Between the parts of a composite id, in memory.
 JOINED_FROM = 2**19  # So many ids are found faster by a join, on every core, than by Arrow.
+BLOCK = 2**16  # Rows at a time, where a whole column's copy would cost more than the work on it.
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,9 @@ def make_table(
     locate: Callable[[int], str],
     source: Source,
 ) -> Table:
-    cleaned = {column: _clean(cells, source) for column, cells in columns.items()}
-    return Table(name, cleaned, size, locate, source)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:  # Arrow works on one array with one core.
+        cleaned = threads.map(lambda cells: _clean(cells, source), columns.values())
+    return Table(name, dict(zip(columns, cleaned, strict=True)), size, locate, source)
 
 
 def stack(tables: Sequence[Table]) -> Table:
@@ -144,12 +147,13 @@ def positions(ids: pa.Array, among: pa.Array) -> np.ndarray:
     among = among.cast(ids.type)
     if len(ids) < JOINED_FROM:
         return pc.index_in(ids, among, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
+    found = np.full(len(ids), len(among))
     with connect() as connection:
         connection.register("ids", pa.table({"id": ids, "at_id": np.arange(len(ids))}))
         connection.register("among", pa.table({"id": among, "place": np.arange(len(among))}))
-        pairs = connection.sql("SELECT at_id, place FROM ids JOIN among USING (id)").fetchnumpy()
-    found = np.full(len(ids), len(among))
-    np.minimum.at(found, np.asarray(pairs["at_id"]), np.asarray(pairs["place"]))
+        joined = connection.sql("SELECT at_id, place FROM ids JOIN among USING (id)")
+        for pairs in joined.to_arrow_reader(BLOCK):
+            np.minimum.at(found, pairs["at_id"].to_numpy(), pairs["place"].to_numpy())
     found[found == len(among)] = -1
     return found
 
@@ -199,7 +203,7 @@ def _clean(cells: pa.Array, source: Source) -> pa.Array:
     if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):
         return pa.array([cell and cell.hex() for cell in cells.to_pylist()], TEXT)
     if kind in (pa.string(), TEXT, pa.string_view(), pa.null()):
-        cells = pc.utf8_trim_whitespace(cells.cast(TEXT))
+        cells = _trimmed(cells.cast(TEXT))
         missing = pc.or_(pc.equal(cells, ""), pc.equal(cells, NULL))
     elif source.missing and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         missing = pa.repeat(False, len(cells))
@@ -208,3 +212,9 @@ def _clean(cells: pa.Array, source: Source) -> pa.Array:
     if source.missing:
         missing = pc.or_(missing, pc.is_in(cells.cast(TEXT), pa.array(source.missing, TEXT)))
     return pc.if_else(missing, None, cells) if missing.true_count else cells
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    blocks = (cells.slice(start, BLOCK) for start in range(0, len(cells), BLOCK))
+    tidy = all(pc.utf8_trim_whitespace(block).equals(block) for block in blocks)
+    return cells if tidy else pc.utf8_trim_whitespace(cells)

@@ -56,6 +56,11 @@ def test_spellings_give_the_clean_result(load, spelling):
     )
 
 
+def test_padding_is_found_in_any_block(load, monkeypatch):
+    monkeypatch.setattr("hgcompile.data.table.BLOCK", 2)
+    assert_is_the_shop(load(SHOP, {**FILES, "buys.csv": BUYS.replace("NA,x", "NA,x\u00a0")}))
+
+
 def test_gzip_and_a_pattern_in_the_name(load):
     files = {"u[1].csv.gz": gzip.compress(USERS.encode()), "u1.csv": "id\n", "buys.csv": BUYS}
     assert_is_the_shop(load(SHOP.replace("from: users", 'from: "u[1].csv"'), files))
