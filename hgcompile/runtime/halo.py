@@ -38,7 +38,8 @@ class BaseHalo(SchemaModule):
     ) -> None:
         if not hasattr(lam, "__float__") or not 0 <= lam < inf:
             raise ValueError(f"lam is {lam!r}; give a number from 0")
-        if alpha != "safe" and not (hasattr(alpha, "__float__") and 0 < float(alpha) < inf):
+        positive = not isinstance(alpha, str) and hasattr(alpha, "__float__") and 0 < alpha < inf
+        if not positive and alpha != "safe":
             raise ValueError(f"alpha is {alpha!r}; give a positive number or 'safe'")
         if prox not in ("relu", None):
             raise ValueError(f"prox is {prox!r}; use 'relu' or None")

@@ -143,6 +143,7 @@ def test_recomputation_keeps_the_same_memory_for_any_number_of_steps(case):
     assert 0 < saved(8) == saved(32)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize("option", ["lam", "alpha"])
 def test_a_learned_lam_or_alpha_gets_its_gradient(build, option, recompute):
