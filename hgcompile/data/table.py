@@ -1,8 +1,8 @@
 """Columns that remember where their rows came from, so that any cell can be blamed."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from multiprocessing.pool import ThreadPool
 
 import duckdb
 import numpy as np
@@ -79,7 +79,8 @@ def make_table(
     locate: Callable[[int], str],
     source: Source,
 ) -> Table:
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:  # Arrow works on one array with one core.
+    # Arrow gives an array one core. Unlike an executor, this pool works after the main thread ends.
+    with ThreadPool(min(len(columns), pa.cpu_count()) or 1) as threads:
         cleaned = threads.map(lambda cells: _clean(cells, source), columns.values())
     return Table(name, dict(zip(columns, cleaned, strict=True)), size, locate, source)
 

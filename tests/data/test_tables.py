@@ -1,6 +1,8 @@
 import gzip
 import json
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -59,6 +61,26 @@ def test_spellings_give_the_clean_result(load, spelling):
 def test_padding_is_found_in_any_block(load, monkeypatch):
     monkeypatch.setattr("hgcompile.data.table.BLOCK", 2)
     assert_is_the_shop(load(SHOP, {**FILES, "buys.csv": BUYS.replace("NA,x", "NA,x\u00a0")}))
+
+
+def test_a_thread_that_outlives_the_main_one_can_load(write):
+    script = """
+import threading
+from pathlib import Path
+from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.data import load_dataset
+
+def load():
+    print(load_dataset(load_blueprint(Path("shop.yaml")), path=Path()).edges["buys"].shape)
+
+load()
+threading.Thread(target=lambda: (threading.main_thread().join(), load())).start()
+"""
+    folder = write({**FILES, "shop.yaml": SHOP})
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=folder, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines() == ["(2, 3)"] * 2, done.stderr
 
 
 def test_gzip_and_a_pattern_in_the_name(load):
