@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from math import inf, nan
 from typing import Any
 
 import torch
@@ -12,6 +13,17 @@ def as_count(what: str, given: Any, least: int = 0) -> int:
     if not hasattr(given, "__index__") or isinstance(given, bool) or given < least:
         raise ValueError(f"{what} is {given!r}; give a whole number from {least}")
     return int(given)
+
+
+def as_weight(what: str, given: Any, remedy: str, *, zero: bool) -> Any:
+    """A finite float that is not negative, or a tensor of one such, which may be learned."""
+    try:
+        number = float(given.detach() if isinstance(given, Tensor) else given)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        number = nan
+    if isinstance(given, str | bytes | bool) or not (0 < number < inf or (zero and number == 0)):
+        raise ValueError(f"{what} is {given!r}; give {remedy}")
+    return given if isinstance(given, Tensor) else number
 
 
 def check_names(

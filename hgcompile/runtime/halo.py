@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
-from math import inf, prod
+from math import prod
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from .checks import as_count, check_names
+from .checks import as_count, as_weight, check_names
 from .dense import is_traced, widened
 from .graph import GraphLike
 from .halo_plans import HaloPlan
@@ -36,11 +36,9 @@ class BaseHalo(SchemaModule):
         prox: str | None = "relu",
         recompute: bool = False,
     ) -> None:
-        if not hasattr(lam, "__float__") or not 0 <= lam < inf:
-            raise ValueError(f"lam is {lam!r}; give a number from 0")
-        positive = not isinstance(alpha, str) and hasattr(alpha, "__float__") and 0 < alpha < inf
-        if not positive and alpha != "safe":
-            raise ValueError(f"alpha is {alpha!r}; give a positive number or 'safe'")
+        lam = as_weight("lam", lam, "a number from 0", zero=True)
+        if not (isinstance(alpha, str) and alpha == "safe"):
+            alpha = as_weight("alpha", alpha, "a positive number or 'safe'", zero=False)
         if prox not in ("relu", None):
             raise ValueError(f"prox is {prox!r}; use 'relu' or None")
         widths = self.widths_of("channels", channels, self.wiring.node_types)

@@ -1,7 +1,10 @@
 """The imported generated `Halo` against autograd and dense linear algebra on its energy."""
 
+from decimal import Decimal
+from fractions import Fraction
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -157,3 +160,20 @@ def test_a_learned_lam_or_alpha_gets_its_gradient(build, option, recompute):
         return sum(values.sum() for values in y.values())
 
     assert torch.autograd.gradcheck(total, torch.ones((), dtype=torch.float64, requires_grad=True))
+
+
+@pytest.mark.parametrize("option", ["lam", "alpha"])
+def test_lam_and_alpha_are_any_one_number(build, option):
+    schema, package = build("{nodes: [a, b], edges: {e: [a, b]}}")
+    sample = random_graph(schema, nodes=3, rows=6)
+    f, graph = {node: sample.features(2)[node] for node in "ab"}, sample.graph(package)
+
+    def result(value):
+        torch.manual_seed(0)
+        return package.Halo(2, steps=2, **{option: value}).double()(f, graph)
+
+    for half in (np.array(0.5), np.float32(0.5), Fraction(1, 2), Decimal("0.5"), torch.tensor(0.5)):
+        torch.testing.assert_close(result(half), result(0.5))
+    for bad in (torch.ones(2), torch.ones(0), np.ones(2), 10**400, Decimal("NaN"), -1, "1", True):
+        with pytest.raises(ValueError, match=f"{option} is "):
+            result(bad)
