@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     assert sum(tested) > 0.7 * len(tested)
     assert [row["product"] for row in rows("scores.csv") if row["score"]] == ["P01", "P40"]
     assert len(rows("best.csv")) == 3 * 300
+    assert json.loads(Path("next/metrics.json").read_text())["test"]["roc_auc"] > 0.6
 
 
 def test_the_example_of_the_data_page_loads(load):
