@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .memory import fresh, is_large
 
-# oneDNN beats the default BLAS on x86 processors (on AMD's by a third or more), but it compiles a
-# kernel for each new shape, which only a large product repays.
+# oneDNN beats the default BLAS by a third or more on AMD's processors, and can lose on Intel's. It
+# compiles a kernel for each new shape, which only a large product repays.
 HAS_ONEDNN = (
     platform.machine().lower() in ("x86_64", "amd64")
     and torch.backends.mkldnn.is_available()
