@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXAMPLES := schemas/dblp.yaml schemas/library.yaml schemas/shop.yaml
 
 .PHONY: demo test generated
 
@@ -15,11 +16,11 @@ test: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/hgcompile build --check schemas/*.yaml
+	$(BIN)/hgcompile build --check $(EXAMPLES)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 generated: .venv/installed
-	$(BIN)/hgcompile build schemas/*.yaml
+	$(BIN)/hgcompile build $(EXAMPLES)
 
 # torch goes first and alone, so that no other package pulls in a different build of it.
 .venv/installed: pyproject.toml

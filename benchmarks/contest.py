@@ -16,14 +16,14 @@ import torch
 import yaml
 from peers import Boosting
 
+from hgcompile.blueprint import Blueprint, load_blueprint
+from hgcompile.blueprint.settings import Settings
 from hgcompile.cli.train import keep_freed_memory
-from hgcompile.compiler.blueprint import Blueprint, load_blueprint
-from hgcompile.compiler.blueprint.settings import Settings
 from hgcompile.data import Dataset, load_dataset
 from hgcompile.training.loop import State, evaluate, evaluate_network, fit
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of, problem_of, with_settings
-from hgcompile.training.problem import Problem
+from hgcompile.training.preparing import package_of, task_of, with_settings
+from hgcompile.training.tasks.base import Task
 
 ROOT = Path(__file__).parents[1]
 PEERS = yaml.safe_load((ROOT / "benchmarks" / "peers.yaml").read_text())
@@ -45,27 +45,27 @@ class Ours:
 
     name: str = "hgcompile"
     settings: Mapping[str, Any] = field(default_factory=dict)
-    problem: Callable[[Blueprint, Dataset], Problem] = problem_of
+    task: Callable[[Blueprint, Dataset], Task] = task_of
 
     def blueprint(self, blueprint: Blueprint) -> Blueprint:
         return with_settings(blueprint, self.settings)
 
-    def prepare(self, blueprint: Blueprint) -> Callable[[Problem], Result]:
+    def prepare(self, blueprint: Blueprint) -> Callable[[Task], Result]:
         package = package_of(blueprint)
-        return lambda problem: _trained(Network.start(blueprint, package, problem), problem)
+        return lambda task: _trained(Network.start(blueprint, package, task), task)
 
 
 @dataclass(frozen=True)
 class Pyg(Ours):
     """A network of `peers.py`, with the settings that `peers.yaml` has under its name."""
 
-    network: Callable[[Problem], torch.nn.Module] | None = None
+    network: Callable[[Task], torch.nn.Module] | None = None
 
     def blueprint(self, blueprint: Blueprint) -> Blueprint:
         return with_settings(replace(blueprint, train=Settings()), self.settings)
 
-    def prepare(self, blueprint: Blueprint) -> Callable[[Problem], Result]:
-        return lambda problem: _trained(self.network(problem), problem)
+    def prepare(self, blueprint: Blueprint) -> Callable[[Task], Result]:
+        return lambda task: _trained(self.network(task), task)
 
 
 @dataclass(frozen=True)
@@ -77,16 +77,16 @@ class Trees(Ours):
     def blueprint(self, blueprint: Blueprint) -> Blueprint:
         return replace(blueprint, train=Settings())
 
-    def prepare(self, blueprint: Blueprint) -> Callable[[Problem], Result]:
-        return lambda problem: evaluate(problem, Boosting(problem, **self.settings).answers)
+    def prepare(self, blueprint: Blueprint) -> Callable[[Task], Result]:
+        return lambda task: evaluate(task, Boosting(task, **self.settings).answers)
 
 
 @dataclass(frozen=True)
 class Trivial(Trees):
     """The baseline that `hgcompile train` reports."""
 
-    def prepare(self, blueprint: Blueprint) -> Callable[[Problem], Result]:
-        return lambda problem: evaluate(problem, problem.baseline)
+    def prepare(self, blueprint: Blueprint) -> Callable[[Task], Result]:
+        return lambda task: evaluate(task, task.baseline)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +161,7 @@ def _run(contest: Contest, entrant: Ours, seed: int, args: argparse.Namespace) -
         dataset = _loaded(contest, args.data, seed, fold)
         torch.manual_seed(seed)
         started = time.process_time()
-        folds.append(train(entrant.problem(blueprint, dataset)))
+        folds.append(train(entrant.task(blueprint, dataset)))
         seconds += time.process_time() - started
     result: Result = {"what": what, "seconds": seconds}
     result["epoch"] = fmean(fold.get("epoch", 0) for fold in folds)
@@ -180,10 +180,10 @@ def _loaded(contest: Contest, data: Path, seed: int, fold: int) -> Dataset:
     return contest.load(contest.blueprint, path=data / contest.folder, seed=seed, fold=fold)
 
 
-def _trained(network: torch.nn.Module, problem: Problem) -> Result:
-    state = State.start(network, problem)
-    fit(state, problem)
-    return {**evaluate_network(network, problem), "epoch": state.best_epoch}
+def _trained(network: torch.nn.Module, task: Task) -> Result:
+    state = State.start(network, task)
+    fit(state, task)
+    return {**evaluate_network(network, task), "epoch": state.best_epoch}
 
 
 def _spread(metric: str, values: Sequence[float]) -> str:

@@ -13,10 +13,10 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from hgcompile.compiler.blueprint import Blueprint, load_blueprint, parse_blueprint
+from hgcompile.blueprint import Blueprint, load_blueprint, parse_blueprint
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.importing import import_package
-from hgcompile.compiler.schema import Schema
 from hgcompile.compiler.writing import write_package
 from hgcompile.data import load_dataset
 

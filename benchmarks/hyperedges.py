@@ -8,7 +8,7 @@ import pyarrow as pa
 from contest import Contest, Ours, Pyg, Trivial, main
 from peers import GraphSage
 
-from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.blueprint import Blueprint
 from hgcompile.data import Dataset, load_dataset
 
 ENTRANTS = [Ours(), Pyg("GraphSAGE", network=GraphSage), Trivial("popularity")]

@@ -8,15 +8,15 @@ import numpy as np
 from contest import Contest, Ours, Pyg, Trivial, main
 from peers import GraphSage
 
-from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.blueprint import Blueprint
 from hgcompile.data import Dataset, load_dataset
-from hgcompile.training.links import LinkProblem
+from hgcompile.training.tasks.links import LinkTask
 
 ENTRANTS = [Ours(), Pyg("GraphSAGE", network=GraphSage), Trivial("popularity")]
 POOLED = {"decoder": "pooled", "common_neighbours": False}
 
 
-class BothDirections(LinkProblem):
+class BothDirections(LinkTask):
     """The leak: a true pair is a candidate in both directions, and a false pair in one."""
 
     def positives(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

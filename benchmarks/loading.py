@@ -16,7 +16,7 @@ from pathlib import Path
 
 import duckdb
 
-from hgcompile.compiler.blueprint import parse_blueprint
+from hgcompile.blueprint import parse_blueprint
 from hgcompile.data import load_dataset
 
 BLUEPRINT = """

@@ -10,7 +10,7 @@ import torch
 from graphs import Case
 from torch.profiler import profile
 
-from hgcompile.runtime.dense import product
+from hgcompile.runtime.kernels.dense import product
 
 Pass = Callable[[], object]
 

@@ -19,9 +19,9 @@ from torch_geometric.nn.resolver import aggregation_resolver
 
 from hgcompile.data import TEST, TRAIN, VALID
 from hgcompile.data.dataset import Matrix
-from hgcompile.runtime.model_neighbours import CommonNeighbours
+from hgcompile.runtime.model.neighbours import CommonNeighbours
 from hgcompile.training.network import as_tensor
-from hgcompile.training.problem import Batch, Problem
+from hgcompile.training.tasks.base import Batch, Task
 from hgcompile.training.visible import Visible
 
 Triple = tuple[str, str, str]
@@ -39,20 +39,20 @@ class GraphSage(nn.Module):
     in hgcompile, unless `ordered` lets the head tell its two ends apart.
     """
 
-    def __init__(self, problem: Problem, *, ordered: bool = False) -> None:
+    def __init__(self, task: Task, *, ordered: bool = False) -> None:
         super().__init__()
-        settings, dataset, schema = problem.settings, problem.dataset, problem.schema
-        width, self.dropout, self.target = settings.width, settings.dropout, problem.name
+        settings, dataset, schema = task.settings, task.dataset, task.schema
+        width, self.dropout, self.target = settings.width, settings.dropout, task.name
         self.schema, self.with_degrees = schema, settings.degrees
         self.slots = schema.types[self.target].slots
         self.symmetric = schema.types[self.target].symmetric and not ordered
-        objective = getattr(problem, "objective", None)
+        objective = getattr(task, "objective", None)
         self.center, self.scale = getattr(objective, "center", 0), getattr(objective, "scale", 1)
 
         widths = {name: matrix.shape[1] for name, matrix in dataset.features.items()}
-        feeds = objective is not None and problem.feed > 0
+        feeds = objective is not None and task.feed > 0
         self.features = nn.ModuleDict({name: nn.Linear(n, width) for name, n in widths.items()})
-        self.labels = nn.Linear(problem.out_channels + 1, width) if feeds else None
+        self.labels = nn.Linear(task.out_channels + 1, width) if feeds else None
         self.as_nodes = [
             edge.name
             for edge in schema.edges
@@ -60,9 +60,9 @@ class GraphSage(nn.Module):
         ]
         self.types = [*dataset.ids, *self.as_nodes]
 
-        seen = problem.existing(TRAIN)
+        seen = task.existing(TRAIN)
         if objective is None:
-            seen = seen.with_edges({self.target: problem.units(TRAIN)})
+            seen = seen.with_edges({self.target: task.units(TRAIN)})
         links = self.links(seen)
         self.embeddings, self.degrees, self.table_row = nn.ModuleDict(), nn.ModuleDict(), {}
         for name, ids in dataset.ids.items():
@@ -90,8 +90,8 @@ class GraphSage(nn.Module):
         if settings.common_neighbours:  # Borrowed from hgcompile, to show how much they explain.
             self.neighbours = CommonNeighbours({e.name: e.slots for e in schema.edges}, self.target)
             channels += self.neighbours.channels
-        self.head = MLP([channels, width, problem.out_channels], norm=None)
-        self.direct = nn.Linear(channels, problem.out_channels)
+        self.head = MLP([channels, width, task.out_channels], norm=None)
+        self.direct = nn.Linear(channels, task.out_channels)
 
     def links(self, visible: Visible) -> dict[Triple, Tensor]:
         links = {}
@@ -153,10 +153,10 @@ class GraphSage(nn.Module):
 class Gin(nn.Module):
     """`GINConv` with batch norm, or `GINEConv` if edges have features. Every layer is read out."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, task: Task) -> None:
         super().__init__()
-        settings, features = problem.settings, problem.dataset.features
-        (self.node,), (self.edge,) = problem.dataset.ids, problem.dataset.edges
+        settings, features = task.settings, task.dataset.features
+        (self.node,), (self.edge,) = task.dataset.ids, task.dataset.edges
         widths = [features[self.node].shape[1], *[settings.width] * settings.layers]
         mlps = [MLP([n, settings.width, settings.width], plain_last=False) for n in widths[:-1]]
         self.edge_width = features[self.edge].shape[1] if self.edge in features else 0
@@ -165,9 +165,7 @@ class Gin(nn.Module):
             for mlp in mlps
         )
         self.readout = aggregation_resolver(settings.readout)
-        self.head = MLP(
-            [sum(widths), settings.width, problem.out_channels], dropout=settings.dropout
-        )
+        self.head = MLP([sum(widths), settings.width, task.out_channels], dropout=settings.dropout)
 
     def forward(self, batch: Batch) -> Tensor:
         visible = batch.visible
@@ -188,8 +186,8 @@ class Boosting:
     the validation rows, whose labels the networks are shown too.
     """
 
-    def __init__(self, problem: Problem, **options: float) -> None:
-        self.problem, self.options = problem, {"random_state": problem.settings.seed, **options}
+    def __init__(self, task: Task, **options: float) -> None:
+        self.task, self.options = task, {"random_state": task.settings.seed, **options}
         self.tables = {part: self.table(part) for part in (TRAIN, VALID, TEST)}
         (ends, features, _), (later, _, _) = self.tables[TRAIN], self.tables[VALID]
         self.ends = [
@@ -200,24 +198,24 @@ class Boosting:
 
     def table(self, part: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The ends, features and labels of a part's rows. Links come with their false ones."""
-        problem, dataset = self.problem, self.problem.dataset
-        rows = problem.units(part)
-        if problem.task.predict == "link":
-            (batch,) = problem.held_out(part)
+        task, dataset = self.task, self.task.dataset
+        rows = task.units(part)
+        if task.spec.predict == "link":
+            (batch,) = task.held_out(part)
             return batch.candidates.T, np.empty((len(batch.truth), 0)), batch.truth
-        ends = dataset.edges.get(problem.name, np.empty((0, len(problem.labels))))
-        features: Matrix = dataset.features.get(problem.name, np.empty((len(problem.labels), 0)))
-        return ends[:, rows].T, csr_array(features[rows]).toarray(), problem.labels[rows]
+        ends = dataset.edges.get(task.name, np.empty((0, len(task.labels))))
+        features: Matrix = dataset.features.get(task.name, np.empty((len(task.labels), 0)))
+        return ends[:, rows].T, csr_array(features[rows]).toarray(), task.labels[rows]
 
     def answers(self, part: int) -> np.ndarray:
         """Ask for VALID first, which chooses the number of trees."""
-        problem, is_number = self.problem, self.problem.task.predict == "number"
+        task, is_number = self.task, self.task.spec.predict == "number"
         earlier = [table for before, table in self.tables.items() if before < part]
         ends, features, y = map(np.concatenate, zip(*earlier, strict=True))
         asked_ends, asked, truth = self.tables[part]
         x, asked = features[:, self.columns], asked[:, self.columns]
         if self.ends:
-            np.random.seed(problem.settings.seed)  # For the encoder's folds.
+            np.random.seed(task.settings.seed)  # For the encoder's folds.
             encoder = TargetEncoder(target_type="continuous")
             x = np.hstack([x, encoder.fit_transform(ends[:, self.ends], y)])
             asked = np.hstack([asked, encoder.transform(asked_ends[:, self.ends])])
@@ -231,6 +229,6 @@ class Boosting:
         model = kind(max_iter=self.trees, early_stopping=False, **self.options).fit(x, y)
         if is_number:
             return model.predict(asked)[:, None]
-        chances = np.zeros((len(asked), max(problem.out_channels, 2)))
+        chances = np.zeros((len(asked), max(task.out_channels, 2)))
         chances[:, model.classes_.astype(int)] = model.predict_proba(asked)
-        return chances[:, -problem.out_channels :]
+        return chances[:, -task.out_channels :]

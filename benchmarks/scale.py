@@ -30,16 +30,16 @@ import pyarrow.parquet as pq
 import torch
 
 import hgcompile
+from hgcompile.blueprint import load_blueprint
 from hgcompile.cli.train import keep_freed_memory
-from hgcompile.compiler.blueprint import load_blueprint
 from hgcompile.data import write_predictions
 from hgcompile.data.cache import load_cached
 from hgcompile.training.footprint import footprint
 from hgcompile.training.loop import State, fit
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of, problem_of, with_settings
-from hgcompile.training.problem import Batch
+from hgcompile.training.preparing import package_of, task_of, with_settings
 from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.tasks.base import Batch
 
 ROOT = Path(__file__).parents[1]
 CLASSES, LABELLED, ROWS_AT_ONCE = 4, 40_000, 2**20
@@ -170,11 +170,11 @@ def predict(folder: Path) -> dict[str, Any]:
 
 def estimate(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     blueprint = with_settings(load_blueprint(folder / "large.yaml"), settings)
-    problem = problem_of(blueprint, load_cached(blueprint, folder / "cache", path=folder))
-    steps = Steps(problem, Network.start(blueprint, package_of(blueprint), problem))
-    state, estimated = State.start(steps.network, problem), sum(footprint(steps))
+    task = task_of(blueprint, load_cached(blueprint, folder / "cache", path=folder))
+    steps = Steps(task, Network.start(blueprint, package_of(blueprint), task))
+    state, estimated = State.start(steps.network, task), sum(footprint(steps))
     before = psutil.Process().memory_info().rss
-    fit(state, problem, steps=steps)
+    fit(state, task, steps=steps)
     return {"estimated GB": estimated / 1e9, "added GB": (peak() - before) / 1e9}
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from hgcompile.compiler.blueprint import parse_blueprint
+from hgcompile.blueprint import parse_blueprint
 from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.importing import import_package
 from hgcompile.compiler.writing import write_package

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "hgcompile"
-ORDER = ["runtime", "compiler", "data", "training", "audit", "cli"]
+ORDER = ["runtime", "blueprint", "compiler", "data", "training", "audit", "cli"]
 
 
 def imported_by(part):
@@ -25,7 +25,7 @@ def test_a_package_imports_none_above_it(part):
     assert [name for name in imported_by(part) if name.startswith(above)] == []
 
 
-@pytest.mark.parametrize("part", ["compiler", "data"])
+@pytest.mark.parametrize("part", ["blueprint", "compiler", "data"])
 def test_the_compiler_and_the_readers_do_without_torch(part):
     assert "torch" not in {name.partition(".")[0] for name in imported_by(part)}
 

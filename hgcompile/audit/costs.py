@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from itertools import permutations
 from typing import Any
 
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.lowering import lower, standard_layers
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair
-from hgcompile.compiler.schema import Schema
 from hgcompile.runtime.views import View
 from hgcompile.runtime.wiring import WHOLE_GRAPH, Carrier, Wiring, is_direct
 

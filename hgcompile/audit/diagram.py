@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import networkx as nx
 import numpy as np
 
-from hgcompile.compiler.schema import Schema
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.type_graph import type_graph
 
 BOX_HEIGHT = 26

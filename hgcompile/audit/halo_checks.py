@@ -12,7 +12,7 @@ from hgcompile.audit import reference
 from hgcompile.audit.findings import differing, gradients
 from hgcompile.audit.reference import CompatibilityKey
 from hgcompile.audit.samples import Sample, random_graphs
-from hgcompile.compiler.schema import Schema
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.wording import display
 
 LAM = 0.7  # Not 1, at which a misplaced factor would not show.

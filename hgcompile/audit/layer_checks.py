@@ -11,8 +11,8 @@ from torch import Tensor
 from hgcompile.audit.findings import culprits, differing, gradients, operator_name
 from hgcompile.audit.reference import OperatorKey, layer_output
 from hgcompile.audit.samples import Sample, random_graphs
+from hgcompile.blueprint.schema import Relation, Schema
 from hgcompile.compiler.operators import Pair, equality_patterns
-from hgcompile.compiler.schema import Relation, Schema
 
 LAYERS = ("EquivariantLayer", "Encoder", "Decoder", "Readout")
 

@@ -17,8 +17,8 @@ from torch import Tensor
 from hgcompile.audit.findings import operator_name
 from hgcompile.audit.reference import OperatorKey, on_diagonal
 from hgcompile.audit.samples import Sample
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.operators import Operator, Pair
-from hgcompile.compiler.schema import Schema
 
 WITNESSES_PER_PASS = 256
 

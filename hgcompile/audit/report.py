@@ -8,11 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hgcompile.audit.costs import module_costs
 from hgcompile.audit.diagram import place_types
-from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.listing import count
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair, enumerate_schema
-from hgcompile.compiler.schema import Schema
 from hgcompile.compiler.type_graph import reach_warnings
 from hgcompile.compiler.wording import arithmetic, declaration, describe, display
 from hgcompile.errors import UserError

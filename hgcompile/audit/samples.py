@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hgcompile.compiler.schema import Schema
+from hgcompile.blueprint.schema import Schema
 
 
 @dataclass(frozen=True)

@@ -21,15 +21,15 @@ from hgcompile.audit.layer_checks import (
     signature_faults,
 )
 from hgcompile.audit.rank import Matrices
-from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.header import fingerprint_of
 from hgcompile.compiler.importing import import_package
 from hgcompile.compiler.listing import aligned, count
 from hgcompile.compiler.operators import Pair, enumerate_schema
-from hgcompile.compiler.schema import Schema
 from hgcompile.compiler.wording import counted
 from hgcompile.errors import UserError
-from hgcompile.runtime.layer import POOLS
+from hgcompile.runtime.layers.base import POOLS
 
 MAX_IN_FULL = 5_000  # A schema with more operators is tested by shape of pair.
 MAX_PER_PAIR = 512

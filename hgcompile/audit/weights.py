@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from hgcompile.compiler.schema import Schema
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.wording import display
 
 TOP = 15

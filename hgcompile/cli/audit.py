@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from hgcompile.blueprint import load_blueprint
 from hgcompile.cli.build import BLUEPRINT, out_dir_option
-from hgcompile.compiler.blueprint import load_blueprint
 from hgcompile.compiler.naming import package_name
 from hgcompile.errors import UserError
 
@@ -66,7 +66,7 @@ def report(path: Path, out: Path | None, width: int | None) -> None:
 
     if path.is_dir():
         from hgcompile.audit.weights import weight_shares
-        from hgcompile.training.run import open_run, trained_blueprint
+        from hgcompile.training.runs.run import open_run, trained_blueprint
 
         blueprint = trained_blueprint(path)
         weights = weight_shares(open_run(path).model, blueprint.schema)

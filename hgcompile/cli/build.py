@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
+from hgcompile.blueprint import Blueprint, load_blueprint
+from hgcompile.blueprint.grammar import json_schema
+from hgcompile.blueprint.schema import Relation
 from hgcompile.compiler import listing
-from hgcompile.compiler.blueprint import Blueprint, load_blueprint
-from hgcompile.compiler.blueprint.grammar import json_schema
 from hgcompile.compiler.operators import enumerate_pair
-from hgcompile.compiler.schema import Relation
 from hgcompile.compiler.wording import display
 from hgcompile.errors import UserError, suggest
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.blueprint import load_blueprint
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -54,7 +54,7 @@ def train(
     """
     blueprint = load_blueprint(path)
     keep_freed_memory()
-    from hgcompile.training.trainer import train_run
+    from hgcompile.training.runs.trainer import train_run
 
     changes = {key: value for key, value in given.items() if value is not None}
     try:
@@ -105,8 +105,8 @@ def predict(folder: Path, out: Path, device: str, **options: Any) -> None:
     from hgcompile.data import write_predictions
     from hgcompile.data.predictions import refuse_to_replace_data
     from hgcompile.errors import UserError
-    from hgcompile.training.folder import BLUEPRINT, read_record
-    from hgcompile.training.run import open_run
+    from hgcompile.training.runs.folder import BLUEPRINT, read_record
+    from hgcompile.training.runs.run import open_run
 
     if options["candidates"] is not None and out.resolve() == options["candidates"].resolve():
         raise UserError(f"{out}: this would overwrite the candidates; choose another --out")
@@ -132,7 +132,7 @@ def export(folder: Path, out: Path | None, data: Path | None, inputs: Path | Non
     Example:
       hgcompile export runs/dblp --out dblp.pt2 --inputs dblp.safetensors
     """
-    from hgcompile.training.run import open_run
+    from hgcompile.training.runs.run import open_run
 
     out = out or folder / "model.pt2"
     open_run(folder).export(out, data=data, inputs=inputs)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import combinations, permutations
 from typing import Literal, NamedTuple
 
-from hgcompile.compiler.blueprint import Blueprint
-from hgcompile.compiler.blueprint.settings import Settings
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.schema import Relation, Schema
+from hgcompile.blueprint.settings import Settings
 from hgcompile.compiler.lowering import LayerSpec, sources_reaching
-from hgcompile.compiler.schema import Relation, Schema
 
 MOST_OVERLAPS = 32
 

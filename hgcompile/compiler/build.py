@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.blueprint import Blueprint
 from hgcompile.compiler.header import with_header
 from hgcompile.compiler.listing import MAX_LISTED, as_markdown, count
 from hgcompile.compiler.naming import package_name

@@ -8,7 +8,7 @@ releases must recognise this form, or they would take every old package for an e
 import hashlib
 import re
 
-from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.blueprint import Blueprint
 from hgcompile.version import __version__
 
 MAX_NAME = 36  # So that the line stays within 100 columns.

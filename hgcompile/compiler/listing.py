@@ -6,11 +6,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from hgcompile.compiler.blueprint import Blueprint
-from hgcompile.compiler.budget import pruning_text
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.budget import pruning_text
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair
-from hgcompile.compiler.schema import Schema
 from hgcompile.compiler.type_graph import mermaid
 from hgcompile.compiler.wording import (
     arithmetic,

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair, enumerate_pair, equality_patterns
-from hgcompile.compiler.schema import Schema
 from hgcompile.runtime.views import View
 from hgcompile.runtime.wiring import WHOLE_GRAPH, Carrier, HaloWiring, Wiring
 

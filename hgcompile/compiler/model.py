@@ -6,14 +6,13 @@ from itertools import chain
 from textwrap import wrap
 from typing import Any, NamedTuple
 
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.settings import fixed_widths
 from hgcompile.compiler.architecture import architecture
-from hgcompile.compiler.blueprint import Blueprint
-from hgcompile.compiler.blueprint.settings import fixed_widths
 from hgcompile.compiler.lowering import LayerSpec
 from hgcompile.compiler.naming import Names, literal
-from hgcompile.compiler.templating import render_template, runtime_source
+from hgcompile.compiler.templating import render_template, runtime_files
 
-RUNTIME = ("model_inputs", "model_neighbours", "model_parts")
 COLUMNS, BODY = 100, 8  # The width of a line, and the indent of a method's body.
 
 ACTIVATIONS = {"relu": "ReLU", "leaky_relu": "LeakyReLU", "gelu": "GELU", "tanh": "Tanh"}
@@ -56,7 +55,7 @@ def model_layers(blueprint: Blueprint) -> tuple[LayerSpec, ...]:
 def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
     writer = Writer(blueprint, names)
     source = writer.trained() if blueprint.train.compatibility is None else writer.fixed()
-    return {"model.py": source, **{f"runtime/{name}.py": runtime_source(name) for name in RUNTIME}}
+    return {"model.py": source, **runtime_files("model")}
 
 
 class Writer:
@@ -293,10 +292,10 @@ class Writer:
             "halo": ["Halo"],
             "layers": ["EquivariantLayer", "Readout"],
             "model_layers": sorted(spec.name for spec in self.plan.layers),
-            "runtime.graph": ["GraphLike"],
-            "runtime.model_inputs": ["Features", "Inputs", "prepared"],
-            "runtime.model_neighbours": ["CommonNeighbours"],
-            "runtime.model_parts": [
+            "runtime.graph.base": ["GraphLike"],
+            "runtime.model.inputs": ["Features", "Inputs", "prepared"],
+            "runtime.model.neighbours": ["CommonNeighbours"],
+            "runtime.model.parts": [
                 *("Activate", "Drop", "Overlap", "RowNorm", "TupleHead", "Units"),
                 *("plus", "with_empty_edges"),
             ],

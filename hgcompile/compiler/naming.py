@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import TypeVar
 
+from hgcompile.blueprint.schema import Relation, Schema
 from hgcompile.compiler.operators import NodeTypes, Operator, views_of
-from hgcompile.compiler.schema import Relation, Schema
 from hgcompile.runtime.views import View
 
 LONGEST_STEM = 32

@@ -7,8 +7,8 @@ from functools import cache
 from itertools import combinations, groupby, permutations, product
 from string import ascii_lowercase
 
-from hgcompile.compiler.counting import bell_product, count_operators
-from hgcompile.compiler.schema import Drop, Pruning, Relation, Schema
+from hgcompile.blueprint.counting import bell_product, count_operators
+from hgcompile.blueprint.schema import Drop, Pruning, Relation, Schema
 from hgcompile.runtime.views import View, signature
 
 NodeTypes = tuple[str, ...]  # A carrier: those of an operator's shared letters, in order of name.

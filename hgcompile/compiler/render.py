@@ -3,36 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 
-from hgcompile.compiler.blueprint import Blueprint
+from hgcompile.blueprint import Blueprint
 from hgcompile.compiler.lowering import lower, lower_halo, standard_layers
 from hgcompile.compiler.model import model_files, model_layers
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair
 from hgcompile.compiler.statements import declaration, layer_source
-from hgcompile.compiler.templating import render_template, runtime_source
+from hgcompile.compiler.templating import render_template, runtime_files
 
-RUNTIME = (
-    "__init__",
-    "checks",
-    "dense",
-    "graph",
-    "halo",
-    "halo_plans",
-    "halo_terms",
-    "layer",
-    "memory",
-    "mixing",
-    "module",
-    "passes",
-    "plans",
-    "pyg",
-    "recompute",
-    "solvers",
-    "sparse",
-    "tiles",
-    "views",
-    "wiring",
-)
+RUNTIME = ("", "graph", "halo", "kernels", "layers")
 
 
 def render_source(blueprint: Blueprint, pairs: Sequence[Pair]) -> dict[str, str]:
@@ -53,4 +32,4 @@ def render_source(blueprint: Blueprint, pairs: Sequence[Pair]) -> dict[str, str]
         files["model_layers.py"] = render("layers.py.j2", layers=of_model, of_model=True)
     if blueprint.task:
         files |= model_files(blueprint, names)
-    return files | {f"runtime/{name}.py": runtime_source(name) for name in RUNTIME}
+    return files | runtime_files(*RUNTIME)

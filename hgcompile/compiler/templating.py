@@ -20,8 +20,9 @@ def render_template(name: str, /, **context: object) -> str:
     return source
 
 
-def runtime_source(name: str) -> str:
-    return (PACKAGE / "runtime" / name).with_suffix(".py").read_text(encoding="utf-8")
+def runtime_files(*folders: str) -> dict[str, str]:
+    paths = (path for name in folders for path in (PACKAGE / "runtime" / name).glob("*.py"))
+    return {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in paths}
 
 
 def tuple_of(items: Iterable[str], indent: int = 0, taken: int = 0) -> str:

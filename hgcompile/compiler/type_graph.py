@@ -4,8 +4,8 @@ import re
 
 import networkx as nx
 
-from hgcompile.compiler.blueprint import Blueprint
-from hgcompile.compiler.schema import Schema
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.wording import counted, display
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from hgcompile.compiler.counting import bell, pair_shape
+from hgcompile.blueprint.counting import bell, pair_shape
+from hgcompile.blueprint.schema import Relation
 from hgcompile.compiler.operators import Operator, Pair
-from hgcompile.compiler.schema import Relation
 
 
 def display(name: str) -> str:

@@ -18,10 +18,10 @@ import pyarrow as pa
 from filelock import FileLock
 from scipy.sparse import csr_array
 
-from hgcompile.compiler.blueprint.values import Blueprint
+from hgcompile.blueprint.values import Blueprint
 from hgcompile.data.dataset import Dataset, Target
 from hgcompile.data.loading import load_dataset
-from hgcompile.data.stores import Store, is_sqlite
+from hgcompile.data.tables.stores import Store, is_sqlite
 from hgcompile.errors import UserError
 from hgcompile.version import __version__
 

@@ -7,14 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from hgcompile.compiler.blueprint.values import Blueprint
+from hgcompile.blueprint.values import Blueprint
 from hgcompile.data.dataset import Dataset
-from hgcompile.data.hgb import read_hgb
-from hgcompile.data.leaks import settle_split
-from hgcompile.data.rdf import read_rdf
+from hgcompile.data.formats.hgb import read_hgb
+from hgcompile.data.formats.rdf import read_rdf
+from hgcompile.data.formats.tu import read_tu
 from hgcompile.data.request import Request, count
-from hgcompile.data.tables import read_tables
-from hgcompile.data.tu import read_tu
+from hgcompile.data.tables.reader import read_tables
+from hgcompile.data.targets.leaks import settle_split
 from hgcompile.errors import UserError
 
 FITTED_VERSION = 1  # Of the layout of `Dataset.fitted`, which run folders store.

@@ -17,14 +17,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from hgcompile.compiler.blueprint.data import Data, Key
-from hgcompile.compiler.blueprint.values import Blueprint
-from hgcompile.compiler.schema import Relation
-from hgcompile.data.cells import NUMBER, is_list
+from hgcompile.blueprint.data import Data, Key
+from hgcompile.blueprint.schema import Relation
+from hgcompile.blueprint.values import Blueprint
 from hgcompile.data.dataset import TEST, Dataset, Matrix
-from hgcompile.data.encoders import encode
-from hgcompile.data.stores import SPREADSHEETS, SUFFIXES, Store, read_file, read_frame
-from hgcompile.data.table import (
+from hgcompile.data.tables.cells import NUMBER, is_list
+from hgcompile.data.tables.columns import (
     JOINT,
     TEXT,
     Table,
@@ -34,6 +32,8 @@ from hgcompile.data.table import (
     parted_ids,
     positions,
 )
+from hgcompile.data.tables.encoders import encode
+from hgcompile.data.tables.stores import SPREADSHEETS, SUFFIXES, Store, read_file, read_frame
 from hgcompile.errors import UserError
 
 SHOWN_JOINT = "|"

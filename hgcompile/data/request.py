@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hgcompile.compiler.blueprint.data import Data, Source, Task
-from hgcompile.compiler.blueprint.values import Blueprint
+from hgcompile.blueprint.data import Data, Source, TaskSpec
+from hgcompile.blueprint.values import Blueprint
 from hgcompile.errors import UserError
 
 
@@ -27,7 +27,7 @@ class Request:
         return self.blueprint.data or Data()
 
     @property
-    def task(self) -> Task:
+    def task(self) -> TaskSpec:
         assert self.blueprint.task is not None
         return self.blueprint.task
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .checks import as_count, check_names
-from .graph import BaseGraph
+from .graph.base import BaseGraph
 
 Channels = int | Mapping[str, int]
 Key = TypeVar("Key")

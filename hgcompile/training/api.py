@@ -14,14 +14,14 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.blueprint import load_blueprint
 from hgcompile.data import TRAIN, load_dataset
 from hgcompile.errors import UserError
 from hgcompile.training.network import as_tensor, graph_of
 from hgcompile.training.preparing import package_of, with_settings
-from hgcompile.training.problem import PARTS
-from hgcompile.training.run import Location, Run, open_run
-from hgcompile.training.trainer import train_run
+from hgcompile.training.runs.run import Location, Run, open_run
+from hgcompile.training.runs.trainer import train_run
+from hgcompile.training.tasks.base import PARTS
 from hgcompile.training.visible import Visible
 
 

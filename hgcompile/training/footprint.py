@@ -11,10 +11,10 @@ import torch
 
 from hgcompile.data import TRAIN
 from hgcompile.errors import UserError
-from hgcompile.training.labels import GraphProblem
-from hgcompile.training.links import LinkProblem
-from hgcompile.training.problem import Batch
 from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.tasks.base import Batch
+from hgcompile.training.tasks.labels import GraphTask
+from hgcompile.training.tasks.links import LinkTask
 
 # The states that a step holds at its peak, for each layer or HALO step, and the bytes of index
 # plans for each end of an edge. `benchmarks/scale.py estimate` compares the outcome with a run.
@@ -33,14 +33,14 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
     line = f"needs about {_size(needed)} of memory beside the data, and {_size(free)} is free"
     if needed <= free:
         return f"Training {line}."
-    settings = steps.problem.settings
+    settings = steps.task.settings
     if weights > step:
         remedy = f"lower `width` (now {settings.width})"
         if steps.network.sizes.num_embeddings:
             remedy += ", or embed fewer nodes with `embeddings` or `embedding_degree`"
     elif settings.batch_size is None:
         remedy = "train on samples of the graph with --batch-size, such as --batch-size 512"
-    elif isinstance(steps.problem, GraphProblem):
+    elif isinstance(steps.task, GraphTask):
         remedy = f"lower --batch-size (now {settings.batch_size})"
     else:
         remedy = f"lower --batch-size (now {settings.batch_size}), `fan_out` or `hops`"
@@ -51,40 +51,40 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
 
 def footprint(steps: Steps) -> tuple[int, int]:
     """The bytes that one step adds, and those that go with the weights."""
-    problem, network = steps.problem, steps.network
-    settings, visible, units = problem.settings, problem.existing(TRAIN), problem.units(TRAIN)
-    asked = len(units) * (1 - problem.feed)
+    task, network = steps.task, steps.network
+    settings, visible, units = task.settings, task.existing(TRAIN), task.units(TRAIN)
+    asked = len(units) * (1 - task.feed)
     share = 1.0
     if settings.batch_size is not None:
         asked = -(-min(asked, settings.batch_size) // steps.ranks.size)
-        if isinstance(problem, GraphProblem):
+        if isinstance(task, GraphTask):
             share = asked / visible.num_graphs
         else:
             some = np.random.default_rng(0).choice(units, int(asked))
-            if problem.name in visible.num_nodes:
-                whole = Batch(visible, some, nodes=visible.local(problem.name, some))
+            if task.name in visible.num_nodes:
+                whole = Batch(visible, some, nodes=visible.local(task.name, some))
             else:
-                index = problem.dataset.edges[problem.name][:, some]
-                whole = Batch(visible, some, candidates=visible.local_index(problem.name, index))
+                index = task.dataset.edges[task.name][:, some]
+                whole = Batch(visible, some, candidates=visible.local_index(task.name, index))
             generator = torch.Generator().manual_seed(0)
             visible = steps.sample(whole, np.arange(len(some)), generator).visible
-            share = 1 + settings.negatives / 2 * isinstance(problem, LinkProblem)
+            share = 1 + settings.negatives / 2 * isinstance(task, LinkTask)
 
-    counts: Mapping[str, int] = {name: visible.count(name) for name in problem.schema.types}
-    nodes = sum(counts[node.name] for node in problem.schema.nodes)
-    edges = sum(counts[edge.name] for edge in problem.schema.edges)
-    ends = sum(counts[edge.name] * len(edge.slots) for edge in problem.schema.edges)
+    counts: Mapping[str, int] = {name: visible.count(name) for name in task.schema.types}
+    nodes = sum(counts[node.name] for node in task.schema.nodes)
+    edges = sum(counts[edge.name] for edge in task.schema.edges)
+    ends = sum(counts[edge.name] * len(edge.slots) for edge in task.schema.edges)
     if settings.model == "halo":
         states = nodes * (HALO_STATES * settings.steps + NODE_STATES)
     else:
         states = (NODE_STATES * nodes + EDGE_STATES * edges) * settings.layers
     step = share * (4 * settings.width * states + PLAN_BYTES * ends)
-    if problem.name in problem.dataset.edges:
-        candidates = asked * (1 + settings.negatives * isinstance(problem, LinkProblem))
-        slots = len(problem.schema.types[problem.name].slots)
+    if task.name in task.dataset.edges:
+        candidates = asked * (1 + settings.negatives * isinstance(task, LinkTask))
+        slots = len(task.schema.types[task.name].slots)
         step += 4 * settings.width * HEAD_STATES * slots * candidates
     for name in network.sizes.in_channels:  # A copy, and one more for dropout.
-        matrix = problem.dataset.features[name]
+        matrix = task.dataset.features[name]
         entries = matrix.size / max(matrix.shape[0], 1) * counts[name]
         step += share * entries * (8 if isinstance(matrix, np.ndarray) else 48)
     copies = WEIGHT_COPIES + bool(settings.averaging)

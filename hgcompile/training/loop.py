@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from hgcompile.data import TEST, VALID
 from hgcompile.errors import UserError
-from hgcompile.training.objectives import LOWER_IS_BETTER
-from hgcompile.training.problem import Batch, Metrics, Problem, truth_of
 from hgcompile.training.progress import progress_bar
 from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.sampling.row_adam import RowAdam, sparse_tables
+from hgcompile.training.tasks.base import Batch, Metrics, Task, truth_of
+from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 
 LOSS_LIMIT = 1e6  # Losses start near 1.
 # The share of `lr` at which HALO's matrices learn. Every step applies them again, so at the full
@@ -38,8 +38,8 @@ class State:
     history: list[Metrics] = field(default_factory=list)
 
     @staticmethod
-    def start(network: nn.Module, problem: Problem) -> "State":
-        settings = problem.settings
+    def start(network: nn.Module, task: Task) -> "State":
+        settings = task.settings
         others: list[Tensor] = []
         matrices: list[Tensor] = []
         for name, parameter in network.named_parameters():
@@ -53,7 +53,7 @@ class State:
 
 def fit(
     state: State,
-    problem: Problem,
+    task: Task,
     *,
     progress: bool = False,
     after_epoch: Callable[[State], None] | None = None,
@@ -62,10 +62,10 @@ def fit(
 ) -> None:
     """Train `state.network`, which maps a `Batch` to its answers, and leave it at its best.
 
-    `steps` takes the place of `problem.steps`. With several ranks, it gives this one's share.
+    `steps` takes the place of `task.steps`. With several ranks, it gives this one's share.
     """
-    settings, network, history = problem.settings, state.network, state.history
-    watched = "loss" if settings.stop_on == "loss" else problem.metric
+    settings, network, history = task.settings, state.network, state.history
+    watched = "loss" if settings.stop_on == "loss" else task.metric
     sign = 1 if watched in LOWER_IS_BETTER else -1
     tables = sparse_tables(network)
     parallel = ranks.parallel(network, tables.values())
@@ -79,10 +79,10 @@ def fit(
 
             network.train()
             losses = []
-            for batch in (steps or problem.steps)(rng):
+            for batch in (steps or task.steps)(rng):
                 state.optimizer.zero_grad()
-                loss = batch.weight * problem.loss(parallel(batch), batch.truth)
-                losses.append(_checked(ranks.mean(loss), epoch, problem))
+                loss = batch.weight * task.loss(parallel(batch), batch.truth)
+                losses.append(_checked(ranks.mean(loss), epoch, task))
                 loss.backward()
                 ranks.average_rows(tables.values())
                 state.optimizer.step()
@@ -90,7 +90,7 @@ def fit(
             if tables and state.average is not network:  # Too large to average at each step.
                 state.average.load_state_dict(tables, strict=False)
 
-            valid = ranks.first(validate, state.average, problem, epoch)
+            valid = ranks.first(validate, state.average, task, epoch)
             history.append({"train_loss": float(np.mean(losses)), **valid})
             best = history[state.best_epoch - 1]
             if (
@@ -101,7 +101,7 @@ def fit(
                 state.best, state.best_epoch = deepcopy(state.average.state_dict()), epoch
 
             shown = {"loss": history[-1]["train_loss"]}
-            shown |= {f"valid {problem.metric}": valid[problem.metric]} if valid else {}
+            shown |= {f"valid {task.metric}": valid[task.metric]} if valid else {}
             bar.set_postfix({name: f"{value:.4f}" for name, value in shown.items()}, refresh=False)
             bar.update()
             if after_epoch is not None:
@@ -116,36 +116,36 @@ def answers(network: nn.Module, batches: Sequence[Batch]) -> Tensor:
     return torch.cat([network(batch) for batch in batches])
 
 
-def validate(network: nn.Module, problem: Problem, epoch: int) -> Metrics:
-    if not (batches := problem.held_out(VALID)):
+def validate(network: nn.Module, task: Task, epoch: int) -> Metrics:
+    if not (batches := task.held_out(VALID)):
         return {}
     y = answers(network, batches)
-    loss = problem.loss(y, truth_of(batches)).item()
+    loss = task.loss(y, truth_of(batches)).item()
     if not np.isfinite(loss):
-        _checked(loss, epoch, problem)
-    problem.calibrate(y.cpu().numpy())
-    return {"loss": loss, **problem.measure(y.cpu().numpy(), VALID)}
+        _checked(loss, epoch, task)
+    task.calibrate(y.cpu().numpy())
+    return {"loss": loss, **task.measure(y.cpu().numpy(), VALID)}
 
 
 def evaluate(
-    problem: Problem, scores: Callable[[int], np.ndarray], parts: Sequence[int] = (VALID, TEST)
+    task: Task, scores: Callable[[int], np.ndarray], parts: Sequence[int] = (VALID, TEST)
 ) -> dict[str, Metrics]:
     """The metrics of the held-out parts, given a way to get the answers for each."""
-    problem.threshold = 0.0
+    task.threshold = 0.0
     metrics = {}
     for name, part in (("valid", VALID), ("test", TEST)):
-        if part in parts and problem.held_out(part):
+        if part in parts and task.held_out(part):
             y = scores(part)
             if part == VALID:
-                problem.calibrate(y)
-            metrics[name] = problem.measure(y, part)
+                task.calibrate(y)
+            metrics[name] = task.measure(y, part)
     return metrics
 
 
 def evaluate_network(
-    network: nn.Module, problem: Problem, parts: Sequence[int] = (VALID, TEST)
+    network: nn.Module, task: Task, parts: Sequence[int] = (VALID, TEST)
 ) -> dict[str, Metrics]:
-    return evaluate(problem, lambda p: answers(network, problem.held_out(p)).cpu().numpy(), parts)
+    return evaluate(task, lambda p: answers(network, task.held_out(p)).cpu().numpy(), parts)
 
 
 @torch.no_grad()
@@ -157,10 +157,10 @@ def _average(state: State, decay: float, without: Collection[str]) -> None:
                 mean.lerp_(current[name], 1 - decay)
 
 
-def _checked(loss: float, epoch: int, problem: Problem) -> float:
+def _checked(loss: float, epoch: int, task: Task) -> float:
     if loss < LOSS_LIMIT:
         return loss
-    settings = problem.settings
+    settings = task.settings
     remedy = f"lower `lr` (now {settings.lr:g})"
     if settings.model == "halo" and settings.alpha != "safe":
         remedy = f"set `alpha: safe`, or lower `alpha` (now {settings.alpha:g}), or {remedy}"

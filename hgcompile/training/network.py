@@ -12,18 +12,18 @@ import torch
 from scipy.sparse import issparse
 from torch import Tensor, nn
 
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.settings import fixed_widths
 from hgcompile.compiler.architecture import architecture
-from hgcompile.compiler.blueprint import Blueprint
-from hgcompile.compiler.blueprint.settings import fixed_widths
 from hgcompile.data import TRAIN
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
-from hgcompile.training.labels import LabelProblem
-from hgcompile.training.links import LinkProblem
-from hgcompile.training.objectives import Numbers
-from hgcompile.training.problem import Batch, Problem
 from hgcompile.training.sampling.streaming import Streamed
 from hgcompile.training.sampling.subgraphs import Sampled, around
+from hgcompile.training.tasks.base import Batch, Task
+from hgcompile.training.tasks.labels import LabelTask
+from hgcompile.training.tasks.links import LinkTask
+from hgcompile.training.tasks.objectives import Numbers
 from hgcompile.training.visible import Visible
 
 CANDIDATES_AT_ONCE = 2**15
@@ -65,19 +65,19 @@ class Network(nn.Module):
         )
 
     @staticmethod
-    def start(blueprint: Blueprint, package: ModuleType, problem: Problem) -> "Network":
-        """An untrained network that fits the problem's data."""
-        embedding_of = _choose_embeddings(blueprint, problem)
+    def start(blueprint: Blueprint, package: ModuleType, task: Task) -> "Network":
+        """An untrained network that fits the task's data."""
+        embedding_of = _choose_embeddings(blueprint, task)
         counts = {name: int(rows.max()) + 1 for name, rows in embedding_of.items()}
-        sizes = Sizes(in_channels_of(blueprint, problem), problem.out_channels, counts)
-        torch.manual_seed(problem.settings.seed)
+        sizes = Sizes(in_channels_of(blueprint, task), task.out_channels, counts)
+        torch.manual_seed(task.settings.seed)
         network = Network(blueprint, package, sizes, embedding_of)
-        if isinstance(problem, LabelProblem) and isinstance(problem.objective, Numbers):
-            network.model.units.center.fill_(problem.objective.center)
-            network.model.units.scale.fill_(problem.objective.scale)
+        if isinstance(task, LabelTask) and isinstance(task.objective, Numbers):
+            network.model.units.center.fill_(task.objective.center)
+            network.model.units.scale.fill_(task.objective.scale)
         for part in () if network.is_fixed else network.model.inputs.parts:
             if part.features is not None:
-                part.features.damp(_mass(problem, part.name))
+                part.features.damp(_mass(task, part.name))
         return network
 
     def forward(self, batch: Batch) -> Tensor:
@@ -227,9 +227,9 @@ def graph_of(
     return graph.to(device)
 
 
-def in_channels_of(blueprint: Blueprint, problem: Problem) -> dict[str, int]:
+def in_channels_of(blueprint: Blueprint, task: Task) -> dict[str, int]:
     """The feature widths that the model reads. Raises if the settings do not fit the data."""
-    chosen, features = problem.settings.features, problem.dataset.features
+    chosen, features = task.settings.features, task.dataset.features
     for name in chosen or ():
         if name not in features:
             where = blueprint.where("train", "features")
@@ -238,57 +238,57 @@ def in_channels_of(blueprint: Blueprint, problem: Problem) -> dict[str, int]:
             )
     plan = architecture(blueprint)
     read = {*plan.inputs, *plan.optional}
-    if problem.settings.compatibility is not None:
-        read = read.intersection(chosen or ()) - {problem.name}
-    elif plan.unit == "tuple" and not isinstance(problem, LinkProblem):
-        read.add(problem.name)
-    wanted = [name for name in problem.schema.types if chosen is None or name in chosen]
+    if task.settings.compatibility is not None:
+        read = read.intersection(chosen or ()) - {task.name}
+    elif plan.unit == "tuple" and not isinstance(task, LinkTask):
+        read.add(task.name)
+    wanted = [name for name in task.schema.types if chosen is None or name in chosen]
     widths = {name: features[name].shape[1] for name in wanted if name in read and name in features}
-    if problem.settings.compatibility is not None:
-        _check_fixed(blueprint, problem, widths)
+    if task.settings.compatibility is not None:
+        _check_fixed(blueprint, task, widths)
     return widths
 
 
-def _mass(problem: Problem, name: str) -> float:
+def _mass(task: Task, name: str) -> float:
     """The mean absolute sum of a type's feature rows, from an even sample of those of training."""
-    rows = problem.units(TRAIN) if name == problem.name else problem.existing(TRAIN).rows(name)
+    rows = task.units(TRAIN) if name == task.name else task.existing(TRAIN).rows(name)
     rows = rows[:: len(rows) // 10_000 + 1]
-    return float(abs(problem.dataset.features[name][rows]).sum()) / max(len(rows), 1)
+    return float(abs(task.dataset.features[name][rows]).sum()) / max(len(rows), 1)
 
 
-def _choose_embeddings(blueprint: Blueprint, problem: Problem) -> dict[str, np.ndarray]:
+def _choose_embeddings(blueprint: Blueprint, task: Task) -> dict[str, np.ndarray]:
     """Only a node that is in enough training rows can learn more than noise about itself."""
-    settings, plan, visible = problem.settings, architecture(blueprint), problem.existing(TRAIN)
+    settings, plan, visible = task.settings, architecture(blueprint), task.existing(TRAIN)
     if plan.unit == "graph" or settings.compatibility is not None:
         return {}
-    if isinstance(problem, LinkProblem):
-        visible = visible.with_edges({problem.name: problem.units(TRAIN)})
+    if isinstance(task, LinkTask):
+        visible = visible.with_edges({task.name: task.units(TRAIN)})
     names = settings.embeddings
     if names is None:
-        featured = in_channels_of(blueprint, problem)
+        featured = in_channels_of(blueprint, task)
         names = tuple(name for name in visible.num_nodes if name not in featured)
         if plan.unit == "tuple":
-            names += problem.schema.types[problem.name].slots
-        names = tuple(name for name in names if name != problem.name)
+            names += task.schema.types[task.name].slots
+        names = tuple(name for name in names if name != task.name)
 
     degrees = {name: np.zeros(count, np.int64) for name, count in visible.num_nodes.items()}
     for edge, index in visible.edge_index.items():
-        for name, nodes in zip(problem.schema.types[edge].slots, index, strict=True):
+        for name, nodes in zip(task.schema.types[edge].slots, index, strict=True):
             degrees[name] += np.bincount(nodes, minlength=len(degrees[name]))
     embedding_of = {}
     for name, degree in degrees.items():
         chosen = visible.rows(name)[degree >= (settings.embedding_degree or 0)]
         if name in names and name in plan.inputs and len(chosen):
-            embedding_of[name] = np.full(len(problem.dataset.ids[name]), -1)
+            embedding_of[name] = np.full(len(task.dataset.ids[name]), -1)
             embedding_of[name][chosen] = np.arange(len(chosen))
     return embedding_of
 
 
-def _check_fixed(blueprint: Blueprint, problem: Problem, in_channels: dict[str, int]) -> None:
-    widths, _ = fixed_widths(problem.schema, problem.settings.compatibility or {})
-    for name, width in {**in_channels, problem.name: problem.out_channels}.items():
+def _check_fixed(blueprint: Blueprint, task: Task, in_channels: dict[str, int]) -> None:
+    widths, _ = fixed_widths(task.schema, task.settings.compatibility or {})
+    for name, width in {**in_channels, task.name: task.out_channels}.items():
         if width != widths[name]:
-            what = "labels" if name == problem.name else "features"
+            what = "labels" if name == task.name else "features"
             raise UserError(
                 f"{blueprint.where('train', 'compatibility')}: the matrices give {name!r} "
                 f"{widths[name]} channels, but its {what} have {width}; resize the matrices"

@@ -1,4 +1,4 @@
-"""From a blueprint to what training needs: settings, a device, a package and a problem."""
+"""From a blueprint to what training needs: settings, a device, a package and a task."""
 
 import json
 import reprlib
@@ -13,18 +13,18 @@ from typing import Any
 import torch
 import yaml
 
-from hgcompile.compiler.blueprint import Blueprint
-from hgcompile.compiler.blueprint.grammar import record_of
-from hgcompile.compiler.blueprint.rules import Reading
-from hgcompile.compiler.blueprint.settings import Settings
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.grammar import record_of
+from hgcompile.blueprint.rules import Reading
+from hgcompile.blueprint.settings import Settings
 from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.importing import import_package
 from hgcompile.compiler.writing import write_package
 from hgcompile.data import Dataset
 from hgcompile.errors import UserError
-from hgcompile.training.labels import GraphProblem, LabelProblem
-from hgcompile.training.links import LinkProblem
-from hgcompile.training.problem import Problem
+from hgcompile.training.tasks.base import Task
+from hgcompile.training.tasks.labels import GraphTask, LabelTask
+from hgcompile.training.tasks.links import LinkTask
 
 
 def with_settings(blueprint: Blueprint, changes: Mapping[str, Any]) -> Blueprint:
@@ -71,8 +71,8 @@ def _scratch() -> TemporaryDirectory[str]:
     return TemporaryDirectory(prefix="hgcompile-")
 
 
-def problem_of(blueprint: Blueprint, dataset: Dataset) -> Problem:
+def task_of(blueprint: Blueprint, dataset: Dataset) -> Task:
     assert blueprint.task is not None
     if blueprint.task.predict == "link":
-        return LinkProblem(blueprint, dataset)
-    return (GraphProblem if blueprint.task.target is None else LabelProblem)(blueprint, dataset)
+        return LinkTask(blueprint, dataset)
+    return (GraphTask if blueprint.task.target is None else LabelTask)(blueprint, dataset)

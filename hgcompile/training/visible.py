@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hgcompile.compiler.schema import Schema
+from hgcompile.blueprint.schema import Schema
 from hgcompile.data.dataset import Dataset, Matrix
 
 

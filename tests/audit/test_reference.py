@@ -5,7 +5,7 @@ import torch
 
 from hgcompile.audit import reference
 from hgcompile.audit.samples import Sample
-from hgcompile.compiler.blueprint import parse_blueprint
+from hgcompile.blueprint import parse_blueprint
 
 SCHEMA = parse_blueprint("nodes: [n]\nedges: {e: [n, n]}").schema
 GRAPH = Sample.of(SCHEMA, {"n": 3}, {"e": [[0, 1, 0, 1], [1, 0, 1, 1]]})  # 01, 10, 01 again, 11

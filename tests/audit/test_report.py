@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from hgcompile import UserError
 from hgcompile.audit.report import render_report, write_report
 from hgcompile.audit.weights import weight_shares
+from hgcompile.blueprint import load_blueprint, parse_blueprint
 from hgcompile.cli import main
-from hgcompile.compiler.blueprint import load_blueprint, parse_blueprint
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"
 LIBRARY = load_blueprint(SCHEMAS / "library.yaml")

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from hgcompile.audit import verify
+from hgcompile.blueprint import load_blueprint, parse_blueprint
 from hgcompile.cli import main
-from hgcompile.compiler.blueprint import load_blueprint, parse_blueprint
 from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.operators import enumerate_schema
 from hgcompile.compiler.writing import write_package

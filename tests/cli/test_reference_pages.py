@@ -10,10 +10,10 @@ from types import ModuleType
 import pytest
 from click.testing import CliRunner
 
+from hgcompile.blueprint import document, grammar, rules
+from hgcompile.blueprint.schema import MAX_SLOTS
 from hgcompile.cli import main
-from hgcompile.compiler.blueprint import document, grammar, rules
 from hgcompile.compiler.importing import import_package
-from hgcompile.compiler.schema import MAX_SLOTS
 
 DOCS = Path(__file__).parents[2] / "docs"
 

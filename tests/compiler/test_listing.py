@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from hgcompile.blueprint import parse_blueprint
 from hgcompile.compiler import listing
-from hgcompile.compiler.blueprint import parse_blueprint
 from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.operators import enumerate_schema
 from hgcompile.compiler.wording import arithmetic, describe

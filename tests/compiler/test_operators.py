@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hgcompile.blueprint import load_blueprint
+from hgcompile.blueprint.counting import bell, count_operators
+from hgcompile.blueprint.schema import Pruning, Relation, Schema
 from hgcompile.compiler import operators
-from hgcompile.compiler.blueprint import load_blueprint
-from hgcompile.compiler.counting import bell, count_operators
 from hgcompile.compiler.operators import enumerate_pair, enumerate_schema
-from hgcompile.compiler.schema import Pruning, Relation, Schema
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from hgcompile.audit.reference import halo_step, layer_output
 from hgcompile.audit.samples import random_graph
-from hgcompile.compiler.blueprint import parse_blueprint
+from hgcompile.blueprint import parse_blueprint
 from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.naming import Names, package_name
 from hgcompile.compiler.operators import enumerate_schema
@@ -76,7 +76,7 @@ def test_the_output_passes_ruff_and_mypy(build, library):
         subprocess.run(
             [sys.executable, "-m", "ruff", "check", "--no-cache", *options, *folders], check=True
         )
-    examples = ["generated/library", "generated/shop", "generated/mutag_tu"]
+    examples = ["generated/library", "generated/shop"]
     subprocess.run([sys.executable, "-m", "mypy", *examples], cwd=ROOT, check=True)
 
 

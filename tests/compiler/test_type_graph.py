@@ -1,6 +1,6 @@
 import pytest
 
-from hgcompile.compiler.blueprint import parse_blueprint
+from hgcompile.blueprint import parse_blueprint
 from hgcompile.compiler.type_graph import mermaid, reach_warnings
 
 CHAIN = "nodes: [a, b, c, d]\nedges: {ab: [a, b], cb: [c, b], cd: [c, d]}\n"

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from hgcompile import UserError
+from hgcompile.blueprint import parse_blueprint
 from hgcompile.compiler import writing
-from hgcompile.compiler.blueprint import parse_blueprint
 from hgcompile.compiler.build import Package
 from hgcompile.compiler.header import with_header
 from hgcompile.compiler.importing import import_package

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.blueprint import load_blueprint
 from hgcompile.data import load_dataset
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"

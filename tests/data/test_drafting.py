@@ -2,8 +2,8 @@ import networkx as nx
 import pytest
 from click.testing import CliRunner
 
+from hgcompile.blueprint import load_blueprint, parse_blueprint
 from hgcompile.cli import main
-from hgcompile.compiler.blueprint import load_blueprint, parse_blueprint
 from hgcompile.data import load_dataset
 from hgcompile.data.drafting import draft_blueprint
 

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pytest
 
-from hgcompile.data import table
+from hgcompile.data.tables import columns as table
 
 
 @pytest.mark.parametrize("joined_from", [0, 100])

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hgcompile import UserError
-from hgcompile.compiler.blueprint import parse_blueprint
+from hgcompile.blueprint import parse_blueprint
 from hgcompile.data import read_candidates, write_predictions
 from hgcompile.data.predictions import refuse_to_replace_data
 

@@ -59,7 +59,7 @@ def test_spellings_give_the_clean_result(load, spelling):
 
 
 def test_padding_is_found_in_any_block(load, monkeypatch):
-    monkeypatch.setattr("hgcompile.data.table.BLOCK", 2)
+    monkeypatch.setattr("hgcompile.data.tables.columns.BLOCK", 2)
     assert_is_the_shop(load(SHOP, {**FILES, "buys.csv": BUYS.replace("NA,x", "NA,x\u00a0")}))
 
 
@@ -67,7 +67,7 @@ def test_a_thread_that_outlives_the_main_one_can_load(write):
     script = """
 import threading
 from pathlib import Path
-from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.blueprint import load_blueprint
 from hgcompile.data import load_dataset
 
 def load():

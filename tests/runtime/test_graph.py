@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from hgcompile.audit.samples import random_graph
-from hgcompile.runtime import plans
+from hgcompile.runtime.graph import plans
 
 NODES = {"author": 3, "paper": 2, "venue": 2}
 

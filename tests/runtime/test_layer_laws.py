@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from hgcompile.audit.reference import layer_output
 from hgcompile.audit.samples import Sample, random_graph, random_graphs
-from hgcompile.compiler.counting import bell_product
+from hgcompile.blueprint.counting import bell_product
 from hgcompile.compiler.operators import enumerate_schema
 
 POOLS = ["sum", "mean", "max"]

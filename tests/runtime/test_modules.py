@@ -160,8 +160,8 @@ def test_the_kernels_for_large_inputs_equal_the_plain_ones(
 ):
     """Hubs, blocks, oneDNN and huge pages against torch's own calls, which `torch.func` selects."""
     _, package = build(SMALL)
-    monkeypatch.setattr(package.runtime.memory, "LARGE_BYTES", large_bytes)
-    monkeypatch.setattr(package.runtime.dense, "HAS_AVX512", has_avx512)
+    monkeypatch.setattr(package.runtime.kernels.memory, "LARGE_BYTES", large_bytes)
+    monkeypatch.setattr(package.runtime.kernels.dense, "HAS_AVX512", has_avx512)
     torch.manual_seed(0)
     p = torch.stack([(torch.rand(20_000) ** 4 * 3000).long(), torch.randint(5, (20_000,))])
     graph = package.Graph({"u": 3000, "v": 5}, {"p": p, "q": torch.randint(3000, (2, 500))})

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import hgcompile
-from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.blueprint import load_blueprint
 from hgcompile.data import load_dataset
-from hgcompile.training.preparing import problem_of
+from hgcompile.training.preparing import task_of
 
 SCHEMA = """
 nodes: [user, item, tag]
@@ -124,9 +124,9 @@ class World:
         schema = SCHEMA if task == "hyperlink" else RATINGS
         return self.train(task, schema, **{"epochs": 25, "dropout": 0.1, "steps": 2} | settings)
 
-    def problem(self, task, schema=SCHEMA, train="{}"):
+    def task(self, task, schema=SCHEMA, train="{}"):
         blueprint = load_blueprint(self.blueprint(task, schema, train))
-        return problem_of(blueprint, load_dataset(blueprint))
+        return task_of(blueprint, load_dataset(blueprint))
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from hgcompile.errors import UserError
-from hgcompile.runtime import model_neighbours
-from hgcompile.runtime.model_neighbours import CommonNeighbours
+from hgcompile.runtime.model import neighbours as model_neighbours
+from hgcompile.runtime.model.neighbours import CommonNeighbours
 
 NODES = {"a": 7, "b": 5, "c": 3}
 EDGES = {"aa": ("a", "a"), "ab": ("a", "b"), "ba": ("b", "a"), "abc": ("a", "b", "c")}

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from safetensors.torch import save_file
 
 from hgcompile.cli import main
-from hgcompile.training import plots
+from hgcompile.training.runs import plots
 
 ELSEWHERE = """
 import sys, torch

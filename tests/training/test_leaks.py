@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from hgcompile.data import TEST, TRAIN, VALID
-from hgcompile.training.links import mean_reciprocal_rank
-from hgcompile.training.negatives import TupleSet
+from hgcompile.training.tasks.links import mean_reciprocal_rank
+from hgcompile.training.tasks.negatives import TupleSet
 
 PAIRS = """
 nodes: [left, right]
@@ -22,16 +22,16 @@ def tuples(index):
     return set(map(tuple, index.T.tolist()))
 
 
-def batches(problem):
+def batches(task):
     rng = np.random.default_rng(0)
-    steps = [batch for _ in range(3) for batch in problem.steps(rng)]
-    return steps + problem.held_out(VALID) + problem.held_out(TEST)
+    steps = [batch for _ in range(3) for batch in task.steps(rng)]
+    return steps + task.held_out(VALID) + task.held_out(TEST)
 
 
 @pytest.mark.parametrize("task", ["link", "timed link", "symmetric link", "hyperlink"])
 def test_no_copy_of_a_link_that_is_asked_about_is_in_the_graph(world, task):
     world.tables = {n: t if "id" in t else pd.concat([t, t]) for n, t in world.tables.items()}
-    problem = world.problem(task)
+    problem = world.task(task)
     for batch in batches(problem):
         shown = tuples(batch.visible.edge_index[problem.name])
         assert shown
@@ -43,9 +43,9 @@ def test_no_copy_of_a_link_that_is_asked_about_is_in_the_graph(world, task):
 def test_swapped_ids_of_two_types_are_different_links(world):
     pairs = [(a, b) for a in range(12) for b in range(12) if (a + b) % 3]
     world.tables = {"pairs": pd.DataFrame(pairs, columns=["left", "right"])}
-    problem = world.problem(PAIR_TASK, PAIRS)
+    task = world.task(PAIR_TASK, PAIRS)
     rng = np.random.default_rng(0)
-    assert sum(len(problem.positives(problem.units(p), rng)) for p in (0, 1, 2)) == len(pairs)
+    assert sum(len(task.positives(task.units(p), rng)) for p in (0, 1, 2)) == len(pairs)
     assert TupleSet(np.array([[1], [2]])).number(np.array([[1, 2], [2, 1]])).tolist() == [0, -1]
 
 
@@ -122,39 +122,39 @@ def test_a_row_after_the_time_cut_changes_nothing_earlier(world, settings):
 
 
 def test_under_a_time_split_a_step_shows_only_the_past(world):
-    problem = world.problem("timed number")
-    days = problem.dataset.times["rates"]
-    day_of = dict(zip(map(tuple, problem.dataset.edges["rates"].T.tolist()), days, strict=True))
-    for batch in batches(problem):
+    task = world.task("timed number")
+    days = task.dataset.times["rates"]
+    day_of = dict(zip(map(tuple, task.dataset.edges["rates"].T.tolist()), days, strict=True))
+    for batch in batches(task):
         shown = days[batch.visible.rows("rates")][batch.labels[:, -1] > 0]
         assert shown.max(initial=-1) < min(day_of[link] for link in tuples(batch.candidates))
 
 
 def test_a_label_that_is_asked_about_is_never_fed_in(world):
-    problem = world.problem("node class")
-    asked_once = [batch for _, batch in problem.everything()]
+    task = world.task("node class")
+    asked_once = [batch for _, batch in task.everything()]
     assert sorted(np.concatenate([batch.nodes for batch in asked_once])) == list(range(90))
-    for batch in batches(problem) + asked_once:
+    for batch in batches(task) + asked_once:
         assert batch.labels.any()
         label_and_weight = batch.labels[:, [0, 1, 2, -1]]
         assert not label_and_weight[batch.nodes].any()
-        assert not label_and_weight[problem.units(TEST)].any()
+        assert not label_and_weight[task.units(TEST)].any()
 
 
 def test_no_vote_counts_a_hidden_label(world):
-    problem = world.problem("node class")
-    (before,) = problem.steps(np.random.default_rng(0))
-    problem.labels[before.nodes] = (problem.labels[before.nodes] + 1) % 3
-    (after,) = problem.steps(np.random.default_rng(0))
+    task = world.task("node class")
+    (before,) = task.steps(np.random.default_rng(0))
+    task.labels[before.nodes] = (task.labels[before.nodes] + 1) % 3
+    (after,) = task.steps(np.random.default_rng(0))
     assert before.labels[before.nodes, 3:6].any()
     assert np.array_equal(before.labels, after.labels)
 
 
 def test_a_constant_scorer_is_at_chance(world):
-    problem = world.problem("link")
-    (batch,) = problem.held_out(TEST)
+    task = world.task("link")
+    (batch,) = task.held_out(TEST)
     chance = np.mean(1 / np.arange(1, 12))
-    metrics = problem.measure(np.zeros((len(batch.truth), 1)), TEST)
+    metrics = task.measure(np.zeros((len(batch.truth), 1)), TEST)
     assert metrics == pytest.approx({"roc_auc": 0.5, "mrr": chance})
 
 
@@ -177,13 +177,13 @@ def test_label_sets_are_cut_at_one_threshold_from_validation(world):
 
 def test_two_hop_negatives_are_two_hops_away_and_false(world):
     world.tables["knows"] = world.tables["knows"][::2]
-    problem = world.problem("{predict: link, target: knows, negatives: two_hop}")
+    task = world.task("{predict: link, target: knows, negatives: two_hop}")
     for name in ("rates", "tags"):
-        problem.dataset.edges[name] = problem.dataset.edges[name][:, :0]
-        problem.dataset.features.pop(name, None)
+        task.dataset.edges[name] = task.dataset.edges[name][:, :0]
+        task.dataset.features.pop(name, None)
     links = np.zeros((90, 90), int)
-    links[tuple(problem.index[:, problem.units(TRAIN)])] = 1
-    (batch,) = problem.steps(np.random.default_rng(0))
+    links[tuple(task.index[:, task.units(TRAIN)])] = 1
+    (batch,) = task.steps(np.random.default_rng(0))
     heads, tails = batch.candidates[:, batch.truth == 0]
     assert not links[heads, tails].any() and (heads != tails).all()
     assert ((links @ links)[heads, tails] > 0).mean() > 0.8  # By chance, under 0.1 are.

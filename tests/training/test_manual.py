@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from hgcompile.compiler.blueprint import parse_blueprint
-from hgcompile.compiler.blueprint.settings import Settings
-from hgcompile.training import plots
+from hgcompile.blueprint import parse_blueprint
+from hgcompile.blueprint.settings import Settings
+from hgcompile.training.runs import plots
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "training.md").read_text()

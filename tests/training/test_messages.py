@@ -8,7 +8,7 @@ import pytest
 import tqdm.std
 
 from hgcompile import UserError
-from hgcompile.compiler.blueprint import parse_blueprint
+from hgcompile.blueprint import parse_blueprint
 from hgcompile.training import footprint
 from hgcompile.training.preparing import with_settings
 from hgcompile.training.progress import progress_bar

@@ -13,11 +13,12 @@ from click.testing import CliRunner
 
 import hgcompile
 from hgcompile import UserError
+from hgcompile.blueprint import load_blueprint
 from hgcompile.cli import main
-from hgcompile.compiler.blueprint import load_blueprint
-from hgcompile.training import folder, loop, plots, trainer
+from hgcompile.training import loop
 from hgcompile.training.network import Network
 from hgcompile.training.preparing import package_of
+from hgcompile.training.runs import folder, plots, trainer
 
 
 @pytest.fixture
@@ -124,10 +125,10 @@ def test_a_stopped_run_resumes_to_the_same_result(world, tmp_path, monkeypatch, 
 @pytest.mark.usefixtures("no_plots")
 def test_a_checkpoint_numbers_moments_as_the_network_does_its_parameters(world, tmp_path):
     """That is format 1, however the optimizer groups them."""
-    problem = world.problem("node class", train="{model: halo, epochs: 1}")
+    task = world.task("node class", train="{model: halo, epochs: 1}")
     blueprint = load_blueprint(world.folder / "clubs.yaml")
-    state = loop.State.start(Network.start(blueprint, package_of(blueprint), problem), problem)
-    loop.fit(state, problem)
+    state = loop.State.start(Network.start(blueprint, package_of(blueprint), task), task)
+    loop.fit(state, task)
     folder.save_checkpoint(tmp_path, state, {})
     groups = folder.Checkpoint(tmp_path).groups
     for number, parameter in enumerate(state.network.parameters()):

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from hgcompile.data.drafting.formats import draft_hgb, draft_rdf, draft_tu
 from hgcompile.data.drafting.graphs import draft_blueprint
-from hgcompile.data.drafting.tables import draft_tables
-from hgcompile.data.lines import find_file
-from hgcompile.data.triples import rdf_files
-from hgcompile.data.tu import prefixes
+from hgcompile.data.drafting.relational import draft_tables
+from hgcompile.data.formats.lines import find_file
+from hgcompile.data.formats.triples import rdf_files
+from hgcompile.data.formats.tu import prefixes
 from hgcompile.errors import UserError
 
 __all__ = ["draft_blueprint", "draft_from_path"]

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from hgcompile.compiler.budget import Census, fitting_pruning, pruning_text
-from hgcompile.compiler.schema import Pruning, Relation, Schema
+from hgcompile.blueprint.budget import Census, fitting_pruning, pruning_text
+from hgcompile.blueprint.schema import Pruning, Relation, Schema
 
 WIDTH = 100
 NOT_TEXT = {"null", "true", "false", "yes", "no", "on", "off"}  # To other readers of YAML.

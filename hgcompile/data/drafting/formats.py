@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hgcompile.compiler.blueprint.data import Source
-from hgcompile.data import hgb_files
+from hgcompile.blueprint.data import Source
 from hgcompile.data.drafting.draft import Draft
-from hgcompile.data.lines import find_file, need_file
-from hgcompile.data.rows import unreversed
-from hgcompile.data.stores import Store
-from hgcompile.data.table import TEXT, positions
-from hgcompile.data.triples import TYPE, local_name, matching, read_triples
-from hgcompile.data.tu import read_graphs
+from hgcompile.data.formats import hgb_files
+from hgcompile.data.formats.lines import find_file, need_file
+from hgcompile.data.formats.triples import TYPE, local_name, matching, read_triples
+from hgcompile.data.formats.tu import read_graphs
+from hgcompile.data.tables.columns import TEXT, positions
+from hgcompile.data.tables.stores import Store
+from hgcompile.data.tuples import unreversed
 from hgcompile.errors import UserError
 
 MAX_PREDICATES = 100

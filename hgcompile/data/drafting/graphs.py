@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 
 from hgcompile.data.drafting.draft import Draft
-from hgcompile.data.rows import row_keys
+from hgcompile.data.tuples import row_keys
 from hgcompile.errors import UserError
 
 Triple = tuple[str, str, str]

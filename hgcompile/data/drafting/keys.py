@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hgcompile.compiler.blueprint.data import Key
-from hgcompile.data.cells import try_numbers
-from hgcompile.data.stores import open_sqlite, stem
-from hgcompile.data.table import Table, find_name, positions
+from hgcompile.blueprint.data import Key
+from hgcompile.data.tables.cells import try_numbers
+from hgcompile.data.tables.columns import Table, find_name, positions
+from hgcompile.data.tables.stores import open_sqlite, stem
 
 ID_WORDS = {"id", "key", "uuid", "sku"}
 PAIR_WORDS = {"source", "target", "src", "dst", "from", "to", "head", "tail", "parent", "child"}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hgcompile.compiler.blueprint.settings import FAN_OUT, Limit, fan_outs
+from hgcompile.blueprint.settings import FAN_OUT, Limit, fan_outs
 from hgcompile.runtime.checks import check_names
 from hgcompile.training.sampling.neighbours import Drawn, Neighbours
 

@@ -7,41 +7,41 @@ from math import inf
 import numpy as np
 import torch
 
-from hgcompile.compiler.blueprint.settings import fan_outs
-from hgcompile.training.labels import GraphProblem
+from hgcompile.blueprint.settings import fan_outs
 from hgcompile.training.network import Network
-from hgcompile.training.problem import Batch, Problem
 from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.sampling.subgraphs import around
+from hgcompile.training.tasks.base import Batch, Task
+from hgcompile.training.tasks.labels import GraphTask
 
 ENOUGH_ROWS = 512  # For each unit. Every hop multiplies a sample, so by default it stops here.
 
 
 class Steps:
-    """Call it in place of `problem.steps`. All ranks deal alike, and each keeps its own share."""
+    """Call it in place of `task.steps`. All ranks deal alike, and each keeps its own share."""
 
-    def __init__(self, problem: Problem, network: Network, ranks: Ranks = ALONE) -> None:
-        self.problem, self.network, self.ranks = problem, network, ranks
-        self.fan_out = fan_outs(problem.settings.fan_out, problem.dataset.edges)
+    def __init__(self, task: Task, network: Network, ranks: Ranks = ALONE) -> None:
+        self.task, self.network, self.ranks = task, network, ranks
+        self.fan_out = fan_outs(task.settings.fan_out, task.dataset.edges)
 
     def __call__(self, rng: np.random.Generator) -> Iterator[Batch]:
-        problem = self.problem
-        for whole in problem.steps(rng):
-            if isinstance(problem, GraphProblem) and self.ranks.size > 1:
+        task = self.task
+        for whole in task.steps(rng):
+            if isinstance(task, GraphTask) and self.ranks.size > 1:
                 assert whole.visible.graphs is not None
                 share, weight = self._share(np.arange(len(whole.truth)))
-                visible = problem.picker.pick(whole.visible.graphs[share])
+                visible = task.picker.pick(whole.visible.graphs[share])
                 yield Batch(visible, whole.truth[share], weight=weight)
-            elif isinstance(problem, GraphProblem) or problem.settings.batch_size is None:
+            elif isinstance(task, GraphTask) or task.settings.batch_size is None:
                 yield whole
             else:
                 with self.network.pooling_over(whole):
-                    yield from self._samples(whole, problem.settings.batch_size, rng)
+                    yield from self._samples(whole, task.settings.batch_size, rng)
 
     def sample(
         self, whole: Batch, asked: np.ndarray, generator: torch.Generator | None = None
     ) -> Batch:
-        name, network, hops = self.problem.name, self.network, self.problem.settings.hops
+        name, network, hops = self.task.name, self.network, self.task.settings.hops
         is_limited = hops is None and any(self.fan_out.values())
         options = {
             "generator": generator,

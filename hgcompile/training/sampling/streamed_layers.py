@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hgcompile.training.negatives import TupleSet
 from hgcompile.training.sampling.indices import viewed
 from hgcompile.training.sampling.rows import Index, Rows, blocks, stored, table
+from hgcompile.training.tasks.negatives import TupleSet
 from hgcompile.training.visible import Visible
 
 

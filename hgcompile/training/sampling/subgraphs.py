@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from hgcompile.compiler.architecture import Overlap
-from hgcompile.training.problem import Batch
 from hgcompile.training.sampling.neighbours import Drawn, Neighbours
+from hgcompile.training.tasks.base import Batch
 from hgcompile.training.visible import Visible
 
 

@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.blueprint import load_blueprint
 from hgcompile.data import load_dataset
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of, problem_of, with_settings
+from hgcompile.training.preparing import package_of, task_of, with_settings
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def untrained(world):
     def untrained(task, **settings):
         path = task if isinstance(task, Path) else world.blueprint(task)
         blueprint = with_settings(load_blueprint(path), {"width": 6} | settings)
-        problem = problem_of(blueprint, load_dataset(blueprint))
+        problem = task_of(blueprint, load_dataset(blueprint))
         network = Network.start(blueprint, package_of(blueprint), problem)
         with torch.no_grad():
             for name, tensor in network.state_dict().items():

@@ -9,7 +9,7 @@ import pytest
 from scipy.sparse import issparse
 
 import hgcompile
-from hgcompile.compiler.blueprint import load_blueprint
+from hgcompile.blueprint import load_blueprint
 from hgcompile.data import cache, load_dataset
 
 
@@ -87,7 +87,7 @@ def test_a_damaged_entry_is_built_again(world, loads, file):
 
 
 def test_a_run_shares_its_cache_with_the_sampler_and_with_predict(world, loads, monkeypatch):
-    monkeypatch.setattr("hgcompile.training.plots.save_plots", lambda *_: [])
+    monkeypatch.setattr("hgcompile.training.runs.plots.save_plots", lambda *_: [])
     expected = world.train("node class", batch_size=32, epochs=1).predict()
     folders = {"out": world.folder / "run", "cache": world.folder / "cache"}
     world.train("node class", batch_size=32, epochs=1, **folders)

@@ -68,9 +68,9 @@ def test_a_sample_alone_would_distort_the_operators_that_pool_everything(untrain
 
 
 def test_the_head_counts_every_overlap_whatever_the_fan_out(untrained):
-    problem, network = untrained("hyperlink", batch_size=4, fan_out=0, layers=1)
-    (whole,) = problem.held_out(TEST)
-    sample = Steps(problem, network).sample(whole, np.arange(20)).visible
+    task, network = untrained("hyperlink", batch_size=4, fan_out=0, layers=1)
+    (whole,) = task.held_out(TEST)
+    sample = Steps(task, network).sample(whole, np.arange(20)).visible
     pairs = set(map(tuple, whole.candidates[1:, :20].T.tolist()))
     tags = zip(whole.visible.rows("tags"), whole.visible.edge_index["tags"].T, strict=True)
     overlapping = {row for row, ends in tags if tuple(ends[1:]) in pairs}
@@ -79,10 +79,10 @@ def test_the_head_counts_every_overlap_whatever_the_fan_out(untrained):
 
 def test_fixed_matrices_spread_labels_in_blocks(untrained, in_blocks):
     matrices = dict.fromkeys(["rates", "tags", "knows"], np.eye(3))
-    problem, network = untrained("node class", model="halo", compatibility=matrices, batch_size=1)
-    expected = answers(network, problem.held_out(TEST))
+    task, network = untrained("node class", model="halo", compatibility=matrices, batch_size=1)
+    expected = answers(network, task.held_out(TEST))
     in_blocks()
-    torch.testing.assert_close(answers(network, problem.held_out(TEST)), expected)
+    torch.testing.assert_close(answers(network, task.held_out(TEST)), expected)
 
 
 def test_a_hubs_mean_stays_right():

@@ -16,19 +16,19 @@ import torch
 import torch.distributed as dist
 
 from hgcompile import UserError
-from hgcompile.compiler.blueprint import load_blueprint
-from hgcompile.training import trainer
+from hgcompile.blueprint import load_blueprint
 from hgcompile.training.loop import State, fit
 from hgcompile.training.ranks import ALONE, Ranks
+from hgcompile.training.runs import trainer
 from hgcompile.training.sampling import row_adam
 from hgcompile.training.sampling.steps import Steps
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and the interface lo")
 
 
-def gradients(problem, network, ranks):
+def gradients(task, network, ranks):
     """Those of each step of one epoch of the real loop, with the weights held still."""
-    state, seen, tagged = State.start(deepcopy(network), problem), [], []
+    state, seen, tagged = State.start(deepcopy(network), task), [], []
     named = dict(state.network.named_parameters())
     state.optimizer.step = lambda: seen.append(
         {name: w.grad.to_dense().clone() for name, w in named.items() if w.grad is not None}
@@ -36,11 +36,11 @@ def gradients(problem, network, ranks):
 
     def steps(rng):
         state.network.eval()  # Each rank would draw its own dropout.
-        for batch in Steps(problem, state.network, ranks)(rng):
-            tagged.append(batch.visible.count("tags") if problem.name else 0)
+        for batch in Steps(task, state.network, ranks)(rng):
+            tagged.append(batch.visible.count("tags") if task.name else 0)
             yield batch
 
-    fit(state, problem, steps=steps, ranks=ranks)
+    fit(state, task, steps=steps, ranks=ranks)
     return seen, tagged
 
 

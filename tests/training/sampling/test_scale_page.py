@@ -13,7 +13,7 @@ PAGE = (Path(__file__).parents[3] / "docs" / "scale.md").read_text("utf-8")
 
 def test_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hgcompile.training.plots.save_plots", lambda *_: [])
+    monkeypatch.setattr("hgcompile.training.runs.plots.save_plots", lambda *_: [])
     (console,), (python,) = (
         re.findall(rf"(?ms)^```{kind}\n(.*?)^```", PAGE) for kind in ("console", "python")
     )

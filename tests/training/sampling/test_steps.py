@@ -7,7 +7,8 @@ from torch import nn
 
 import hgcompile
 from hgcompile import UserError
-from hgcompile.training import footprint, trainer
+from hgcompile.training import footprint
+from hgcompile.training.runs import trainer
 from hgcompile.training.sampling import row_adam
 from hgcompile.training.sampling.steps import Steps
 
@@ -40,10 +41,8 @@ def test_an_epoch_asks_each_candidate_once_and_shows_none(untrained, task):
 
 def test_by_default_a_sample_goes_deep_only_while_it_is_small(untrained, monkeypatch):
     def rows(**settings):
-        problem, network = untrained(
-            "node class", model="halo", batch_size=1, fan_out=1, **settings
-        )
-        batch = next(Steps(problem, network)(np.random.default_rng(0)))
+        task, network = untrained("node class", model="halo", batch_size=1, fan_out=1, **settings)
+        batch = next(Steps(task, network)(np.random.default_rng(0)))
         return batch.visible.count("rates")
 
     shallow, deep = rows(hops=3), rows(hops=8)
@@ -53,10 +52,10 @@ def test_by_default_a_sample_goes_deep_only_while_it_is_small(untrained, monkeyp
 
 
 def test_a_step_hides_the_labels_that_it_asks_for(untrained):
-    problem, network = untrained("node class", batch_size=8)
-    for batch in Steps(problem, network)(np.random.default_rng(0)):
+    task, network = untrained("node class", batch_size=8)
+    for batch in Steps(task, network)(np.random.default_rng(0)):
         assert batch.labels[:, -1].any() and not batch.labels[batch.nodes, -1].any()
-        assert (problem.labels[batch.visible.rows("user")[batch.nodes]] == batch.truth).all()
+        assert (task.labels[batch.visible.rows("user")[batch.nodes]] == batch.truth).all()
 
 
 @pytest.mark.parametrize("model", ["ehgn", "halo"])
@@ -82,7 +81,7 @@ def test_row_adam_is_adam_on_the_rows_that_a_step_touches():
 
 def test_a_run_with_sparse_tables_resumes_to_the_same_weights(world, monkeypatch):
     monkeypatch.setattr(row_adam, "SPARSE_FROM", 40)
-    monkeypatch.setattr("hgcompile.training.plots.save_plots", lambda *_: [])
+    monkeypatch.setattr("hgcompile.training.runs.plots.save_plots", lambda *_: [])
     options = {"batch_size": 100, "layers": 1, "epochs": 2, "averaging": 0.5}
     expected = world.train("link", **options).model
     assert len(row_adam.sparse_tables(expected)) == 2

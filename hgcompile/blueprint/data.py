@@ -1,0 +1,60 @@
+"""The `data` and `task` sections of a blueprint, as frozen values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Key = tuple[str, ...]  # One column, or several for a composite key.
+
+
+@dataclass(frozen=True)
+class Feature:
+    kind: Literal["number", "category", "text", "date", "list", "vector"]
+    split: str | None = None  # `{split: "|"}` in a blueprint, which makes the kind "list".
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where one type's rows come from. The keys from `dangling` on are inherited from `data`."""
+
+    origin: str | None = None  # `from` in a blueprint.
+    key: Key | None = None
+    ends: tuple[Key, ...] | None = None
+    time: str | None = None
+    features: Mapping[str, Feature] = field(default_factory=dict)
+    dangling: Literal["error", "drop"] = "error"
+    encoding: str = "utf-8-sig"
+    decimal: str = "."
+    missing: tuple[str, ...] = ()  # Cells that mean "no value", beside an empty one and `\N`.
+    date_format: str | None = None  # As for `strptime`; ISO 8601 needs none.
+
+
+@dataclass(frozen=True)
+class Data:
+    path: str | None = None  # Relative to the blueprint.
+    format: Literal["tables", "hgb", "tu", "rdf"] = "tables"
+    types: Mapping[str, Source] = field(default_factory=dict)
+    defaults: Source = field(default_factory=Source)  # For a type with no entry in `types`.
+
+
+@dataclass(frozen=True)
+class Split:
+    """A fraction left as None takes the format's own split, or else the default."""
+
+    valid: float | None = None
+    test: float | None = None
+    by: Literal["time"] | None = None
+    group: str | None = None
+    folds: int | None = None
+    files: Mapping[Literal["train", "valid", "test"], str] | None = None
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    predict: Literal["class", "multilabel", "number", "link"]
+    target: str | None = None  # None is the whole graph.
+    column: str | None = None
+    separator: str | None = None  # Between the labels in a multi-label cell.
+    corrupt: int = -1  # The parser turns a role or node type into a slot number from 0.
+    negatives: Literal["random", "two_hop"] = "random"
+    split: Split = field(default_factory=Split)

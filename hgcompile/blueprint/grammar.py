@@ -1,0 +1,181 @@
+"""Every key of a blueprint, defined once for the parser and for editors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from hgcompile.blueprint.data import Data, Feature, Source, TaskSpec
+from hgcompile.blueprint.rules import (
+    Choice,
+    Either,
+    Entry,
+    Flag,
+    ListOf,
+    MapOf,
+    Nothing,
+    Number,
+    Record,
+    Rule,
+    Text,
+)
+from hgcompile.blueprint.settings import Settings
+
+
+def record_of(cls: Any) -> Record:
+    """The rule for a dataclass. A field's metadata gives its `help` and its numbers' bounds."""
+    hints = get_type_hints(cls)
+    entries = {}
+    for field in fields(cls):
+        bounds = {k: v for k, v in field.metadata.items() if k in ("min", "max", "above", "below")}
+        rule = _rule_of(hints[field.name], bounds)
+        entries[field.name] = Entry(rule, field.metadata.get("help", ""))
+    return Record(entries)
+
+
+def _rule_of(hint: Any, bounds: Mapping[str, float]) -> Rule:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return Choice(arguments)
+    if origin in (Union, UnionType):
+        rules = [_rule_of(argument, bounds) for argument in arguments]
+        return Either(tuple(sorted(rules, key=lambda rule: isinstance(rule, Text))))
+    if origin in (tuple, Sequence):
+        return ListOf(_rule_of(arguments[0], bounds))
+    if origin in (dict, Mapping):
+        return MapOf(_rule_of(arguments[1], bounds))
+    if hint in (int, float):
+        return Number(hint is int, **bounds)
+    return {bool: Flag(), str: Text(), NoneType: Nothing()}[hint]
+
+
+def _choice(cls: type, name: str, without: str = "") -> Choice:
+    options = get_args(get_type_hints(cls)[name])
+    return Choice(tuple(option for option in options if option != without))
+
+
+def _optional(noun: str) -> Rule:
+    """Text for which an unquoted `null` means none, as programs that write YAML intend."""
+    return Either((Nothing(), Text(noun)))
+
+
+NODE_TYPE = Text("the name of a node type")
+ANY_TYPE = Text("the name of a node or edge type")
+SLOTS = ListOf(NODE_TYPE, "a list of node types such as [author, paper]", at_least=1)
+WIDTH = Entry(Number(whole=True, min=0), "The input width, which data is checked against.")
+
+NODES = Either(
+    (
+        MapOf(Either((Record({"features": WIDTH}), Nothing())), "a mapping of names", at_least=1),
+        SLOTS,
+    )
+)
+EDGE = Record(
+    {
+        "nodes": Entry(SLOTS, "The node type in each slot.", required=True),
+        "features": WIDTH,
+        "roles": Entry(ListOf(Text("a name"), "a list of names"), "A name for each slot."),
+        "symmetric": Entry(Flag(), "Whether each edge also holds in the other direction."),
+    }
+)
+DROP = Record(
+    {
+        "source": Entry(ANY_TYPE, "The type that the operator reads.", required=True),
+        "target": Entry(ANY_TYPE, "The type that the operator writes.", required=True),
+        "signature": Entry(Text("a signature such as ab->ba"), "Left out: the whole pair."),
+    }
+)
+OPERATORS = Record(
+    {
+        "diagonals": Entry(Flag(), "False drops signatures that repeat a letter on one side."),
+        "max_shared": Entry(Number(whole=True, min=0), "Drops those with more shared letters."),
+        "drop": Entry(ListOf(DROP, "a list of {source: ..., target: ...}"), "Operators to drop."),
+        "max_operators": Entry(Number(whole=True, min=1), "Refuse a schema with more operators."),
+    }
+)
+
+COLUMN = Text("a column name")
+KEY = Either((COLUMN, ListOf(COLUMN, "a list of columns", at_least=1)))
+LIST_FEATURE = Record(
+    {"split": Entry(Text("a separator in quotes"), "What separates items.", required=True)}
+)
+INHERITED = {
+    "encoding": Entry(_optional("an encoding such as cp1252"), "The encoding of text files."),
+    "decimal": Entry(Choice((".", ",")), "The decimal mark."),
+    "dangling": Entry(_choice(Source, "dangling"), "What to do with a row that has an unknown id."),
+    "missing": Entry(
+        Either((Text(), ListOf(Text()))), "Cells that mean no value, beside empty ones."
+    ),
+    "date_format": Entry(_optional("a format such as '%d/%m/%Y'"), "How dates are written."),
+}
+SOURCE = Record(
+    {
+        "from": Entry(Text("a file or table"), "A file, table, HGB type id or RDF term."),
+        "key": Entry(KEY, "The column, or columns, that identify a node."),
+        "ends": Entry(
+            Either((ListOf(KEY, "a list with a column for each slot", at_least=1), COLUMN)),
+            "The column, or columns, that name the node in each slot.",
+        ),
+        "time": Entry(_optional("a column name"), "The column that dates each row."),
+        "features": Entry(
+            MapOf(
+                Either((_choice(Feature, "kind", without="list"), LIST_FEATURE)),
+                "a mapping from column to kind such as {price: number}",
+            ),
+            "The columns that the model sees, and how each is encoded.",
+        ),
+        **INHERITED,
+    }
+)
+DATA = Record(
+    {
+        "path": Entry(_optional("a path"), "A folder or SQLite file, relative to the blueprint."),
+        "format": Entry(_choice(Data, "format"), "How the data is stored."),
+        "types": Entry(MapOf(SOURCE), "Where each type's rows come from."),
+        **INHERITED,
+    }
+)
+
+FRACTION = Number(min=0, below=1)
+FILES = {part: Entry(Text("a file"), f"The {part} rows.") for part in ("train", "valid", "test")}
+SPLIT = Record(
+    {
+        "valid": Entry(FRACTION, "The share held out for validation."),
+        "test": Entry(FRACTION, "The share held out for testing."),
+        "by": Entry(Choice(("time",)), "Hold out the latest rows."),
+        "group": Entry(_optional("a column name"), "Keep rows with one value of it together."),
+        "folds": Entry(Number(whole=True, min=2), "Cross-validate with this many folds."),
+        "files": Entry(Record(FILES), "Files that list the rows of each part."),
+    }
+)
+TASK = Record(
+    {
+        "predict": Entry(_choice(TaskSpec, "predict"), "The kind of answer.", required=True),
+        "target": Entry(ANY_TYPE, "The type to predict for. Left out: the whole graph."),
+        "column": Entry(_optional("a column name"), "The column that holds the label."),
+        "separator": Entry(_optional("a separator in quotes"), "What separates a cell's labels."),
+        "corrupt": Entry(Text("a role or a slot number"), "The slot that negatives replace."),
+        "negatives": Entry(_choice(TaskSpec, "negatives"), "How negative links are drawn."),
+        "split": Entry(SPLIT, "Which rows are held out."),
+    }
+)
+
+BLUEPRINT = Record(
+    {
+        "name": Entry(Text("a name"), "Names the generated package. Left out: the file's stem."),
+        "nodes": Entry(NODES, "The node types.", required=True),
+        "edges": Entry(MapOf(Either((SLOTS, EDGE))), "The edge types, each declared once."),
+        "operators": Entry(OPERATORS, "Pruning of the complete set of operators."),
+        "data": Entry(DATA, "Where the graph is stored."),
+        "task": Entry(TASK, "What to predict."),
+        "train": Entry(record_of(Settings), "The model and its hyperparameters."),
+    }
+)
+
+
+def json_schema() -> dict[str, Any]:
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "hgcompile blueprint",
+        **BLUEPRINT.json_schema(),
+    }

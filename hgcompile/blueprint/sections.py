@@ -1,0 +1,175 @@
+"""The `data` and `task` sections, checked against the schema. No data file is opened here."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hgcompile.blueprint.data import Data, Feature, Key, Source, Split, TaskSpec
+from hgcompile.blueprint.grammar import INHERITED
+from hgcompile.blueprint.rules import INVALID, Keys, Problem, Reading, is_valid, label
+from hgcompile.blueprint.schema import Relation
+from hgcompile.errors import suggest
+
+Types = Mapping[str, Relation | None]  # None for an edge type whose declaration has a mistake.
+
+SPLIT_KINDS = ("by", "group", "folds", "files")
+
+
+def build_data(values: Any, types: Types, reading: Reading) -> Data | None:
+    if values is INVALID or values.get("types") is INVALID:
+        return None
+    _check_encoding(values, ("data",), reading)
+    inherited = {key: values[key] for key in INHERITED if values.get(key) not in (None, INVALID)}
+    sources = {}
+    for name, value in values.get("types", {}).items():
+        keys = ("data", "types", name)
+        if name not in types:
+            reading.report(keys, f"data names unknown type {name!r}; {suggest(name, types)}")
+        elif is_valid(value):
+            _check_encoding(value, keys, reading)
+            sources[name] = _source(inherited | {k: v for k, v in value.items() if v is not None})
+    for name in sources:
+        if relation := types[name]:
+            for problem in _source_problems(relation, sources):
+                reading.report(*problem)
+    if not is_valid(values):
+        return None
+    own = {key: value for key, value in values.items() if key not in INHERITED}
+    return Data(**{**own, "types": sources}, defaults=_source(inherited))
+
+
+def _check_encoding(values: dict[str, Any], keys: Keys, reading: Reading) -> None:
+    if isinstance(encoding := values.get("encoding"), str):
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            remedy = "use a name that Python knows, such as utf-8, utf-16 or cp1252"
+            reading.report((*keys, "encoding"), f"unknown encoding {encoding!r}; {remedy}")
+
+
+def _source(values: dict[str, Any]) -> Source:
+    values["origin"] = values.pop("from", None)
+    for key in {"key", "missing"} & values.keys():
+        values[key] = _key(values[key])
+    if "ends" in values:
+        values["ends"] = tuple(map(_key, _key(values["ends"])))
+    values["features"] = {
+        column: Feature("list", **kind) if isinstance(kind, dict) else Feature(kind)
+        for column, kind in values.get("features", {}).items()
+    }
+    return Source(**values)
+
+
+def _key(columns: str | Key) -> Key:
+    return (columns,) if isinstance(columns, str) else columns
+
+
+def _source_problems(relation: Relation, sources: Mapping[str, Source]) -> Iterator[Problem]:
+    name, source = relation.name, sources[relation.name]
+    keys = ("data", "types", name)
+    if relation.is_node and source.ends:
+        yield (*keys, "ends"), f"{name!r} is a node type, which has no ends; give its `key`"
+    if relation.is_node:
+        return
+    if source.key:
+        yield (*keys, "key"), f"{name!r} is an edge type, which has no key; give its `ends`"
+    if source.ends and len(source.ends) != len(relation.slots):
+        problem = f"{name!r} needs {len(relation.slots)} ends, not {len(source.ends)}"
+        yield (*keys, "ends"), f"{problem}; give a column for each of {list(relation.slots)}"
+    elif source.ends:
+        for position, (end, node_type) in enumerate(zip(source.ends, relation.slots, strict=True)):
+            key = sources[node_type].key if node_type in sources else None
+            if key and len(key) != len(end):
+                problem = f"the end {list(end)} does not fit the key {list(key)} of {node_type!r}"
+                yield (*keys, "ends", position), f"{problem}; give as many columns as the key has"
+
+
+def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -> TaskSpec | None:
+    if values is INVALID:
+        return None
+    before = len(reading.problems)
+    values = {key: value for key, value in values.items() if value is not None}
+    if values.get("target") in ("null", "~") and values["target"] not in types:
+        del values["target"]
+    name = values.get("target")
+    if isinstance(name, str) and name not in types:
+        problem = f"the task's target {name!r} is no type; {suggest(name, types)}"
+        reading.report(("task", "target"), problem)
+    if is_valid(split := values.get("split", {})):
+        values["split"] = Split(**split)
+        for keys, message in _split_problems(values["split"], data):
+            reading.report(("task", "split", *keys), message)
+    target = types.get(name) if isinstance(name, str) else None
+    if not is_valid(values) or (name and not target):
+        return None
+
+    if "separator" in values and values["predict"] != "multilabel":
+        problem = "'separator' is only for `predict: multilabel`; remove it"
+        reading.report(("task", "separator"), problem)
+    if values["predict"] != "link":
+        for key in {"corrupt", "negatives"} & values.keys():
+            reading.report(("task", key), f"{key!r} is only for `predict: link`; remove it")
+        for keys, message in _label_problems(name, values.get("column"), data):
+            reading.report(keys, message)
+    elif target is None or target.is_node:
+        edges = [repr(name) for name, kind in types.items() if not (kind and kind.is_node)]
+        remedy = f"set `target` to one, such as {edges[0]}" if edges else "declare one"
+        reading.report(("task", "target"), f"links are predicted for an edge type; {remedy}")
+    else:
+        if "column" in values:
+            reading.report(("task", "column"), "a link has no label column; remove `column`")
+        values["corrupt"] = _slot(values.get("corrupt"), target, reading)
+    return TaskSpec(**values) if len(reading.problems) == before else None
+
+
+def _slot(name: str | None, edge: Relation, reading: Reading) -> int:
+    """The position of a slot, given by role, by node type or by number."""
+    count, roles = len(edge.slots), edge.roles or ()
+    numbers = [str(number) for number in range(-count, count)]
+    if name is None:
+        return count - 1
+    if name in roles:
+        return roles.index(name)
+    if edge.slots.count(name) == 1:
+        return edge.slots.index(name)
+    if name in numbers:
+        return int(name) % count
+    unique = [slot for slot in edge.slots if edge.slots.count(slot) == 1]
+    choices = [*(roles or unique), *numbers[count:]]
+    if name in edge.slots:
+        problem = f"{edge.name!r} has several {name!r} slots; {suggest('', choices)}"
+    else:
+        problem = f"{edge.name!r} has no slot {name!r}; {suggest(name, choices)}"
+    return reading.report(("task", "corrupt"), problem)
+
+
+def _label_problems(target: str | None, column: str | None, data: Data | None) -> Iterator[Problem]:
+    """The label must not reach the model through any type that is read from the target's table."""
+    if data is None or column is None or target is None or target not in data.types:
+        return
+    origin = data.types[target].origin
+    for name, source in data.types.items():
+        if name != target and (origin is None or source.origin != origin):
+            continue
+        uses = {
+            "features": ("a feature", source.features),
+            "ends": ("an end", [part for end in source.ends or () for part in end]),
+            "key": ("the key", source.key or () if name == target else ()),
+        }
+        for key, (use, columns) in uses.items():
+            if column.casefold() in (other.casefold() for other in columns):
+                where = label(("data", "types", name, key))
+                yield (
+                    ("task", "column"),
+                    f"the label {column!r} is also {use} of {name!r}, so the model would be "
+                    f"given the answer; take it out of {where}",
+                )
+
+
+def _split_problems(split: Split, data: Data | None) -> Iterator[Problem]:
+    kinds = [kind for kind in SPLIT_KINDS if getattr(split, kind) is not None]
+    if len(kinds) > 1:
+        yield (kinds[1],), f"the split has both {kinds[0]!r} and {kinds[1]!r}; keep one"
+    if (held_out := (split.valid or 0) + (split.test or 0)) >= 1:
+        yield (), f"`valid` and `test` add up to {held_out:g}; leave some rows for training"
+    if split.by and data and data.types and not any(s.time for s in data.types.values()):
+        yield ("by",), "the split is by time, but no type has one; add `time: COLUMN` in data.types"

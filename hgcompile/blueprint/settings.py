@@ -1,0 +1,236 @@
+"""The `train` section of a blueprint: hyperparameters and their defaults.
+
+The section's grammar is derived from the fields below. A field that defaults to None takes its
+value from the task, in `Settings.for_task`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from hgcompile.blueprint.data import TaskSpec
+from hgcompile.blueprint.schema import Schema
+from hgcompile.errors import suggest
+
+FAN_OUT = 10
+
+Matrix = tuple[tuple[float, ...], ...]
+Limit = int | Literal["all"]
+Problem = tuple[tuple[str, ...], str]  # Keys within the section, and what is wrong there.
+
+
+def key(default: Any, help: str, **bounds: float) -> Any:
+    return field(default=default, metadata={"help": help, **bounds})
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Literal["ehgn", "halo"] = key("ehgn", "The kind of network.")
+    width: int = key(32, "Channels of every hidden state.", min=1, max=65_536)
+    activation: Literal["relu", "leaky_relu", "gelu", "tanh"] = key("relu", "The nonlinearity.")
+    dropout: float = key(0.3, "Dropout on hidden states.", min=0, below=1)
+    dropout_by: Literal["entry", "channel"] = key(
+        "entry", "Drop single entries of node states, or whole channels of every state."
+    )
+
+    features: tuple[str, ...] | None = key(None, "The types whose features are read. Default: all.")
+    input_dropout: float | None = key(
+        None,
+        "Dropout on features. Default: 0.5 on those of over 256 columns, else 0.",
+        min=0,
+        below=1,
+    )
+    base: Literal["linear", "mlp"] = key("linear", "What each type's input passes through first.")
+    embeddings: tuple[str, ...] | None = key(
+        None, "The node types that get learned embeddings. Default: chosen from the task."
+    )
+    embedding_degree: int | None = key(
+        None, "A node in fewer training rows gets no embedding. Default: 20, or 2 for links.", min=0
+    )
+    degrees: bool = key(True, "Give each node the logarithms of its degrees.")
+    feed: float | None = key(
+        None,
+        "The share of training labels or links that a step feeds in; it predicts the rest. "
+        "Default: 0.5 of labels, 0.7 of links.",
+        min=0,
+        below=1,
+    )
+    vote: bool = key(True, "Classes of nodes: also feed in the vote of the labels near each node.")
+
+    layers: int = key(2, "E-HGN: equivariant layers, counting the encoder.", min=1, max=64)
+    pool: Literal["mean", "sum", "max"] = key("mean", "E-HGN: how the layers pool.")
+    norm: Literal["layer", "batch", "none"] = key("none", "E-HGN: the norm after each layer.")
+    residual: bool = key(True, "E-HGN: add each layer's input to its output.")
+    edge_start: Literal["ends", "constant"] = key(
+        "ends", "E-HGN: what an edge's state starts from, besides its own features."
+    )
+    global_operators: bool | None = key(
+        None, "E-HGN: keep the operators that pool everything. Default: only for whole graphs."
+    )
+    encoder_width: int | None = key(
+        None,
+        "E-HGN: channels out of the encoder; with 0 it predicts node labels itself.",
+        min=0,
+        max=65_536,
+    )
+
+    steps: int = key(8, "HALO: descent steps.", min=1, max=10_000)
+    lam: float = key(1.0, "HALO: the weight of the edge terms in the energy.", above=0)
+    alpha: float | Literal["safe"] | None = key(
+        None, "HALO: the step size. Default: 1, or safe with `compatibility`.", above=0
+    )
+    prox: Literal["relu", "none"] | None = key(
+        None, "HALO: what follows each step. Default: relu, or none with `compatibility`."
+    )
+    skip: bool = key(True, "HALO: the head reads the base predictions too, added to the result.")
+    compatibility: Mapping[str, Matrix] | None = key(
+        None, "HALO: a fixed matrix for each edge type, which spreads labels with no training."
+    )
+
+    readout: Literal["mean", "sum", "max"] = key("mean", "Whole graphs: how a graph is pooled.")
+    decoder: Literal["independent", "pooled"] = key(
+        "independent", "Links: score each candidate alone, or let layers pool over the candidates."
+    )
+    decoder_layers: int = key(1, "Links: layers of the pooled decoder.", min=1, max=64)
+    common_neighbours: bool = key(
+        False, "Links and edge labels: show the head how many neighbours a candidate's nodes share."
+    )
+    negatives: int = key(1, "Links: false links drawn for each true one.", min=1, max=1_000)
+
+    epochs: int = key(300, "The most epochs to train.", min=1)
+    patience: int = key(40, "Stop after this many epochs with no gain in validation.", min=1)
+    stop_on: Literal["loss", "metric"] | None = key(
+        None, "What picks the best epoch. Default: the metric, or for whole graphs the loss."
+    )
+    batch_size: int | None = key(
+        None,
+        "Nodes, edges or links in one step, which then sees a sample of the graph around them. "
+        "Default: no sampling. For whole graphs, the graphs in one step. Default: 64.",
+        min=1,
+    )
+    fan_out: Limit | Mapping[str, Limit] = key(  # noqa: RUF009
+        FAN_OUT, "Samples: the most rows that a node draws for a slot, or that by edge type.", min=0
+    )
+    hops: int | None = key(
+        None, "Samples: how far they reach. Default: as far as the model, unless large.", min=0
+    )
+    lr: float = key(
+        1e-2,
+        "Adam's learning rate. HALO's matrices get a tenth of it, and no weight decay.",
+        above=0,
+    )
+    weight_decay: float | None = key(
+        None,
+        "Adam's weight decay. Default: 2.5 / training examples, at most 0.003; "
+        "for edges and links at most 1e-5.",
+        min=0,
+    )
+    label_smoothing: float = key(0.0, "Label smoothing, for classes.", min=0, below=1)
+    averaging: float = key(
+        0.8, "Decay of the moving average of the weights, which is the model kept.", min=0, below=1
+    )
+    seed: int = key(0, "Seeds the split, the weights and every draw.", min=0, max=2**32 - 1)
+
+    def for_task(self, task: TaskSpec) -> "Settings":
+        """These settings, with the defaults that depend on the task filled in."""
+        whole, link = task.target is None, task.predict == "link"
+        fixed = self.compatibility is not None
+        defaults: dict[str, Any] = {
+            "feed": 0.0 if whole else 0.7 if link else 0.5,
+            "embedding_degree": 2 if link else 20,
+            "stop_on": "loss" if whole else "metric",
+            "global_operators": whole,
+            "encoder_width": self.width,
+            "alpha": "safe" if fixed else 1.0,
+            "prox": "none" if fixed else "relu",
+            "batch_size": 64 if whole else None,
+        }
+        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+    def votes(self, schema: Schema, task: TaskSpec) -> bool:
+        """Whether the labels that are fed in come with a vote of neighbours."""
+        of_nodes = task.target is not None and schema.types[task.target].is_node
+        is_fed = self.feed != 0 and self.compatibility is None
+        return self.vote and is_fed and of_nodes and task.predict != "number"
+
+    def problems(self, schema: Schema, task: TaskSpec | None) -> Iterator[Problem]:
+        """The values that do not fit the schema or the task."""
+        return (((name,), problem) for name, problem in self._misfits(schema, task))
+
+    def _misfits(self, schema: Schema, task: TaskSpec | None) -> Iterator[tuple[str, str]]:
+        nodes = [relation.name for relation in schema.nodes]
+        for name in self.features or ():
+            if name not in schema.types:
+                yield "features", f"unknown type {name!r}; {suggest(name, schema.types)}"
+        for name in self.embeddings or ():
+            if name not in nodes:
+                yield "embeddings", f"{name!r} is not a node type; {suggest(name, nodes)}"
+        edges = [relation.name for relation in schema.edges]
+        for name in self.fan_out if isinstance(self.fan_out, Mapping) else ():
+            if name not in edges:
+                yield "fan_out", f"{name!r} is not an edge type; {suggest(name, edges)}"
+        if task is None:
+            return
+        labels_nodes = task.target in nodes and task.predict != "link"
+        if task.target is None and self.feed:
+            yield "feed", "a graph's label tells nothing about other graphs; remove `feed`"
+        if task.target is None and self.embeddings:
+            yield "embeddings", "held-out graphs share no nodes with the others; remove the key"
+        if self.batch_size is not None and self.decoder == "pooled":
+            yield "batch_size", "the pooled decoder reads all candidates at once; remove either"
+        if self.batch_size is not None and self.common_neighbours:
+            yield "batch_size", "a sample would miscount `common_neighbours`; remove either"
+        if self.decoder == "pooled" and task.predict != "link":
+            yield "decoder", "the pooled decoder scores links; remove it, or use `predict: link`"
+        if self.common_neighbours and (task.target in (None, *nodes) or self.decoder == "pooled"):
+            yield "common_neighbours", "only edges that are scored alone can use them; remove it"
+        if self.encoder_width == 0 and not labels_nodes:
+            yield "encoder_width", "an encoder can only predict labels of nodes; use 1 or more"
+        if self.compatibility is None:
+            return
+        if self.model != "halo":
+            yield "compatibility", "these matrices belong to HALO; set `model: halo`"
+        elif self.feed == 0:
+            yield "feed", "fixed matrices spread the labels that are fed in; remove `feed`"
+        elif not labels_nodes:
+            yield "compatibility", "fixed matrices spread the labels of a node type; remove them"
+        else:
+            for problem in fixed_widths(schema, self.compatibility)[1]:
+                yield "compatibility", problem
+
+
+def fan_outs(given: Limit | Mapping[str, Limit], edges: Iterable[str]) -> dict[str, int | None]:
+    """Each edge type's fan-out, with None for no limit."""
+    limits = {e: given.get(e, FAN_OUT) if isinstance(given, Mapping) else given for e in edges}
+    return {edge: None if limit == "all" else int(limit) for edge, limit in limits.items()}
+
+
+def fixed_widths(
+    schema: Schema, matrices: Mapping[str, Matrix]
+) -> tuple[dict[str, int], list[str]]:
+    """The width that fixed matrices give each node type, and what is wrong with them.
+
+    An edge type's matrix serves each pair of its slots, with a row for each channel of the earlier
+    slot and a column for each channel of the later one.
+    """
+    linking = {edge.name: edge for edge in schema.edges if len(edge.slots) > 1}
+    problems = [
+        f"{name!r} is not an edge type with two or more slots; {suggest(name, linking)}"
+        for name in matrices
+        if name not in linking
+    ]
+    widths: dict[str, int] = {}
+    for name, edge in linking.items():
+        matrix = matrices.get(name)
+        if not matrix or not matrix[0] or any(len(row) != len(matrix[0]) for row in matrix):
+            problems.append(f"{name!r} needs a matrix; write it as rows of equal length")
+            continue
+        claims = [(node, len(matrix)) for node in edge.slots[:-1]]
+        claims += [(node, len(matrix[0])) for node in edge.slots[1:]]
+        for node, width in claims:
+            if widths.setdefault(node, width) != width:
+                problems.append(
+                    f"the matrix of {name!r} gives {node!r} {width} channels, but it already has "
+                    f"{widths[node]}; rows belong to the first slot and columns to the second"
+                )
+    return {node.name: widths.get(node.name, 1) for node in schema.nodes}, problems

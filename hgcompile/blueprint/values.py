@@ -1,0 +1,28 @@
+"""A parsed blueprint, as frozen values. Only the parser sees YAML."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hgcompile.blueprint.data import Data, TaskSpec
+from hgcompile.blueprint.schema import Schema
+from hgcompile.blueprint.settings import Settings
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    name: str
+    schema: Schema
+    data: Data | None = None
+    task: TaskSpec | None = None
+    train: Settings = field(default_factory=Settings)
+    path: Path = Path("blueprint.yaml")
+    text: str = ""
+    places: Mapping[tuple[str | int, ...], tuple[int, int]] = field(default_factory=dict)
+
+    def where(self, *keys: str | int) -> str:
+        """`file:line:column` of an entry such as `("task", "column")`, or of its nearest parent."""
+        while keys and keys not in self.places:
+            keys = keys[:-1]
+        line, column = self.places.get(keys, (1, 1))
+        return f"{self.path}:{line}:{column}"

@@ -1,0 +1,1 @@
+"""The formats that carry their own types: HGB, TU and RDF."""

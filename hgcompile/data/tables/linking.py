@@ -1,0 +1,208 @@
+"""Finding each type's table, and turning the ids in edges' ends into node numbers, in bulk."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hgcompile.blueprint.data import Key
+from hgcompile.blueprint.schema import Relation
+from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID
+from hgcompile.data.request import Request, count
+from hgcompile.data.tables.columns import TEXT, Table, is_known, positions, stack
+from hgcompile.data.tables.stores import Store
+
+PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
+PART = "\0part"  # A column of our own in the target's table: the part that the row's file is for.
+
+
+@dataclass
+class Linked:
+    """A graph in the making. Row `i` of a type's table is its node or edge `i`."""
+
+    tables: dict[str, Table] = field(default_factory=dict)
+    ids: dict[str, pa.Array] = field(default_factory=dict)  # As `Table.ids` gives them.
+    keys: dict[str, Key] = field(default_factory=dict)
+    edges: dict[str, np.ndarray] = field(default_factory=dict)
+    origins: dict[str, set[object]] = field(default_factory=dict)  # As `Store.take_reads` has them.
+
+
+def link_tables(request: Request) -> Linked:
+    schema, store, linked = request.blueprint.schema, Store(request.path, request.frames), Linked()
+    for node in schema.nodes:
+        source = request.source(node.name)
+        described = source.origin or source.key or source.features or source.time
+        if described or request.is_target(node.name):
+            if source.key is None:
+                problem = f"{node.name!r} needs a table and its id column"
+                raise request.type_error(
+                    node.name, f"{problem}; set `from` and `key` in `data.types`"
+                )
+            table = _read_type(request, store, node, list(source.key))
+            linked.tables[node.name], linked.keys[node.name] = table, source.key
+            linked.ids[node.name] = unique_ids(table, source.key)
+            linked.origins[node.name] = store.take_reads()
+
+    mentions: dict[str, list[tuple[pa.Array, np.ndarray]]] = {}
+    for edge in schema.edges:
+        ends = request.source(edge.name).ends
+        if ends is None:
+            problem = f"{edge.name!r} needs a table and a column for each of {list(edge.slots)}"
+            raise request.type_error(edge.name, f"{problem}; set `from` and `ends` in `data.types`")
+        table = _read_type(request, store, edge, [column for end in ends for column in end])
+        table, index = _match_ends(request, edge, ends, table, linked)
+        linked.tables[edge.name], linked.edges[edge.name] = table, index
+        linked.origins[edge.name] = store.take_reads()
+        for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
+            if node_type not in linked.ids:
+                if len(linked.keys.setdefault(node_type, end)) != len(end):
+                    problem = (
+                        f"{node_type!r} is {list(end)} here, but {list(linked.keys[node_type])}"
+                    )
+                    raise request.type_error(
+                        edge.name, f"{problem} elsewhere; give as many columns"
+                    )
+                mentions.setdefault(node_type, []).append((table.ids(end), index[slot]))
+
+    for node in schema.nodes:
+        if node.name not in linked.ids:
+            linked.keys.setdefault(node.name, ("id",))
+            linked.ids[node.name] = _number_mentions(mentions.get(node.name, []))
+            _note_twins(request, node.name, linked.ids[node.name])
+    store.refuse_idle_frames()
+    return linked
+
+
+def _note_twins(request: Request, name: str, ids: pa.Array) -> None:
+    """pandas writes a column of whole numbers that has gaps as `7.0`."""
+    floats = ids.filter(pc.ends_with(ids, ".0"))
+    whole = pc.utf8_slice_codeunits(floats, 0, -2)
+    if len(floats) and len(twins := whole.filter(pc.is_in(whole, ids))):
+        one = twins[0].as_py()
+        request.notes.append(
+            f"warning: {one!r} and {one + '.0'!r} are two nodes of {name}, since ids are text; "
+            f"if they are one, spell them alike ({count(len(twins), 'such pair')})"
+        )
+
+
+def unique_ids(table: Table, key: Key) -> pa.Array:
+    ids = table.ids(key)
+    if ids.null_count:
+        raise table.blame(~is_known(ids), key, "is missing; give the row an id, or remove it")
+    codes = pc.dictionary_encode(ids).indices.to_numpy()
+    if len(codes) and codes.max() + 1 < len(codes):
+        again = codes <= np.maximum.accumulate(np.concatenate([[-1], codes[:-1]]))
+        first = table.locate(int(np.argmax(codes == codes[again.argmax()])))
+        problem = f"is also the id at {first}; keep one row, or add a column to the `key`"
+        raise table.blame(again, key, problem)
+    return ids
+
+
+def _number_mentions(mentions: list[tuple[pa.Array, np.ndarray]]) -> pa.Array:
+    """The ids of a node type with no table, in order of first mention. Fills in the slots."""
+    encoded = pc.dictionary_encode(pa.chunked_array([ids for ids, _ in mentions], TEXT))
+    if not len(encoded):
+        return pa.array([], TEXT)
+    codes = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
+    starts = np.cumsum([len(ids) for ids, _ in mentions])
+    for (_, slot), numbers in zip(mentions, np.split(codes, starts[:-1]), strict=True):
+        slot[:] = numbers
+    return encoded.chunks[-1].dictionary
+
+
+def _match_ends(
+    request: Request, edge: Relation, ends: tuple[Key, ...], table: Table, linked: Linked
+) -> tuple[Table, np.ndarray]:
+    """The rows to keep, and their index: complete in the slots whose node type has a table."""
+    whole = np.logical_and.reduce([is_known(table.columns[name]) for end in ends for name in end])
+    kept, index = whole.copy(), np.zeros((len(ends), table.size), dtype=np.int64)
+    for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
+        if node_type in linked.ids:
+            index[slot] = positions(table.ids(end), linked.ids[node_type])
+            dangling = whole & (index[slot] < 0)
+            if dangling.any() and table.source.dangling == "error":
+                raise table.blame(
+                    dangling,
+                    end,
+                    f"is no {node_type!r} of {linked.tables[node_type].name}; add it there, "
+                    f"or set `dangling: drop` for {edge.name!r} to skip such rows",
+                )
+            kept &= ~dangling
+    for skipped, why in ((~whole, "an empty end"), (whole & ~kept, "an unknown id")):
+        if number := int(np.count_nonzero(skipped)):
+            request.notes.append(f"{edge.name}: skipped {count(number, 'row')} with {why}")
+    return (table, index) if kept.all() else (table.take(np.flatnonzero(kept)), index[:, kept])
+
+
+def _read_type(request: Request, store: Store, relation: Relation, identity: list[str]) -> Table:
+    name, source = relation.name, request.source(relation.name)
+    wanted = [*identity, *source.features, *filter(None, [source.time])]
+    if not request.is_target(name):
+        return store.read(_origin(request, store, name), source, wanted)
+    task = request.task
+    labels = list(filter(None, [task.column, task.split.group]))
+    if not task.split.files or (not request.fitting and not listed_files(request, store)):
+        required = labels if request.fitting else []
+        return store.read(_origin(request, store, name), source, wanted + required, labels)
+    listed = listed_files(request, store)
+    own = source.origin and store.find(source.origin)
+    if not relation.is_node or not own or own in listed.values():
+        if own and own not in listed.values():
+            request.notes.append(f"{name}: read from the split's files, not from {own}")
+        return read_parts(request, store, name, wanted, labels)
+    # The files only list ids of the type's own table, and may bring the labels.
+    table = store.read(own, source, wanted, labels)
+    lists = read_parts(request, store, name, identity, [], labels)
+    ids, named = unique_ids(table, tuple(identity)), unique_ids(lists, tuple(identity))
+    if (unknown := positions(named, ids) < 0).any():
+        raise lists.blame(
+            unknown, tuple(identity), f"is not in {table.name}; add it, or remove this row"
+        )
+    at = positions(ids, named)
+    rows = pa.array(at, mask=at < 0)
+    brought = {c: lists.columns[c].take(rows) for c in (*labels, PART) if c in lists.columns}
+    table = table.with_columns({**brought, PART: brought[PART].fill_null(UNUSED)})
+    if request.fitting and task.column not in table.columns:
+        problem = f"neither {table.name} nor the split's files have a column {task.column!r}"
+        raise request.error(("task", "column"), f"{problem}; name the column of labels")
+    return table
+
+
+def read_parts(
+    request: Request,
+    store: Store,
+    name: str,
+    wanted: list[str],
+    labels: list[str],
+    optional: list[str] | None = None,
+) -> Table:
+    """The files of `split.files`, one after another. Only a test file may lack `labels`."""
+    tables = []
+    for part, origin in listed_files(request, store).items():
+        required = labels if request.fitting and part != "test" else []
+        table = store.read(origin, request.source(name), wanted + required, optional or labels)
+        tables.append(
+            table.with_columns({PART: pa.array(np.full(table.size, PARTS[part], np.int8))})
+        )
+    return stack(tables)
+
+
+def listed_files(request: Request, store: Store) -> dict[str, str]:
+    """Part -> table. Newer data need not have them all."""
+    listed = {}
+    files = {str(part): origin for part, origin in (request.task.split.files or {}).items()}
+    for part in filter(files.__contains__, PARTS):
+        if found := store.find(files[part]):
+            listed[part] = found
+        elif request.fitting:
+            raise request.error(("task", "split", "files", part), store.missing(files[part]))
+    return listed
+
+
+def _origin(request: Request, store: Store, name: str) -> str:
+    origin = request.source(name).origin or name
+    by_type = name in store.frames and origin not in store.frames
+    if found := (name if by_type else store.find(origin)):
+        return found
+    raise request.error(("data", "types", name, "from"), store.missing(origin))

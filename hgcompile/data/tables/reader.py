@@ -1,0 +1,111 @@
+"""A graph from users' tables: link them, split the target, then fit the encoders."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow.compute as pc
+
+from hgcompile.data.dataset import TRAIN, Dataset, Matrix, Target
+from hgcompile.data.request import Request, count
+from hgcompile.data.tables.columns import Table, is_known, parted_ids
+from hgcompile.data.tables.encoders import encode
+from hgcompile.data.tables.linking import PART, Linked, link_tables
+from hgcompile.data.tables.timing import row_times, split_by_time, splits_by_time
+from hgcompile.data.targets.labels import make_target, read_labels
+from hgcompile.data.targets.leaks import note_echoes, refuse_shared_columns
+from hgcompile.data.targets.splits import split_units
+from hgcompile.data.tuples import copy_groups, with_reverses
+
+
+def read_tables(request: Request) -> Dataset:
+    task = request.blueprint.task
+    if task is not None and task.target is None:
+        raise request.error(("task",), "tables make one graph; name a node or edge `target`")
+    if task is not None and task.predict != "link" and task.column is None:
+        raise request.error(("task",), f"set `column` to the label's column in {task.target!r}")
+    linked = link_tables(request)
+    if task is not None and request.fitting:
+        refuse_shared_columns(request, linked)
+    times = row_times(request, linked)
+    for edge in request.blueprint.schema.edges:
+        if edge.symmetric:
+            _add_reverses(request, edge.name, linked, times)
+    target, period = (None, {}) if task is None else _split(request, linked, times)
+    ids = {
+        node.name: parted_ids(linked.ids[node.name], linked.keys[node.name])
+        for node in request.blueprint.schema.nodes
+    }
+    features = _features(request, linked.tables, target, period)
+    return Dataset(ids, linked.edges, features, times, period, target=target)
+
+
+def _add_reverses(
+    request: Request, name: str, linked: Linked, times: dict[str, np.ndarray]
+) -> None:
+    table = linked.tables[name]
+    linked.edges[name], rows = with_reverses(linked.edges[name], times.get(name))
+    if added := len(rows) - table.size:
+        request.notes.append(f"{name}: added {count(added, 'missing reverse')}")
+        linked.tables[name] = table.take(rows)
+        if name in times:
+            times[name] = times[name][rows]
+
+
+def _split(
+    request: Request, linked: Linked, times: dict[str, np.ndarray]
+) -> tuple[Target, dict[str, np.ndarray]]:
+    task, name = request.task, str(request.task.target)
+    relation, table = request.blueprint.schema.types[name], linked.tables[name]
+    is_link = task.predict == "link"
+    labelled = np.full(table.size, is_link)
+    if task.column is not None and task.column in table.columns:
+        labelled = is_known(table.columns[task.column])
+
+    copies = None
+    if not relation.is_node:
+        # Under a time split, labelled rows with the same ends at other times are other events.
+        events = times.get(name) if splits_by_time(request) and not is_link else None
+        copies = copy_groups(linked.edges[name], relation.symmetric, events)
+    period: dict[str, np.ndarray] = {}
+    if splits_by_time(request):
+        part, period = split_by_time(request, linked, times, labelled, copies if is_link else None)
+    else:
+        given = table.columns[PART].to_numpy() if PART in table.columns else None
+        groups = _groups(table, task.split.group)
+        part = split_units(request, labelled, given=given, copies=copies, groups=groups)
+    if is_link and request.fitting:
+        note_echoes(request, linked, part, times)
+    values = None if is_link else read_labels(request, table, part)
+    return make_target(request, values, part, copies), period
+
+
+def _groups(table: Table, column: str | None) -> np.ndarray | None:
+    """A number for each value of the column. A row with none is a group of its own."""
+    if column is None or column not in table.columns:
+        return None
+    codes = pc.dictionary_encode(table.text(column)).indices.fill_null(-1).to_numpy()
+    return np.where(codes >= 0, codes, table.size + np.arange(table.size))
+
+
+def _features(
+    request: Request,
+    tables: Mapping[str, Table],
+    target: Target | None,
+    period: Mapping[str, np.ndarray],
+) -> dict[str, Matrix]:
+    features = {}
+    for name, table in tables.items():
+        if not table.source.features:
+            continue
+        train = None
+        if request.fitting and target is not None and request.is_target(name):
+            train = target.part == TRAIN
+        elif request.fitting:
+            train = period[name] == TRAIN if period else np.ones(table.size, dtype=bool)
+        states = request.fitted.setdefault("encoders", {}).setdefault(name, {})
+        if not request.fitting and set(states) != set(table.source.features):
+            problem = f"the encoders of {name!r} were fitted on the columns {sorted(states)}"
+            raise request.type_error(name, f"{problem}; name those features, or train again")
+        if (matrix := encode(table, states, train)) is not None:
+            features[name] = matrix
+    return features

@@ -1,0 +1,128 @@
+"""When each row of a graph of tables came to exist, and the split by time."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hgcompile.data.dataset import UNUSED
+from hgcompile.data.request import Request, count
+from hgcompile.data.tables.cells import may_be_unix, read_like_times, read_times
+from hgcompile.data.tables.linking import Linked
+from hgcompile.data.targets.splits import time_cuts
+
+ALWAYS = -np.inf  # The time of a row that nothing dates.
+
+
+def row_times(request: Request, linked: Linked) -> dict[str, np.ndarray]:
+    """The times of the types that have any.
+
+    An edge is no earlier than its ends, and a node with no table is as early as its first edge.
+    """
+    schema, times = request.blueprint.schema, _own_times(request, linked)
+    dated_nodes = set(times) & set(linked.ids)
+    for edge in schema.edges:
+        for slot, node_type in enumerate(edge.slots):
+            if node_type in dated_nodes:
+                of_ends = times[node_type][linked.edges[edge.name][slot]]
+                times[edge.name] = np.maximum(times.get(edge.name, ALWAYS), of_ends)
+    for node_type in set(linked.ids) - set(linked.tables):
+        uses = [(e.name, i) for e in schema.edges for i, s in enumerate(e.slots) if s == node_type]
+        if any(name in times for name, _ in uses):
+            first = np.full(len(linked.ids[node_type]), np.inf)
+            for name, slot in uses:
+                np.minimum.at(first, linked.edges[name][slot], times.get(name, ALWAYS))
+            if splits_by_time(request):  # Number them by time, so later rows renumber no node.
+                ages = pa.table({"time": first, "id": linked.ids[node_type]})
+                order = pc.sort_indices(
+                    ages, [("time", "ascending"), ("id", "ascending")]
+                ).to_numpy()
+                first, linked.ids[node_type] = first[order], linked.ids[node_type].take(order)
+                for name, slot in uses:
+                    linked.edges[name][slot] = np.argsort(order)[linked.edges[name][slot]]
+            times[node_type] = first
+    return times
+
+
+def splits_by_time(request: Request) -> bool:
+    return request.blueprint.task is not None and request.task.split.by == "time"
+
+
+def split_by_time(
+    request: Request,
+    linked: Linked,
+    times: dict[str, np.ndarray],
+    labelled: np.ndarray,
+    copies: np.ndarray | None,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The target's parts, and every type's periods."""
+    target = str(request.task.target)
+    if target not in times:
+        problem = f"the split is by time, but {target!r} has none"
+        raise request.error(
+            ("task", "split", "by"), f"{problem}; give it, or one of its ends, a `time`"
+        )
+    again = np.zeros(len(labelled), dtype=bool)
+    if copies is not None:  # A link is predicted when it first appears.
+        first = np.full(copies.max(initial=-1) + 1, np.inf)
+        np.minimum.at(first, copies, times[target])
+        again = times[target] > first[copies]
+    cuts = time_cuts(request, times[target][labelled])
+    sizes = {name: len(ids) for name, ids in linked.ids.items()}
+    sizes |= {name: index.shape[1] for name, index in linked.edges.items()}
+    period = {
+        name: np.searchsorted(cuts, times.get(name, np.full(size, ALWAYS))).astype(np.int8)
+        for name, size in sizes.items()
+    }
+    part = period[target].copy()
+    if copies is not None:
+        again &= np.searchsorted(cuts, first[copies]) < part
+        if again.any():
+            repeats = count(int(again.sum()), "row")
+            request.notes.append(
+                f"{target}: {repeats} unused, as repeats of an earlier part's links"
+            )
+    part[again | ~labelled] = UNUSED
+    shown = [_show(cut, request.fitted["dates"]) for cut in cuts]
+    request.notes.append(f"split by time: training ends at {shown[0]}, validation at {shown[1]}")
+    if undated := [name for name in linked.edges if name not in times]:
+        request.notes.append(f"no time, so visible from the start: {', '.join(undated)}")
+    return part, period
+
+
+def _own_times(request: Request, linked: Linked) -> dict[str, np.ndarray]:
+    times, dates, numbers = {}, [], []
+    for name, table in linked.tables.items():
+        if (column := table.source.time) is None:
+            continue
+        values, are_dates = read_times(table, column)
+        if splits_by_time(request) and not request.fitting and are_dates != request.fitted["dates"]:
+            read_like_times(
+                table,
+                column,
+                request.fitted["dates"] or may_be_unix(np.array(request.fitted["cuts"])),
+            )
+        missing = np.isnan(values)
+        if missing.any() and splits_by_time(request) and request.fitting:
+            raise table.blame(missing, column, "is missing, and the split is by time; give a time")
+        # In newer data, a row with no time is one that is yet to happen.
+        times[name] = np.where(missing, np.inf if splits_by_time(request) else ALWAYS, values)
+        if are_dates and not missing.all():
+            dates.append(name)
+        elif not missing.all():
+            numbers.append((name, float(np.median(values[~missing]))))
+    for name, middle in numbers:
+        if dates and not 1e8 < middle < 1e10:
+            raise request.error(
+                ("data", "types", name, "time"),
+                f"the times of {name!r} are numbers such as {middle:.0f}, which cannot be compared "
+                f'with the dates of {dates[0]!r}; give it a `date_format`, such as "%Y" for years',
+            )
+    if splits_by_time(request):
+        request.fitted.setdefault("dates", bool(dates))
+    return times
+
+
+def _show(time: float, is_date: bool) -> str:
+    if is_date:
+        return str(np.datetime64(int(time), "s")).removesuffix("T00:00:00")
+    return f"{time:.15g}"

@@ -1,0 +1,135 @@
+"""From labels as the files spell them to a `Target`."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Target
+from hgcompile.data.request import Request, count
+from hgcompile.data.tables.cells import is_list, read_lists, read_numbers
+from hgcompile.data.tables.columns import TEXT, Table
+from hgcompile.data.targets.splits import check_parts, split_units
+from hgcompile.data.tuples import copy_groups
+
+MAX_CLASSES = 10_000
+SHOWN = 10
+SEPARATORS = "|;,"  # In a multi-label column, the first of these that occurs parts the labels.
+
+
+def label_column(request: Request, cells: Sequence[object]) -> pa.Array:
+    """Python values in the form that `make_target` takes."""
+    kinds = {"class": TEXT, "multilabel": pa.list_(TEXT), "number": pa.float64()}
+    return pa.array(cells, kinds[request.task.predict])
+
+
+def read_labels(request: Request, table: Table, part: np.ndarray) -> pa.Array:
+    """The task's column in the form that `make_target` takes."""
+    task = request.task
+    assert task.column is not None
+    if task.column not in table.columns:
+        return label_column(request, [None] * table.size)
+    if task.predict == "number":
+        return pa.array(read_numbers(table, task.column), from_pandas=True)
+    if task.predict == "class":
+        return table.text(task.column)
+    if request.fitting:
+        separator = task.separator
+        if separator is None and not is_list(table.columns[task.column]):
+            cells = table.text(task.column).filter(np.isin(part, (TRAIN, VALID)))
+            separator = next(
+                (s for s in SEPARATORS if pc.match_substring(cells, s).true_count), None
+            )
+            if separator:
+                request.notes.append(
+                    f"labels: split at {separator!r}; `task.separator` changes that"
+                )
+        request.fitted["separator"] = separator or SEPARATORS[0]
+    return read_lists(table, task.column, request.fitted["separator"])
+
+
+def link_target(
+    request: Request,
+    index: np.ndarray,
+    given: np.ndarray | None = None,
+    negatives: np.ndarray | None = None,
+) -> Target:
+    """Split the target's rows. `given` parts and false `negatives` are the format's own."""
+    split = request.task.split
+    if given is None or split.test is not None or split.folds is not None:
+        negatives = None
+    copies = copy_groups(index, request.blueprint.schema.types[str(request.task.target)].symmetric)
+    part = split_units(request, np.ones(len(copies), dtype=bool), given=given, copies=copies)
+    return make_target(request, None, part, copies, negatives)
+
+
+def make_target(
+    request: Request,
+    values: pa.Array | None,
+    part: np.ndarray,
+    group: np.ndarray | None = None,
+    test_negatives: np.ndarray | None = None,
+) -> Target:
+    """`values` is text, lists of text or numbers, with nulls where unknown; None for links.
+
+    The classes are those of the training and validation parts, so test labels shape nothing.
+    """
+    task = request.task
+    if task.target is None:
+        noun = "graph"
+    else:
+        noun = "node" if request.blueprint.schema.types[task.target].is_node else "row"
+    check_parts(request, part, noun)
+    if values is None:
+        return Target(part, group=group, test_negatives=test_negatives)
+    if task.predict == "number":
+        numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return Target(part, numbers.astype(np.float32), group=group)
+
+    if task.predict == "multilabel":
+        unit, names = pc.list_parent_indices(values).to_numpy(), pc.list_flatten(values)
+    else:
+        unit, names = np.arange(len(values)), values
+    if request.fitting:
+        seen = names.filter(np.isin(part[unit], (TRAIN, VALID)))
+        request.fitted["classes"] = _classes(request, seen)
+        request.notes.append(f"classes: {_commonest(seen)}")
+    classes = tuple(request.fitted["classes"])
+    code = pc.index_in(names, pa.array(classes, names.type)).fill_null(-1).to_numpy()
+    new = (code < 0) & (part[unit] != UNUSED)
+    if new.any():
+        where = "the test part has" if request.fitting else "the data has"
+        request.notes.append(
+            f"labels: {where} {count(int(new.sum()), 'label')} of classes that training lacks, "
+            f"such as {names[int(new.argmax())].as_py()!r}; they are never predicted"
+        )
+    if task.predict == "class":
+        # Such a unit still counts against the test score, but cannot be learnt from.
+        part = np.where(new & (part != TEST), UNUSED, part).astype(np.int8)
+        return Target(part, code.astype(np.int64), classes, group)
+    labels = np.zeros((len(part), len(classes)), dtype=np.float32)
+    labels[unit[code >= 0], code[code >= 0]] = 1
+    return Target(part, labels, classes, group)
+
+
+def _commonest(names: pa.Array) -> str:
+    """A list in which `NA` as a class, or two spellings of one, can be seen."""
+    counts = pa.Table.from_struct_array(pc.value_counts(names.drop_null()))
+    counts = counts.sort_by([("counts", "descending"), ("values", "ascending")])
+    shown = [f"{row['values'][:30]!r} ({row['counts']:,})" for row in counts[:SHOWN].to_pylist()]
+    return ", ".join(shown) + (f" and {len(counts) - SHOWN:,} more" if counts[SHOWN:] else "")
+
+
+def _classes(request: Request, names: pa.Array) -> list[str]:
+    classes = sorted(pc.unique(names).drop_null().to_pylist())
+    if len(classes) > MAX_CLASSES:
+        raise request.error(
+            ("task", "predict"),
+            f"the labels have {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; "
+            "predict a number, or make the labels a node type and predict links",
+        )
+    if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes):
+        classes.sort(key=int)
+    return classes

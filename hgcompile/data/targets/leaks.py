@@ -1,0 +1,109 @@
+"""Other ways by which a model could be shown what the split holds out."""
+
+import logging
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice, permutations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hgcompile.blueprint.data import Key
+from hgcompile.data.dataset import TRAIN, UNUSED, Dataset
+from hgcompile.data.request import Request
+from hgcompile.data.tables.columns import joined_ids
+from hgcompile.data.tables.linking import Linked
+from hgcompile.data.tables.timing import splits_by_time
+from hgcompile.data.tuples import found_in
+
+ECHO = 0.9  # Another edge type that holds this share of the held-out links gives them away.
+MAX_SLOT_ORDERS = 24
+
+
+def refuse_shared_columns(request: Request, linked: Linked) -> None:
+    """Stop if a type that is read from the target's table, by any name, holds the answers."""
+    task, target = request.task, str(request.task.target)
+    own = request.source(target)
+    for name, origins in linked.origins.items():
+        if name == target or not origins & linked.origins[target]:
+            continue
+        source = request.source(name)
+        ends = set(map(_folded, source.ends or ()))
+        if task.predict != "link":
+            columns = {*_folded(source.features), *(column for end in ends for column in end)}
+            if columns & set(_folded([str(task.column)])):
+                raise request.type_error(
+                    name,
+                    f"{name!r} reads the label {task.column!r} from the table of {target!r}, "
+                    "so the model would be given the answer; take that column out",
+                )
+            continue
+        own_ends = list(map(_folded, own.ends or ()))
+        shared = ends & set(own_ends)
+        is_cut = splits_by_time(request) and (source.time or (not own.time and ends == {*own_ends}))
+        if len(shared) > 1 and own_ends[task.corrupt % len(own_ends)] in shared and not is_cut:
+            remedy = "give it a `time`" if splits_by_time(request) else "remove it"
+            raise request.type_error(
+                name,
+                f"{name!r} reads the same rows and ends as {target!r}, so the model would be shown "
+                f"the held-out links; {remedy} (a relation already works in both directions)",
+            )
+
+
+def note_echoes(request: Request, linked: Linked, part: np.ndarray, timed: Iterable[str]) -> None:
+    """Warn of edge types that hold the held-out links. A split by time hides those of `timed`."""
+    schema, target = request.blueprint.schema, str(request.task.target)
+    slots, held_out = schema.types[target].slots, linked.edges[target][:, part > TRAIN]
+    sample = held_out[:, :: max(1, held_out.shape[1] // 1000)]
+    for edge in schema.edges if sample.size else ():
+        if edge.name == target or (splits_by_time(request) and edge.name in timed):
+            continue
+        places = permutations(range(len(edge.slots)), len(slots))
+        orders = (at for at in places if tuple(edge.slots[i] for i in at) == slots)
+        for at in islice(orders, MAX_SLOT_ORDERS):
+            if (share := found_in(sample, linked.edges[edge.name][list(at)]).mean()) >= ECHO:
+                request.notes.append(
+                    f"warning: {edge.name} holds {share:.0%} of the held-out links of {target}, "
+                    "and the model sees it; remove it, unless it is known before they are"
+                )
+                break
+
+
+def settle_split(request: Request, dataset: Dataset) -> Dataset:
+    """On other rows a random split would call trained rows "test", so there it holds none out."""
+    if (target := dataset.target) is None or not request.drawn:
+        return dataset
+    name = request.task.target or ""
+    used = np.flatnonzero(target.part != UNUSED)
+    checksum = zlib.crc32(target.part[used].tobytes())
+    if name in dataset.edges:
+        index = dataset.edges[name][:, used]
+        checksum = zlib.crc32(index.tobytes(), checksum)
+        slots = zip(request.blueprint.schema.types[name].slots, index, strict=True)
+        units = [dataset.ids[slot][: nodes.max(initial=-1) + 1] for slot, nodes in slots]
+    else:
+        graphs = pa.array([]) if dataset.graph_ids is None else dataset.graph_ids
+        units = [(dataset.ids[name] if name else graphs).take(used)]
+    for ids in map(joined_ids, units):
+        text = pc.binary_join(
+            pa.LargeListArray.from_arrays([0, len(ids)], ids), pa.scalar("\n", ids.type)
+        )
+        checksum = zlib.crc32(text[0].as_buffer(), checksum)
+    if request.fitting:
+        request.fitted["split"] = checksum
+    if request.fitted.get("split", checksum) == checksum or not len(used):
+        return dataset
+    known = "links" if request.task.predict == "link" else "labels"
+    note = f"these are not the rows that training split, so none of their {known} is held out"
+    logging.getLogger("hgcompile").warning("note: %s", note)
+    part = np.minimum(target.part, TRAIN)
+    if target.labels is not None and request.task.predict == "class":
+        part[target.labels < 0] = UNUSED
+    request.notes[:] = [line for line in request.notes if not line.startswith("split: ")]
+    return replace(dataset, target=replace(target, part=part, test_negatives=None))
+
+
+def _folded(columns: Iterable[str]) -> Key:
+    return tuple(column.strip().casefold() for column in columns)

@@ -1,0 +1,148 @@
+"""Dealing a task's units into training, validation and test. No split looks at a label's value."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID
+from hgcompile.data.request import Request, count
+from hgcompile.data.tuples import ranks
+
+DEFAULT_VALID, DEFAULT_TEST = 0.1, 0.2
+# Where files fix the test part, validation takes this share of the training part.
+VALID_OF_LABELS, VALID_OF_LINKS = 0.2, 0.1
+
+
+def split_units(
+    request: Request,
+    labelled: np.ndarray,
+    *,
+    given: np.ndarray | None = None,
+    copies: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+) -> np.ndarray:
+    """Each unit's part. Units that share a number in `copies` or in `groups` share a part.
+
+    `given` holds the parts that the data's own files fix. `test` or `folds` overrides the format's.
+    """
+    split = request.task.split
+    part = np.full(len(labelled), UNUSED, dtype=np.int8)
+    bundle = _bundles(len(labelled), copies, groups)[labelled]
+    if given is not None and (split.files or (split.test is None and split.folds is None)):
+        part[labelled] = _complete(request, given[labelled], bundle)
+        return part
+    request.drawn = True
+    if split.folds is not None:
+        if not 0 <= request.fold < split.folds:
+            problem = f"there is no fold {request.fold}; use 0 to {split.folds - 1}"
+            raise request.error(("task", "split", "folds"), problem)
+        place = _places(bundle, request.seed)
+        test = (place * split.folds).astype(int) == request.fold
+        part[labelled] = _with_valid(request, np.where(test, TEST, TRAIN), bundle, DEFAULT_VALID)
+    else:
+        part[labelled] = _cut(_places(bundle, request.seed), *_fractions(request))
+    return part
+
+
+def time_cuts(request: Request, times: np.ndarray) -> list[float]:
+    """The last times of training and of validation. Units of one time share a part.
+
+    A cut is a time before it, never after it, so that changing later rows cannot move it.
+    """
+    if request.fitting:
+        moments, bundle = np.unique(times, return_inverse=True)
+        if not len(moments):
+            raise request.error(("task", "split"), "no row has both a time and a label; add some")
+        sizes = np.bincount(bundle)
+        middle = (np.cumsum(sizes) - sizes / 2) / len(times)
+        part = _cut(middle, *_fractions(request))
+        last = [moments[part <= limit].max(initial=moments[0]) for limit in (TRAIN, VALID)]
+        request.fitted["cuts"] = [float(time) for time in last]
+    return list(request.fitted["cuts"])
+
+
+def check_parts(request: Request, part: np.ndarray, noun: str) -> None:
+    """Say what is held out, and stop if a part that was asked for is empty."""
+    unused, train, valid, test = np.bincount(part + 1, minlength=4)
+    line = f"split: {count(train, noun)} to train, {valid:,} to validate, {test:,} to test"
+    request.notes.append(line + (f", {unused:,} unused" if unused else ""))
+    if request.fitting and (not train or (not valid and request.task.split.valid != 0)):
+        raise request.error(
+            ("task", "split"),
+            f"the split leaves {count(train, noun)} to train and {valid:,} to validate; "
+            "add labelled rows, or split by something with more distinct values",
+        )
+
+
+def _fractions(request: Request) -> tuple[float, float]:
+    split = request.task.split
+    valid = DEFAULT_VALID if split.valid is None else split.valid
+    test = DEFAULT_TEST if split.test is None else split.test
+    if valid + test >= 1:
+        problem = f"valid ({valid}) and test ({test}) leave nothing to train on; lower one"
+        raise request.error(("task", "split"), problem)
+    return valid, test
+
+
+def _bundles(units: int, copies: np.ndarray | None, groups: np.ndarray | None) -> np.ndarray:
+    if copies is None or groups is None or not units:
+        return next((ties for ties in (copies, groups) if ties is not None), np.arange(units))
+    offset = copies.max() + 1
+    size = offset + groups.max() + 1
+    ties = coo_array((np.ones(units, dtype=bool), (copies, offset + groups)), shape=(size, size))
+    return connected_components(ties, directed=False)[1][copies]
+
+
+def _places(bundle: np.ndarray, seed: int | list[int]) -> np.ndarray:
+    """Shuffle the bundles; each unit gets the share of units before the middle of its bundle."""
+    sizes = np.bincount(bundle)
+    present = np.flatnonzero(sizes)
+    order = np.random.default_rng(seed).permutation(present)
+    middle = np.zeros(len(sizes))
+    middle[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) / max(len(bundle), 1)
+    return middle[bundle]
+
+
+def _cut(place: np.ndarray, valid: float, test: float) -> np.ndarray:
+    """The last `test` of the places, and the `valid` before them: a bundle each, if they fit."""
+    part = np.zeros(len(place), dtype=np.int8)
+    if not len(place):
+        return part
+    first, limit = place.min(), np.inf
+    for name, share, start in ((TEST, test, 1 - test), (VALID, valid, 1 - test - valid)):
+        free = (place < limit) & (place > first)
+        if share and free.any():
+            later = place[free]
+            start = min(start, later.max())
+            if name == TEST and valid and later.min() < later.max():
+                start = max(start, np.nextafter(later.min(), 1))
+            part[free & (place >= start)] = name
+            limit = start
+    return part
+
+
+def _complete(request: Request, given: np.ndarray, bundle: np.ndarray) -> np.ndarray:
+    """The files' parts, with copies of a held-out unit moved to it, and a validation part."""
+    latest = np.full(bundle.max(initial=-1) + 1, UNUSED, dtype=np.int8)
+    np.maximum.at(latest, bundle, given.astype(np.int8))
+    part = latest[bundle]
+    if moved := int(np.count_nonzero(part != given)):
+        request.notes.append(
+            f"{request.task.target}: held out {count(moved, 'more row')}, "
+            "whose repeat or reverse is held out"
+        )
+    if (given == VALID).any():
+        return part
+    default = VALID_OF_LINKS if request.task.predict == "link" else VALID_OF_LABELS
+    return _with_valid(request, part, bundle, default)
+
+
+def _with_valid(
+    request: Request, part: np.ndarray, bundle: np.ndarray, default: float
+) -> np.ndarray:
+    """Move a random share of the training part to validation."""
+    share = default if request.task.split.valid is None else request.task.split.valid
+    train = part == TRAIN
+    among = ranks(bundle[train])
+    part[train] = _cut(_places(among, [request.seed, request.fold, 1]), share, 0)
+    return part

@@ -1,0 +1,1 @@
+"""A checked graph, and the index plans that layers ask of it."""

@@ -1,0 +1,254 @@
+"""A graph of one schema: its checked indices, and the plans that modules have asked of it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from ..checks import as_count, as_index, check_names, check_range
+from ..halo.plans import halo_plans
+from ..wiring import HaloWiring, Wiring
+from .plans import Planner, size_tensor
+from .pyg import read_pyg
+
+
+class BaseGraph:
+    """See the generated subclass, which supplies the schema."""
+
+    node_types: ClassVar[tuple[str, ...]]
+    edge_types: ClassVar[Mapping[str, tuple[str, ...]]]
+    fingerprint: ClassVar[str]
+    _wirings: ClassVar[tuple[Wiring | HaloWiring, ...]]
+
+    def __init__(
+        self,
+        num_nodes: Mapping[str, int],
+        edge_index: Mapping[str, Any] | None = None,
+        *,
+        batch: Mapping[str, Any] | None = None,
+        num_graphs: int | None = None,
+        degrees: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        edge_index = {} if edge_index is None else edge_index
+        check_names("num_nodes", num_nodes, needed=self.node_types, known=self.node_types)
+        check_names("edge_index", edge_index, needed=(), known=self.edge_types)
+        num_nodes = {n: as_count(f"num_nodes[{n!r}]", count) for n, count in num_nodes.items()}
+        given = [*edge_index.values(), *(batch or {}).values()]
+        device = next((t.device for t in given if isinstance(t, Tensor)), torch.device("cpu"))
+
+        with _lasting():
+            self._tensors = {f"schema:{self.fingerprint}": size_tensor(1, device)}
+            self._planned: set[str] = set()
+            self._add_nodes(num_nodes, batch, num_graphs, device)
+            for name in self.edge_types:
+                self._add_edges(name, edge_index.get(name, []), device)
+            if degrees is not None:
+                self._add_degrees(degrees, device)
+
+    @property
+    def num_nodes(self) -> Mapping[str, int]:
+        return MappingProxyType({n: len(self._tensors[f"batch:{n}"]) for n in self.node_types})
+
+    @property
+    def edge_index(self) -> Mapping[str, Tensor]:
+        """Every edge type's `[slots, rows]`. To change one, make a new graph."""
+        return _Copies(self._tensors, "edges", self.edge_types)
+
+    @property
+    def batch(self) -> Mapping[str, Tensor]:
+        """For each node type, the graph of each node."""
+        return _Copies(self._tensors, "batch", self.node_types)
+
+    @property
+    def num_graphs(self) -> int:
+        return len(self._tensors["graphs"])
+
+    def __repr__(self) -> str:
+        rows = {name: self._tensors[f"edges:{name}"].shape[1] for name in self.edge_types}
+        return f"Graph(nodes={dict(self.num_nodes)}, rows={rows}, graphs={self.num_graphs})"
+
+    @classmethod
+    def from_graphs(cls, graphs: Sequence[Self]) -> Self:
+        """A batch, which lays out each type's rows graph after graph."""
+        if not graphs:
+            raise ValueError("a batch needs at least one graph")
+        nodes, num_graphs = dict.fromkeys(cls.node_types, 0), 0
+        edges: dict[str, list[Tensor]] = {name: [] for name in cls.edge_types}
+        batch: dict[str, list[Tensor]] = {name: [] for name in cls.node_types}
+        for graph in graphs:
+            if any(name.startswith("degrees:") for name in cls.tensors_for(graph)):
+                raise ValueError("a graph with `degrees` joins no batch; draw one sample for all")
+            for name, index in graph.edge_index.items():
+                edges[name].append(
+                    index + index.new_tensor([[nodes[n]] for n in cls.edge_types[name]])
+                )
+            for name, graph_of in graph.batch.items():
+                batch[name].append(graph_of + num_graphs)
+                nodes[name] += len(graph_of)
+            num_graphs += graph.num_graphs
+        return cls(
+            nodes,
+            {name: torch.cat(parts, dim=1) for name, parts in edges.items()},
+            batch={name: torch.cat(parts) for name, parts in batch.items()},
+            num_graphs=num_graphs,
+        )
+
+    @classmethod
+    def from_pyg(cls, data: Any, *, names: Mapping[Any, str | None] | None = None) -> Self:
+        """The graph of a PyG `HeteroData`, or of a batch of them. Rows keep their order.
+
+        PyG's `(source, relation, target)` is the edge type `source_relation_target`, or else
+        `relation`. Stored reverses are checked and left out. `names` maps any other to an edge
+        type, or to None to leave it out; a node type can be left out likewise.
+        """
+        return cls(**read_pyg(data, cls.node_types, cls.edge_types, names or {}))
+
+    def to(self, device: torch.device | str | int) -> Self:
+        """The same graph, with its plans, on `device`."""
+        moved, device = copy(self), torch.device(device)
+        with _lasting():
+            moved._tensors = {name: tensor.to(device) for name, tensor in self._tensors.items()}
+        moved._planned = set(self._planned)
+        return moved
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All plans in one flat dictionary, which modules take in place of the graph.
+
+        It is the form to give to `torch.export`. Its keys are not for reading.
+        """
+        self._plan_all()
+        return dict(sorted(self._tensors.items()))
+
+    @classmethod
+    def slots(cls) -> dict[str, tuple[str, ...]]:
+        """The node type in each slot of each type. A node type has one slot, of itself."""
+        return {**{name: (name,) for name in cls.node_types}, **cls.edge_types}
+
+    @classmethod
+    def tensors_for(
+        cls, graph: "GraphLike", wiring: Wiring | HaloWiring | None = None
+    ) -> Mapping[str, Tensor]:
+        """The flat tensors of either form of a graph, with the plans of `wiring` among them."""
+        if getattr(graph, "fingerprint", None) == cls.fingerprint and not isinstance(
+            graph, Mapping
+        ):
+            if torch.compiler.is_exporting():
+                if wiring is not None and wiring.name not in graph._planned:
+                    raise ValueError("a Graph cannot plan during an export; give graph.tensors()")
+            elif torch.compiler.is_compiling():
+                graph._plan_all()
+            elif wiring is not None:
+                graph._plan(wiring)
+        tensors = getattr(graph, "_tensors", graph)
+        if not isinstance(tensors, Mapping) or f"schema:{cls.fingerprint}" not in tensors:
+            raise ValueError(
+                f"expected a Graph of this package, or its tensors(), but got a "
+                f"{type(graph).__module__}.{type(graph).__name__} that is neither"
+            )
+        return tensors
+
+    def _plan_all(self) -> None:
+        for wiring in self._wirings:
+            self._plan(wiring)
+
+    # `torch.compile` then runs it untraced, before it reads the plans. This is all that
+    # `torch.compiler.assume_constant_result` does, but that would add seconds to every import.
+    _plan_all._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+    def _plan(self, wiring: Wiring | HaloWiring) -> None:
+        if wiring.name in self._planned:
+            return
+        with _lasting():
+            if isinstance(wiring, Wiring):
+                self._tensors.update(Planner(self.slots(), self._tensors).missing(wiring))
+            else:
+                self._tensors.update(halo_plans(wiring, self._tensors))
+        self._planned.add(wiring.name)
+
+    def _add_nodes(
+        self,
+        num_nodes: Mapping[str, int],
+        batch: Mapping[str, Any] | None,
+        num_graphs: int | None,
+        device: torch.device,
+    ) -> None:
+        if batch is None:
+            batch = {n: torch.zeros(num_nodes[n], dtype=torch.int64) for n in self.node_types}
+        check_names("batch", batch, needed=self.node_types, known=self.node_types)
+        batch = {n: as_index(f"batch[{n!r}]", batch[n], device) for n in self.node_types}
+        if num_graphs is None:
+            num_graphs = 1 + max((int(b.max()) for b in batch.values() if b.numel()), default=0)
+        self._tensors["graphs"] = size_tensor(as_count("num_graphs", num_graphs), device)
+        for name, graph_of in batch.items():
+            if graph_of.shape != (num_nodes[name],):
+                raise ValueError(
+                    f"batch[{name!r}] has shape {list(graph_of.shape)}; "
+                    f"expected [{num_nodes[name]}]: the graph of each node"
+                )
+            check_range(f"batch[{name!r}]", graph_of, num_graphs, "graphs")
+            self._tensors[f"batch:{name}"] = graph_of
+
+    def _add_edges(self, name: str, given: Any, device: torch.device) -> None:
+        what, slots = f"edge_index[{name!r}]", self.edge_types[name]
+        index = as_index(what, given, device)
+        if index.shape == (0,):
+            index = index.view(len(slots), 0)
+        if index.dim() != 2 or len(index) != len(slots):
+            raise ValueError(
+                f"{what} has shape {list(index.shape)}; expected [{len(slots)}, rows], "
+                f"one line for each of the slots {list(slots)}"
+            )
+        graph_of = [self._tensors[f"batch:{node_type}"] for node_type in slots]
+        for slot, node_type in enumerate(slots):
+            check_range(f"{what}[{slot}]", index[slot], len(graph_of[slot]), f"{node_type!r} nodes")
+            if slot and self.num_graphs > 1:
+                crossing = (graph_of[slot][index[slot]] != graph_of[0][index[0]]).nonzero()
+                if len(crossing):
+                    raise ValueError(f"{what}: row {int(crossing[0])} joins nodes of two graphs")
+        self._tensors[f"edges:{name}"] = index
+
+    def _add_degrees(self, degrees: Mapping[str, Sequence[Any]], device: torch.device) -> None:
+        check_names("degrees", degrees, needed=self.edge_types, known=self.edge_types)
+        for name, slots in self.edge_types.items():
+            counts = [as_index(f"degrees[{name!r}]", given, device) for given in degrees[name]]
+            shapes = [list(count.shape) for count in counts]
+            expected = [[len(self._tensors[f"batch:{node_type}"])] for node_type in slots]
+            if shapes != expected:
+                raise ValueError(
+                    f"degrees[{name!r}] has the shapes {shapes}; expected {expected}: "
+                    "for each slot, a count for each node of its type"
+                )
+            self._tensors |= {f"degrees:{name}:{slot}": count for slot, count in enumerate(counts)}
+
+
+GraphLike = BaseGraph | Mapping[str, Tensor]
+
+
+class _Copies(Mapping[str, Tensor]):
+    """Some of a graph's tensors. Each is handed out as a copy: a change would outdate the plans."""
+
+    def __init__(self, tensors: Mapping[str, Tensor], kind: str, names: Iterable[str]) -> None:
+        self._tensors = {name: tensors[f"{kind}:{name}"] for name in names}
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._tensors[name].clone()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __repr__(self) -> str:
+        return repr(self._tensors)
+
+
+@contextmanager
+def _lasting() -> Iterator[None]:
+    """Tensors made here outlive any inference mode or `torch.func` transform around the call."""
+    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+        yield

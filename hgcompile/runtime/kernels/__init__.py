@@ -1,0 +1,1 @@
+"""The primitives that generated code calls. `plain` defines them; read that first."""

@@ -1,0 +1,261 @@
+"""A model's first stage: from features, labels, ids and degrees to one state for each type."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..checks import check_names
+from ..graph.base import BaseGraph, GraphLike
+from ..graph.sparse import starts_of
+from ..kernels.dense import is_plain, product
+
+# The share of embeddings left out of each training step, so that a node without one is no novelty.
+EMBEDDING_DROPOUT = 0.1
+# Likewise of votes, which are so easy to learn from that nothing else would be.
+VOTE_DROPOUT = 0.5
+MANY_FEATURES = 256  # More than these, such as words, can each be spared: they get dropout.
+LARGEST_MASS = 10.0
+
+
+class SparseRows(NamedTuple):
+    """Sparse features in plain tensors, which can be compiled and exported.
+
+    The first three are those of a CSR matrix. `by_column` sorts the same entries by column, as
+    starts, rows and positions, which makes the gradient as quick as the product.
+    """
+
+    starts: Tensor
+    columns: Tensor
+    values: Tensor
+    by_column: tuple[Tensor, Tensor, Tensor] | None = None
+
+
+Features = Tensor | SparseRows
+
+
+def prepared(x: Tensor) -> Features:
+    """A sparse tensor as `SparseRows`. A dense one stays as it is."""
+    if x.layout == torch.strided:
+        return x
+    x = x.to_sparse_coo().coalesce()
+    rows, columns = x.indices()
+    starts, column_starts = (
+        starts_of(torch.bincount(index, minlength=size))
+        for index, size in zip((rows, columns), x.shape, strict=True)
+    )
+    order = columns.argsort(stable=True)
+    return SparseRows(starts, columns, x.values(), (column_starts, rows[order], order))
+
+
+def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
+    """Dropout. On a CPU it cuts each random word into four draws, which is ten times as fast."""
+    if not (training and rate and x.is_cpu and is_plain(x)):
+        return F.dropout(x, rate, training)
+    words = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+    kept = words.view(torch.int16)[: x.numel()].view(x.shape) >= int(rate * 2**16) - 2**15
+    return x * kept.to(x.dtype).div_(1 - rate)
+
+
+class Projection(nn.Module):
+    """A linear map, with dropout, of dense or sparse features."""
+
+    gain: Tensor
+
+    def __init__(self, what: str, in_channels: int, out_channels: int, dropout: float) -> None:
+        super().__init__()
+        self.what = what
+        self.dropout = dropout
+        bound = 1 / math.sqrt(in_channels)
+        self.weight = nn.Parameter(torch.empty(in_channels, out_channels).uniform_(-bound, bound))
+        self.register_buffer("gain", torch.ones(()))
+
+    def damp(self, mass: float) -> None:
+        """Scale down features whose rows have a mean absolute sum of `mass`, if that is large.
+
+        One step of Adam moves an output by up to that sum times the learning rate.
+        """
+        self.gain.fill_(LARGEST_MASS / max(mass, LARGEST_MASS))
+
+    def extra_repr(self) -> str:
+        return f"{self.what}, {self.weight.shape[0]} -> {self.weight.shape[1]}"
+
+    def forward(self, x: Features, rows: int) -> Tensor:
+        x = prepared(x) if isinstance(x, Tensor) else SparseRows(*x)
+        if isinstance(x, Tensor):
+            self._check(tuple(x.shape), rows)
+            x = dropped(x.to(self.weight.dtype), self.dropout, self.training)
+            return product(x, self.weight * self.gain)
+        width = self.weight.shape[0] if x.by_column is None else x.by_column[0].shape[0] - 1
+        self._check((x.starts.shape[0] - 1, width), rows)
+        values = dropped(x.values.to(self.weight.dtype), self.dropout, self.training)
+        if x.by_column is None or values.requires_grad or not is_plain(values):
+            return _weighted_sums(self.weight * self.gain, x.starts, x.columns, values)
+        result: Tensor = _SparseProduct.apply(self.weight * self.gain, x._replace(values=values))
+        return result
+
+    def _check(self, shape: tuple[int, ...], rows: int) -> None:
+        if len(shape) != 2 or shape[0] != rows or shape[1] != self.weight.shape[0]:
+            expected = [rows, self.weight.shape[0]]
+            raise ValueError(f"{self.what} has shape {list(shape)}; expected {expected}")
+
+
+def _weighted_sums(table: Tensor, starts: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    return F.embedding_bag(
+        index, table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, x: SparseRows) -> Tensor:
+        ctx.x = x
+        return _weighted_sums(weight.detach(), x.starts, x.columns, x.values)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        starts, rows, order = ctx.x.by_column
+        values = ctx.x.values.index_select(0, order)
+        return _weighted_sums(grad.contiguous(), starts, rows, values), None
+
+
+class TypeInput(nn.Module):
+    """The first state of one type: a bias, plus a linear map of all that is known of each row."""
+
+    def __init__(self, name: str, width: int) -> None:
+        super().__init__()
+        self.name = name
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.features: Projection | None = None
+        self.labels: Projection | None = None
+        self.label_channels = 0
+        self.degrees: Projection | None = None
+        self.embedding: nn.Embedding | None = None  # Row 0 stays 0, for nodes that have none.
+        self.hidden: nn.Module | None = None
+        self.ends: list[tuple[str, int]] = []  # The edge types and slots that a node can fill.
+
+    def forward(
+        self,
+        plan: Mapping[str, Tensor],
+        rows: int,
+        x: Features | None,
+        labels: Tensor | None,
+        ids: Tensor | None,
+    ) -> Tensor:
+        h = self.bias.expand(rows, -1)
+        if self.features is not None:
+            h = h + self.features(x, rows)
+        if self.labels is not None and labels is not None:
+            count = self.label_channels
+            label, vote, weight = labels[:, :count], labels[:, count:-1], labels[:, -1:]
+            if self.training:
+                vote = vote * (torch.rand_like(weight) >= VOTE_DROPOUT)
+            h = h + self.labels(torch.cat([label * weight, vote * 4, weight], dim=1), rows)
+        if self.degrees is not None:
+            counts = [_degrees(plan, edge, slot, rows) for edge, slot in self.ends]
+            h = h + self.degrees(torch.stack(counts, dim=1).log1p() / 4, rows)
+        if self.embedding is not None:
+            h = h + self.embedding(self._table_rows(ids, rows, self.embedding.num_embeddings - 1))
+        return h if self.hidden is None else self.hidden(h)
+
+    def _table_rows(self, ids: Tensor | None, rows: int, count: int) -> Tensor:
+        if ids is None and rows == count:
+            ids = torch.arange(rows, device=self.bias.device)
+        if ids is None or ids.dim() != 1 or ids.shape[0] != rows:
+            raise ValueError(
+                f"ids[{self.name!r}] must give each of the {rows} nodes one of the {count} "
+                "embeddings, or -1 for none"
+            )
+        if self.training:
+            return (ids + 1) * (torch.rand(rows, device=ids.device) >= EMBEDDING_DROPOUT)
+        return ids + 1
+
+
+def _degrees(plan: Mapping[str, Tensor], edge: str, slot: int, nodes: int) -> Tensor:
+    """Each node's rows in a slot. A sample knows those of the whole graph."""
+    if f"degrees:{edge}:{slot}" in plan:
+        return plan[f"degrees:{edge}:{slot}"]
+    end = plan[f"edges:{edge}"][slot]
+    return end.new_zeros(nodes).index_add(0, end, torch.ones_like(end))
+
+
+class Inputs(nn.Module):
+    """A state for each of `types`, and for those of `optional` that have features or labels.
+
+    `labelled` is the type whose known labels are fed in, with the width of one label, and `vote`
+    says that each comes with a vote. `hidden` is the activation of a dense layer after the linear
+    maps, or None for no such layer.
+    """
+
+    def __init__(
+        self,
+        graph_class: type[BaseGraph],
+        in_channels: Mapping[str, int],
+        width: int,
+        *,
+        types: Iterable[str],
+        optional: Iterable[str] = (),
+        num_embeddings: Mapping[str, int] | None = None,
+        labelled: tuple[str, int] | None = None,
+        vote: bool = False,
+        degrees: bool = False,
+        dropout: float | None = None,
+        hidden: type[nn.Module] | None = None,
+    ) -> None:
+        super().__init__()
+        num_embeddings = num_embeddings or {}
+        check_names("in_channels", in_channels, needed=(), known=graph_class.slots())
+        check_names("num_embeddings", num_embeddings, needed=(), known=graph_class.node_types)
+        self.graph_class = graph_class
+        self.known = tuple(graph_class.slots())
+        self.parts = nn.ModuleList()
+        required = tuple(types)
+        for name in (*required, *optional):
+            part = TypeInput(name, width)
+            if channels := in_channels.get(name):
+                rate = 0.5 * (channels > MANY_FEATURES) if dropout is None else dropout
+                part.features = Projection(f"x_dict[{name!r}]", channels, width, rate)
+            if labelled is not None and labelled[0] == name:
+                part.label_channels = labelled[1]
+                part.labels = Projection("labels", labelled[1] * (1 + vote) + 1, width, 0.0)
+            if name not in required and part.features is None and part.labels is None:
+                continue
+            part.ends = [
+                (edge, slot)
+                for edge, slots in graph_class.edge_types.items()
+                for slot, node_type in enumerate(slots)
+                if node_type == name
+            ]
+            if degrees and part.ends:
+                part.degrees = Projection("degrees", len(part.ends), width, 0.0)
+            if count := num_embeddings.get(name):
+                part.embedding = nn.Embedding(count + 1, width, padding_idx=0)
+                nn.init.normal_(part.embedding.weight[1:], std=0.1)
+            if hidden is not None:
+                part.hidden = nn.Sequential(hidden(), nn.Linear(width, width))
+            self.parts.append(part)
+        self.types = tuple(part.name for part in self._parts())
+        self.with_features = tuple(part.name for part in self._parts() if part.features is not None)
+
+    def forward(
+        self,
+        x_dict: Mapping[str, Features],
+        graph: GraphLike,
+        labels: Tensor | None,
+        ids: Mapping[str, Tensor] | None,
+    ) -> dict[str, Tensor]:
+        check_names("x_dict", x_dict, needed=self.with_features, known=self.known)
+        plan = self.graph_class.tensors_for(graph)
+        h = {}
+        for part in self._parts():
+            kind = "batch" if part.name in self.graph_class.node_types else "edges"
+            rows = plan[f"{kind}:{part.name}"].shape[-1]
+            own_ids = None if ids is None else ids.get(part.name)
+            h[part.name] = part(plan, rows, x_dict.get(part.name), labels, own_ids)
+        return h
+
+    def _parts(self) -> list[TypeInput]:
+        return [part for part in self.parts if isinstance(part, TypeInput)]

@@ -1,0 +1,77 @@
+"""A model as a `torch.export` program, which needs nothing but torch.
+
+A program matches the entries of a dictionary by their order, but keywords by name. So it takes each
+tensor as a keyword.
+"""
+
+import io
+from collections.abc import Mapping
+from copy import deepcopy
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.fx.experimental import _config as shapes_config
+from torch.utils._pytree import tree_leaves, tree_map
+
+from hgcompile.compiler.naming import Names
+from hgcompile.training.runs import folder as files
+
+SPARSE_PARTS = ("starts", "columns", "values")
+
+
+def flatten(arguments: Mapping[str, Any], names: Names) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """A model's tensors by keyword, and its arguments with those keywords in their place."""
+    flat: dict[str, Tensor] = {}
+
+    def named(keyword: str, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            flat[keyword] = value.clone(memory_format=torch.contiguous_format)
+            return keyword
+        if hasattr(value, "tensors"):
+            tensors = enumerate(value.tensors().items())
+            return {key: named(f"{keyword}_{number}", tensor) for number, (key, tensor) in tensors}
+        if isinstance(value, Mapping):
+            stem = keyword.removesuffix("_dict")
+            return {name: named(f"{stem}_{names.of(name)}", x) for name, x in value.items()}
+        return tuple(named(f"{part}_{keyword}", getattr(value, part)) for part in SPARSE_PARTS)
+
+    layout = {keyword: named(keyword, value) for keyword, value in arguments.items()}
+    return flat, layout
+
+
+class Flat(nn.Module):
+    def __init__(self, model: nn.Module, layout: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.model = model
+
+        def forward(**inputs: Tensor) -> Any:
+            return self.model(**tree_map(inputs.__getitem__, layout))
+
+        # Sizes can only be left free for arguments that the signature names.
+        keywords = [Parameter(name, Parameter.KEYWORD_ONLY) for name in tree_leaves(layout)]
+        forward.__signature__ = Signature(keywords)  # type: ignore[attr-defined]
+        self.forward = forward
+
+
+def exported(
+    model: nn.Module, flat: dict[str, Tensor], layout: Mapping[str, Any]
+) -> ExportedProgram:
+    """Every size that the weights do not fix stays free, even one that is 0 or 1 in `flat`."""
+    module, free = Flat(deepcopy(model).requires_grad_(False), layout).eval(), ShapesCollection()
+    for tensor in flat.values():
+        free[tensor] = dict.fromkeys(range(tensor.dim()), Dim.AUTO)
+    with shapes_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        program = torch.export.export(
+            module, (), flat, dynamic_shapes=free.dynamic_shapes(module, (), flat)
+        )
+    program.example_inputs = None  # They would put the user's data in the file.
+    return program
+
+
+def save_program(program: ExportedProgram, path: Path) -> None:
+    torch.export.save(program, buffer := io.BytesIO())
+    files.write_bytes(path, buffer.getvalue())

@@ -1,0 +1,126 @@
+"""The pictures in a run's folder."""
+
+import io
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from hgcompile.data import VALID
+from hgcompile.training.runs import folder as files
+from hgcompile.training.loop import answers
+from hgcompile.training.network import Network
+from hgcompile.training.tasks.base import Metrics, Task
+
+MOST_MATRICES = 24
+MOST_STEP_COUNTS = 17
+
+
+def save_plots(
+    folder: Path, network: Network, task: Task, history: Sequence[Metrics], best_epoch: int
+) -> list[str]:
+    """Returns what the user should know of what they show."""
+    notes = []
+    with mpl.rc_context({"text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figures = {"learning": _learning(history, task.metric, best_epoch)} if history else {}
+        halo = getattr(network.model, "halo", None)
+        if halo is not None and (matrices := halo.compatibility_state()):
+            figures["compatibility"] = _matrices(matrices, task)
+        with torch.no_grad():
+            is_small = not network.streams(task.existing(VALID))
+        if halo is not None and is_small and task.held_out(VALID):
+            steps, energies, scores = descent(network, task)
+            figures["steps"] = _descent(steps, energies, scores, task.metric)
+            # The first step may rise: it is the one that applies the ReLU to f.
+            if any(not later <= earlier * 1.001 for earlier, later in pairwise(energies[1:])):
+                notes.append(
+                    f"warning: some of HALO's steps raise its energy (see {folder / 'steps.png'})"
+                    "; `alpha: safe` prevents that"
+                )
+        for name, figure in figures.items():
+            figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+            files.write_bytes(folder / f"{name}.png", buffer.getvalue())
+    return notes
+
+
+def descent(network: Network, task: Task) -> tuple[list[int], list[float], list[float]]:
+    """HALO's energy, and the validation metric, had it stopped after fewer steps."""
+    halo, trained = network.model.halo, network.model.halo.steps
+    counts = sorted(set(np.linspace(0, trained, MOST_STEP_COUNTS).round().astype(int).tolist()))
+    energies: list[float] = []
+    scores = []
+
+    def add_energy(module: Any, args: tuple[Any, ...]) -> None:
+        f, graph = args
+        energies[-1] += float(halo.energy(halo.forward(f, graph), f, graph))
+
+    hook = halo.register_forward_pre_hook(add_energy)
+    try:
+        for halo.steps in counts:
+            energies.append(0.0)
+            y = answers(network, task.held_out(VALID)).nan_to_num().cpu().numpy()
+            scores.append(task.measure(y, VALID)[task.metric])
+    finally:
+        hook.remove()
+        halo.steps = trained
+    return counts, energies, scores
+
+
+def _panels(xlabel: str, *ylabels: str) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(4.5 * len(ylabels), 3.4), layout="constrained")
+    panels = figure.subplots(1, len(ylabels), squeeze=False)[0]
+    for panel, ylabel in zip(panels, ylabels, strict=True):
+        panel.set(xlabel=xlabel, ylabel=ylabel)
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.grid(alpha=0.3)
+    return figure, panels
+
+
+def _learning(history: Sequence[Metrics], metric: str, best_epoch: int) -> Figure:
+    validated = metric in history[0]
+    figure, panels = _panels("epoch", "loss", *[f"validation {metric}"] * validated)
+    epochs = range(1, len(history) + 1)
+    panels[0].plot(epochs, [row["train_loss"] for row in history], label="training")
+    if validated:
+        panels[0].plot(epochs, [row["loss"] for row in history], label="validation")
+        panels[1].plot(epochs, [row[metric] for row in history], color="C1")
+    for panel in panels:
+        panel.axvline(best_epoch, color="gray", linestyle=":", label="kept")
+    panels[0].legend()
+    return figure
+
+
+def _descent(steps: list[int], energies: list[float], scores: list[float], metric: str) -> Figure:
+    figure, panels = _panels("steps", "energy", f"validation {metric}")
+    panels[0].plot(steps, energies, marker="o")
+    panels[1].plot(steps, scores, marker="o", color="C1")
+    return figure
+
+
+def _matrices(matrices: Mapping[tuple[str, int, int], torch.Tensor], task: Task) -> Figure:
+    """Those of the edge types with the most rows, on one colour scale."""
+    edges = task.dataset.edges
+    keys = sorted(matrices, key=lambda key: -edges[key[0]].shape[1])[:MOST_MATRICES]
+    columns = min(len(keys), 4 if len(keys) > 6 else 2 + (len(keys) > 4))
+    rows = math.ceil(len(keys) / columns)
+    figure = Figure(figsize=(3 * columns + 1, 3 * rows), layout="constrained")
+    limit = max(float(matrices[key].abs().max()) for key in keys) or 1.0
+    for number, (edge, p, q) in enumerate(keys, 1):
+        panel, slots = figure.add_subplot(rows, columns, number), task.schema.types[edge].slots
+        values = matrices[edge, p, q].float().cpu().numpy()
+        image = panel.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+        panel.set(ylabel=slots[p][:30], xlabel=slots[q][:30], xticks=[], yticks=[])
+        panel.set_title(f"{edge[:24]}: slot {p} to {q}", fontsize=10)
+    figure.colorbar(image, ax=figure.axes, shrink=0.7)
+    if len(keys) < len(matrices):
+        figure.suptitle(f"{len(keys)} of {len(matrices)} matrices: those with the most rows")
+    return figure

@@ -1,0 +1,229 @@
+"""A trained model with all that it needs to predict, in memory and in its folder."""
+
+import logging
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from scipy.sparse import csr_array, issparse
+from torch import nn
+
+from hgcompile.blueprint import Blueprint, load_blueprint
+from hgcompile.compiler.importing import import_package
+from hgcompile.compiler.naming import Names
+from hgcompile.data import TEST
+from hgcompile.data import Dataset
+from hgcompile.data import read_candidates
+from hgcompile.data.cache import load_cached
+from hgcompile.data.tables.columns import joined_ids, positions
+from hgcompile.errors import UserError
+from hgcompile.training.runs import folder as files
+from hgcompile.training.tasks import predicting
+from hgcompile.training.runs.exporting import exported, flatten, save_program
+from hgcompile.training.tasks.labels import LabelTask
+from hgcompile.training.tasks.links import LinkTask
+from hgcompile.training.network import Network, Sizes
+from hgcompile.training.preparing import device_named, task_of, with_settings
+from hgcompile.training.tasks.base import Metrics, Task
+
+Location = str | PathLike[str]
+
+
+class Run:
+    """What `hgcompile.train` and `hgcompile.load_run` return.
+
+    `model` is the trained `Model` of the generated `package`. `metrics` is `metrics.json`.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        package: ModuleType,
+        network: Network,
+        record: Mapping[str, Any],
+        ids: Mapping[str, pa.Table],
+        metrics: dict[str, Any],
+        history: list[Metrics],
+        dataset: Dataset | None = None,
+    ) -> None:
+        self.package = package
+        self.model: nn.Module = network.model
+        self.metrics = metrics
+        self.history = history
+        self._blueprint, self._network, self._record = blueprint, network, record
+        self._ids, self._dataset = ids, dataset
+
+    def __repr__(self) -> str:
+        held_out = {part: self.metrics[part] for part in ("valid", "test") if part in self.metrics}
+        return f"Run({self._record['package']}, {self._blueprint.train.model}, {held_out})"
+
+    def predict(
+        self,
+        *,
+        data: Location | None = None,
+        frames: Mapping[str, Any] | None = None,
+        candidates: Any = None,
+        top: int | None = None,
+        slot: int | str | None = None,
+        all_known: bool = False,
+        progress: bool = False,
+    ) -> pa.Table:
+        """The table of `hgcompile predict`, whose options these are.
+
+        `candidates` is a file or a data frame. `frames` stand in for tables, as in `train`.
+        """
+        blueprint, task = self._blueprint, self._blueprint.task
+        assert task is not None
+        is_edge = task.target is not None and not blueprint.schema.types[task.target].is_node
+        if task.predict == "link" and candidates is None and top is None:
+            top = predicting.DEFAULT_TOP
+        if candidates is not None and not is_edge:
+            raise UserError("this run predicts no links or edges; leave out --candidates")
+        if top is not None and (task.predict != "link" or top < 1):
+            raise UserError("--top takes a number from 1, and a run that predicts links")
+        if slot is not None and top is None:
+            raise UserError("--slot chooses what --top ranks; add --top, or leave it out")
+
+        dataset, stage = self._load(data, frames), TEST + all_known
+        if top is not None:
+            position, queries = predicting.slot_numbered(blueprint, slot), None
+            if candidates is not None:
+                asked = read_candidates(
+                    candidates, predicting.without(blueprint, position), dataset
+                )
+                dataset, queries = asked.dataset, asked.index
+            network, on = self._on(dataset)
+            assert isinstance(on, LinkTask)
+            return predicting.top_links(network, on, top, position, queries, progress)
+        if candidates is not None:
+            asked = read_candidates(candidates, blueprint, dataset)
+            return predicting.scored_candidates(*self._on(asked.dataset), asked, stage)
+        network, on = self._on(dataset)
+        assert isinstance(on, LabelTask)
+        return predicting.predicted_labels(network, on, stage)
+
+    def inputs(
+        self,
+        *,
+        data: Location | None = None,
+        frames: Mapping[str, Any] | None = None,
+        flat: bool = False,
+    ) -> dict[str, Any]:
+        """The arguments of `model` that score the test part: `run.model(**run.inputs())`.
+
+        With `flat`, those of the exported program.
+        """
+        network, task = self._on(self._load(data, frames))
+        args, keywords = network.arguments(predicting.test_batch(task))
+        arguments = dict(zip(("x_dict", "graph", "candidates"), args, strict=False)) | keywords
+        return flatten(arguments, Names(self._blueprint.schema))[0] if flat else arguments
+
+    def export(
+        self,
+        out: Location,
+        *,
+        data: Location | None = None,
+        frames: Mapping[str, Any] | None = None,
+        inputs: Location | None = None,
+    ) -> None:
+        """Do what `hgcompile export` does."""
+        arguments = self.inputs(data=data, frames=frames)
+        flat, layout = flatten(arguments, Names(self._blueprint.schema))
+        save_program(exported(self.model, flat, layout), Path(out))
+        if inputs is not None:
+            files.write_tensors(Path(inputs), flat)
+
+    def _save(self, folder: Path) -> None:
+        names = {name: f"{files.IDS}/{number}.parquet" for number, name in enumerate(self._ids)}
+        for name, table in self._ids.items():
+            pq.write_table(table, buffer := pa.BufferOutputStream())
+            files.write_bytes(folder / names[name], buffer.getvalue().to_pybytes())
+        files.write_tensors(folder / files.WEIGHTS, self.model.state_dict())
+        files.write_json(folder / files.METRICS, self.metrics)
+        files.write_json(folder / files.HISTORY, self.history)
+        files.write_json(folder / files.RECORD, {**self._record, "ids": names})
+
+    def _load(self, data: Location | None, frames: Mapping[str, Any] | None) -> Dataset:
+        if data is None and frames is None and self._dataset is not None:
+            return self._dataset
+        path = self._record["data"] if data is None else data
+        if data is None and frames is None and (path is None or not Path(path).exists()):
+            was = "data frames" if path is None else f"{path}, which is no longer there"
+            raise UserError(f"this run was trained on {was}; name the data with --data")
+        seed, fitted = self._blueprint.train.seed, self._record["fitted"]
+        cache = self._record.get("cache")
+        cache = Path(cache) if cache and Path(cache).is_dir() else None
+        dataset = load_cached(
+            self._blueprint, cache, path=path, frames=frames, seed=seed, fitted=fitted
+        )
+        for note in dataset.notes if data is not None or frames is not None else ():
+            if ": skipped " in note or note.startswith("warning: "):
+                logging.getLogger("hgcompile").warning(note)
+        features = dict(dataset.features)  # In the layouts of training, which an export fixes.
+        for name, matrix in features.items():
+            if issparse(matrix) != (name in self._record["sparse"]):
+                features[name] = (
+                    matrix.toarray() if isinstance(matrix, csr_array) else csr_array(matrix)
+                )
+        return replace(dataset, features=features)
+
+    def _on(self, dataset: Dataset) -> tuple[Network, Task]:
+        """The network for some data. A node finds its embedding by id, and a new one has none."""
+        network, task = copy(self._network), task_of(self._blueprint, dataset)
+        task.threshold = self._record["threshold"]
+        embedding_of = {}
+        for name in network.sizes.num_embeddings:
+            table = self._ids[name]
+            place = positions(
+                joined_ids(dataset.ids[name]), joined_ids(table["id"].combine_chunks())
+            )
+            embedding_of[name] = np.where(place < 0, -1, table["embedding"].to_numpy()[place])
+        network.embedding_of = embedding_of
+        return network.eval(), task
+
+
+def trained_blueprint(folder: Path) -> Blueprint:
+    """A run's blueprint with the settings that it was trained with, named as its package is."""
+    record = files.read_record(folder)
+    blueprint = with_settings(load_blueprint(folder / files.BLUEPRINT), record["settings"])
+    return replace(blueprint, name=record["package"])
+
+
+def open_run(folder: Path, device: str | torch.device = "cpu") -> Run:
+    record = files.read_record(folder)
+    if not record["finished"]:
+        raise UserError(f"{folder}: training has not finished; go on with `train --resume`")
+    blueprint = trained_blueprint(folder)
+    package = import_package(folder / files.GENERATED / record["package"])
+    with torch.random.fork_rng(devices=[]):
+        network = Network(blueprint, package, Sizes(**record["sizes"]), {})
+    try:
+        network.model.load_state_dict(files.read_tensors(folder / files.WEIGHTS))
+    except RuntimeError:
+        problem = "these weights do not belong to the run's model"
+        raise UserError(f"{folder / files.WEIGHTS}: {problem}; restore the file") from None
+    ids = {}
+    for name, file in record["ids"].items():
+        with files.reading(folder / file) as path:
+            ids[name] = pq.read_table(pa.BufferReader(path.read_bytes()))
+    metrics, history = (files.read_json(folder / n) for n in (files.METRICS, files.HISTORY))
+    network.to(device_named(device)).eval()
+    return Run(blueprint, package, network, record, ids, metrics, history)
+
+
+def embedding_tables(
+    dataset: Dataset, embedding_of: Mapping[str, np.ndarray]
+) -> dict[str, pa.Table]:
+    """For each node type: every node's id, and the number of its learned embedding or -1."""
+    return {
+        name: pa.table({"id": ids, "embedding": embedding_of.get(name, np.full(len(ids), -1))})
+        for name, ids in sorted(dataset.ids.items())
+    }

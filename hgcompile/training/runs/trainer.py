@@ -1,0 +1,297 @@
+"""One run from start to end: load, train each fold, keep checkpoints, and write the folder."""
+
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from statistics import fmean
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import issparse
+
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.settings import Settings
+from hgcompile.compiler.build import compile_blueprint
+from hgcompile.compiler.importing import import_package
+from hgcompile.compiler.naming import package_name
+from hgcompile.compiler.type_graph import reach_warnings
+from hgcompile.compiler.writing import write_package
+from hgcompile.data import Dataset
+from hgcompile.data.cache import load_cached
+from hgcompile.errors import UserError
+from hgcompile.training.runs import folder as files
+from hgcompile.training.footprint import checked_footprint
+from hgcompile.training.loop import Diverged, State, evaluate, evaluate_network, fit
+from hgcompile.training.network import Network, in_channels_of
+from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
+from hgcompile.training.tasks.base import Metrics, Task
+from hgcompile.training.ranks import ALONE, Ranks, own_device
+from hgcompile.training.runs.run import Run, embedding_tables, open_run
+from hgcompile.training.sampling.row_adam import make_large_tables_sparse
+from hgcompile.training.sampling.steps import Steps
+from hgcompile.version import __version__
+
+CHECKPOINT_SECONDS = 10.0
+
+Report = Callable[[str], object]
+
+
+@dataclass
+class Fitted:
+    task: Task
+    network: Network
+    history: list[Metrics] = field(default_factory=list)
+    best_epoch: int = 0
+
+    def metrics(self) -> dict[str, Any]:
+        task = self.task
+        baseline = {"name": task.baseline_name, **evaluate(task, task.baseline)}
+        scores = evaluate_network(self.network, task)  # Last: it leaves the model's threshold.
+        return {**scores, "baseline": baseline, "best_epoch": self.best_epoch}
+
+
+def fit_dataset(
+    blueprint: Blueprint,
+    dataset: Dataset,
+    package: ModuleType | None = None,
+    *,
+    device: torch.device | str = "cpu",
+    progress: bool = False,
+    checkpoint: files.Checkpoint | None = None,
+    after_epoch: Callable[[State], None] | None = None,
+    ranks: Ranks = ALONE,
+    report: Report | None = None,
+) -> Fitted:
+    """Train the blueprint's model on data that is already loaded. Nothing is written."""
+    task = task_of(blueprint, dataset)
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        network = Network.start(blueprint, package or package_of(blueprint), task).to(device)
+        if network.is_fixed:
+            return Fitted(task, network.eval())
+        if task.settings.batch_size is not None:
+            make_large_tables_sparse(network)
+        steps = Steps(task, network, ranks)
+        estimate = ranks.first(checked_footprint, steps, torch.device(device))
+        if report is not None:
+            report(estimate)
+        state = State.start(network, task)
+        if checkpoint is not None:
+            checkpoint.restore(state)
+        fit(state, task, progress=progress, after_epoch=after_epoch, steps=steps, ranks=ranks)
+    return Fitted(task, network, state.history, state.best_epoch)
+
+
+def train_run(
+    blueprint: Blueprint,
+    changes: Mapping[str, Any],
+    *,
+    out: Path | None,
+    data: Path | None = None,
+    frames: Mapping[str, Any] | None = None,
+    device: str | torch.device = "cpu",
+    resume: bool = False,
+    force: bool = False,
+    cache: Path | None = None,
+    report: Report | None = None,
+) -> Run:
+    """`changes` replaces keys of the `train` section. With no `report`, nothing is shown."""
+    if blueprint.task is None:
+        example = "task: {predict: class, target: <a node type>, column: <its label>}"
+        raise UserError(f"{blueprint.where()}: there is nothing to train; add `{example}`")
+    if resume and (force or out is None):
+        raise UserError("--resume continues the run in --out; give that folder, and no --force")
+    device = device_named(own_device(device))
+    ranks = Ranks.join(device)
+    report = report if ranks.rank == 0 else None
+    say = report or (lambda line: None)
+    settings, earlier = ranks.first(_open, blueprint, changes, out, resume, force, ranks)
+    blueprint = replace(blueprint, train=settings)
+    if out is not None and earlier is not None:
+        if earlier["finished"]:
+            say(f"{out} has already finished.")
+            return open_run(out, device)
+        data = data or (earlier["data"] and Path(earlier["data"]))
+        cache = cache or (Path(earlier["cache"]) if earlier.get("cache") else None)
+    out = out if ranks.rank == 0 else None  # The other ranks never touch the folder.
+    if data is None and blueprint.data is not None and blueprint.data.path is not None:
+        data = blueprint.path.parent / Path(blueprint.data.path).expanduser()
+
+    def load(fold: int) -> Dataset:
+        seed = blueprint.train.seed
+        return load_cached(blueprint, cache, path=data, frames=frames, seed=seed, fold=fold)
+
+    assert blueprint.task is not None
+    dataset = load(0)
+    for line in (*reach_warnings(blueprint), *dataset.notes):
+        say(line)
+    in_channels_of(blueprint, task_of(blueprint, dataset))  # Before an old run is replaced.
+    record: dict[str, Any] = {
+        "format": files.FORMAT,
+        "finished": False,
+        "hgcompile": __version__,
+        "package": package_name(blueprint.name),
+        "settings": asdict(blueprint.train.for_task(blueprint.task)),
+        "data": None if data is None else str(data.expanduser().resolve()),
+        "data_checksum": _checksum(dataset),
+        "cache": None if cache is None else str(cache.resolve()),
+    }
+    if ranks.first(record.get, "data_checksum") != record["data_checksum"]:
+        raise UserError(f"rank {ranks.rank} has other data than rank 0; give all the same files")
+    checkpoint = ranks.first(_checkpoint, out, earlier, record)
+    if out is not None and earlier is not None and checkpoint is not None:
+        say(f"Resuming after epoch {len(checkpoint.notes['history'])}.")
+        package = import_package(out / files.GENERATED / earlier["package"])
+    else:
+        package = package_of(blueprint) if out is None else _begin(out, blueprint, record)
+
+    # Fold 0, whose model is kept, comes last, so that a checkpoint holds only one model.
+    done: list[dict[str, Any]] = checkpoint.notes["done"] if checkpoint else []
+    folds, started = blueprint.task.split.folds or 1, time.monotonic()
+    try:
+        for fold in reversed(range(folds - len(done))):
+            if folds > 1:
+                say(f"Fold {folds - fold} of {folds}")
+            fitted = fit_dataset(
+                blueprint,
+                load(fold) if fold else dataset,
+                package,
+                device=device,
+                progress=report is not None,
+                checkpoint=checkpoint,
+                after_epoch=None if out is None else _Keeper(out, {"done": list(done)}),
+                ranks=ranks,
+                report=None if done else report,
+            )
+            done.append(ranks.first(fitted.metrics))
+            fitted.task.threshold = ranks.first(float, fitted.task.threshold)
+            checkpoint = None
+    except UserError as error:  # Nothing here could be resumed.
+        if out is not None and (
+            isinstance(error, Diverged) or not (out / files.CHECKPOINT).exists()
+        ):
+            files.clear(out)
+            with suppress(OSError):
+                out.rmdir()
+        raise
+
+    record |= {
+        "finished": True,
+        "seconds": round(time.monotonic() - started, 1),
+        "sizes": asdict(fitted.network.sizes),
+        "sparse": [name for name, matrix in dataset.features.items() if issparse(matrix)],
+        "threshold": fitted.task.threshold,
+        "fitted": dataset.fitted,
+    }
+    metrics = done[0] if folds == 1 else {**_mean(done), "folds": done[::-1]}
+    tables = embedding_tables(dataset, fitted.network.embedding_of)
+    run = Run(blueprint, package, fitted.network, record, tables, metrics, fitted.history, dataset)
+    if out is not None:
+        from hgcompile.training.runs.plots import save_plots  # Loading matplotlib takes a while.
+
+        for warning in save_plots(
+            out / files.PLOTS, fitted.network, fitted.task, fitted.history, fitted.best_epoch
+        ):
+            say(warning)
+        run._save(out)
+        (out / files.CHECKPOINT).unlink(missing_ok=True)
+    return run
+
+
+class _Keeper:
+    """Saves a checkpoint after the first epoch, and then at intervals."""
+
+    def __init__(self, out: Path, progress: Mapping[str, Any]) -> None:
+        self.out, self.progress, self.due = out, progress, 0.0
+
+    def __call__(self, state: State) -> None:
+        if time.monotonic() >= self.due:
+            files.save_checkpoint(self.out, state, self.progress)
+            self.due = time.monotonic() + CHECKPOINT_SECONDS
+
+
+def _open(
+    blueprint: Blueprint,
+    changes: Mapping[str, Any],
+    out: Path | None,
+    resume: bool,
+    force: bool,
+    ranks: Ranks,
+) -> tuple[Settings, dict[str, Any] | None]:
+    """The run's settings, and the record of the run that it continues, if any."""
+    earlier = None
+    if out is not None and (resume or ranks.restarted) and (out / files.RECORD).exists():
+        earlier = files.read_record(out)
+        earlier = earlier if resume or not earlier["finished"] else None
+    if out is not None and earlier is not None:
+        blueprint = _resumed(blueprint, changes, out, earlier)
+    else:
+        blueprint = with_settings(blueprint, changes)
+        if out is not None:
+            files.check_free(out, force)
+    assert blueprint.task is not None
+    if ranks.size > 1 and blueprint.train.for_task(blueprint.task).batch_size is None:
+        problem = f"{ranks.size} processes cannot share a step on the whole graph"
+        raise UserError(f"{problem}; add --batch-size, or start one process")
+    return blueprint.train, earlier
+
+
+def _checkpoint(
+    out: Path | None, earlier: Mapping[str, Any] | None, record: Mapping[str, Any]
+) -> files.Checkpoint | None:
+    if out is None or earlier is None or not (out / files.CHECKPOINT).exists():
+        return None
+    if earlier["data_checksum"] != record["data_checksum"]:
+        raise UserError(f"{out}: the data has changed since this run began; use --force")
+    return files.Checkpoint(out)
+
+
+def _begin(out: Path, blueprint: Blueprint, record: Mapping[str, Any]) -> ModuleType:
+    package = compile_blueprint(blueprint)
+    files.write_json(out / files.RECORD, record)
+    files.clear(out, keep=files.RECORD)
+    files.write_bytes(out / files.BLUEPRINT, blueprint.text.encode())
+    return import_package(write_package(package, out / files.GENERATED))
+
+
+def _resumed(
+    blueprint: Blueprint, changes: Mapping[str, Any], out: Path, record: Mapping[str, Any]
+) -> Blueprint:
+    """The blueprint with the settings that the run began with. Only `epochs` may change."""
+    remedy = "undo the change, or start again with --force in place of --resume"
+    saved = out / files.BLUEPRINT
+    if saved.exists() and saved.read_bytes() != blueprint.text.encode():
+        raise UserError(f"{blueprint.path}: this differs from {saved}; {remedy}")
+    before = with_settings(blueprint, record["settings"])
+    after = with_settings(before, changes)
+    for key in changes:
+        was = getattr(before.train, key)
+        if getattr(after.train, key) != was and (key != "epochs" or record["finished"]):
+            raise UserError(f"{out}: this run has {key} {was!r}, not {changes[key]!r}; {remedy}")
+    return after
+
+
+def _checksum(dataset: Dataset) -> str:
+    assert dataset.target is not None
+    arrays: list[Any] = [dataset.target.part, dataset.target.labels]
+    for by_type in (dataset.edges, dataset.features):
+        arrays += [by_type[name] for name in sorted(by_type)]
+    checksum = 0
+    for array in arrays:
+        pieces = (array.indptr, array.indices, array.data) if issparse(array) else (array,)
+        for piece in pieces if array is not None else ():
+            checksum = zlib.crc32(np.ascontiguousarray(piece).ravel().view(np.uint8).data, checksum)
+    return f"{checksum:08x}"
+
+
+def _mean(results: list[Any]) -> Any:
+    """The mean of each figure that all of these nested results have."""
+    first = results[0]
+    if not isinstance(first, dict):
+        return first if isinstance(first, str) else fmean(results)
+    shared = [key for key in first if all(key in result for result in results)]
+    return {key: _mean([result[key] for result in results]) for key in shared}
