@@ -7,6 +7,10 @@ from itertools import product
 from hgcompile.blueprint.counting import count_operators, pair_shape
 from hgcompile.blueprint.schema import Pruning, Relation, Schema
 
+# The most pruning that keeps the graph: with no shared letter, nothing passes between neighbours.
+LEAN = Pruning(diagonals=False, max_shared=1)
+MANY_ALIKE = 10  # Edge types with the same slots.
+
 
 class Census:
     """A schema's pairs of types, grouped by shape, so that counting under any pruning is quick."""
@@ -28,25 +32,21 @@ class Census:
 
 def fitting_pruning(schema: Schema) -> Pruning | None:
     """The pruning that keeps the most operators within the limit, and is no looser than the
-    schema's own. It is the schema's own if that fits, and None if nothing does."""
+    schema's own. It is the schema's own if that fits, and None if nothing that keeps the graph
+    does."""
     own = schema.pruning
     if len(schema.types) ** 2 > own.max_operators:  # Every pair keeps an operator.
         return None
     census = Census(schema)
     arity = max(len(relation.slots) for relation in schema.types.values())
-    shared = range(arity if own.max_shared is None else min(arity, own.max_shared))
+    shared = range(1, arity if own.max_shared is None else min(arity, own.max_shared))
     options = [
         replace(own, diagonals=diagonals, max_shared=max_shared)
         for diagonals in (own.diagonals, False)
         for max_shared in (own.max_shared, *reversed(shared))
     ]
     fitting = [option for option in options if census.total(option) <= own.max_operators]
-    # With no shared letter, nothing passes between neighbours: that is the last resort.
-    return max(
-        fitting,
-        key=lambda option: (option == own or option.max_shared != 0, census.total(option)),
-        default=None,
-    )
+    return max(fitting, key=census.total, default=None)
 
 
 def over_budget(schema: Schema) -> tuple[tuple[str, ...], str] | None:
@@ -56,7 +56,7 @@ def over_budget(schema: Schema) -> tuple[tuple[str, ...], str] | None:
     raise_it = "raise `operators.max_operators`"
     if len(types) ** 2 > pruning.max_operators:
         problem = f"{len(types):,} types need at least {len(types) ** 2:,} operators, and {limit}"
-        return ("edges",), f"{problem}; merge some types, or {raise_it}"
+        return ("edges",), f"{problem}; {_fewer_types(schema)}, or {raise_it}"
     census = Census(schema)
     total = census.total(pruning)
     if total <= pruning.max_operators:
@@ -74,9 +74,23 @@ def over_budget(schema: Schema) -> tuple[tuple[str, ...], str] | None:
         problem += f": edge type {costliest.name!r} costs most, with {cost(costliest):,}"
         keys = ("edges", costliest.name)
     if (fit := fitting_pruning(schema)) is None:
-        return keys, f"{problem}; no pruning is enough, so merge some types, or {raise_it}"
+        lean = f"even `operators: {pruning_text(LEAN)}` leaves {census.total(LEAN):,}"
+        remedy = f"{lean}, so {_fewer_types(schema)}, or prune so and {raise_it}"
+        return keys, f"{problem}; {remedy}"
     remedy = f"`operators: {pruning_text(fit)}` leaves {census.total(fit):,}"
     return keys, f"{problem}; {remedy}, or {raise_it}"
+
+
+def _fewer_types(schema: Schema) -> str:
+    alike = Counter(edge.slots for edge in schema.edges).most_common(1)
+    if not alike or alike[0][1] < MANY_ALIKE:
+        return "merge some types"
+    slots, number = alike[0]
+    merged = ", ".join(("relation", *slots))
+    return (
+        f"make the relation a node type, so that one edge type [{merged}] stands for "
+        f"{number:,} of them (`hgcompile infer` drafts facts so)"
+    )
 
 
 def pruning_text(pruning: Pruning) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Key = tuple[str, ...]  # One column, or several for a composite key.
+RELATION_TYPE = "relation"
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,15 @@ class Source:
 @dataclass(frozen=True)
 class Data:
     path: str | None = None  # Relative to the blueprint.
-    format: Literal["tables", "hgb", "tu", "rdf"] = "tables"
+    format: Literal["tables", "hgb", "tu", "rdf", "facts"] = "tables"
     types: Mapping[str, Source] = field(default_factory=dict)
     defaults: Source = field(default_factory=Source)  # For a type with no entry in `types`.
+    relation_column: int | None = None  # Of facts, from 1. None: the values show it.
+
+    @property
+    def relation_type(self) -> str | None:
+        """The name of the node type whose nodes are the facts' relations, if there can be one."""
+        return RELATION_TYPE if self.format == "facts" else None
 
 
 @dataclass(frozen=True)

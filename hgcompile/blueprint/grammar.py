@@ -110,7 +110,7 @@ INHERITED = {
 }
 SOURCE = Record(
     {
-        "from": Entry(Text("a file or table"), "A file, table, HGB type id or RDF term."),
+        "from": Entry(Text("a file or table"), "A file, table, HGB type, RDF term or relation."),
         "key": Entry(KEY, "The column, or columns, that identify a node."),
         "ends": Entry(
             Either((ListOf(KEY, "a list with a column for each slot", at_least=1), COLUMN)),
@@ -131,6 +131,9 @@ DATA = Record(
     {
         "path": Entry(_optional("a path"), "A folder or SQLite file, relative to the blueprint."),
         "format": Entry(_choice(Data, "format"), "How the data is stored."),
+        "relation_column": Entry(
+            Number(whole=True, min=1, max=3), "Facts: the column of the relation, from 1."
+        ),
         "types": Entry(MapOf(SOURCE), "Where each type's rows come from."),
         **INHERITED,
     }

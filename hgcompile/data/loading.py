@@ -9,6 +9,7 @@ from typing import Any
 
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.data.dataset import Dataset
+from hgcompile.data.formats.facts import load_facts
 from hgcompile.data.formats.hgb import read_hgb
 from hgcompile.data.formats.rdf import read_rdf
 from hgcompile.data.formats.tu import read_tu
@@ -24,6 +25,7 @@ READERS: dict[str, Callable[[Request], Dataset]] = {
     "hgb": read_hgb,
     "tu": read_tu,
     "rdf": read_rdf,
+    "facts": load_facts,
 }
 
 
@@ -67,6 +69,9 @@ def _check_request(request: Request) -> None:
         raise request.error(("data",), "no data is named; set `data.path`, or pass --data")
     if request.path is not None and not request.path.exists():
         raise UserError(f"{request.path}: there is no such file or folder; check the data's path")
+    if request.data.relation_column and form != "facts":
+        problem = "only facts have a `relation_column`; remove it, or set `format: facts`"
+        raise request.error(("data", "relation_column"), problem)
     if form == "tables":
         return
     for name, source in request.data.types.items():
@@ -74,7 +79,7 @@ def _check_request(request: Request) -> None:
             if getattr(source, key):
                 problem = f"{form} data has no columns to name; remove `{key}`"
                 raise request.error(("data", "types", name, key), problem)
-    for key in ("by", "group", *(() if form == "rdf" else ("files",))):
+    for key in ("by", "group", *(() if form in ("rdf", "facts") else ("files",))):
         if task is not None and getattr(task.split, key):
             problem = f"{form} data cannot be split with `{key}`; use `valid`, `test` or `folds`"
             raise request.error(("task", "split", key), problem)

@@ -189,7 +189,7 @@ no pruning is enough:
     edges: {buys: [user, item], knows: [user, user]}
     operators: {max_operators: 16}
   messages: |
-    bad.yaml:2:29: the schema has 57 operators, and the limit is 16: edge type 'knows' costs most, with 39; no pruning is enough, so merge some types, or raise `operators.max_operators`
+    bad.yaml:2:29: the schema has 57 operators, and the limit is 16: edge type 'knows' costs most, with 39; even `operators: {diagonals: false, max_shared: 1}` leaves 38, so merge some types, or prune so and raise `operators.max_operators`
 
 drop:
   blueprint: |

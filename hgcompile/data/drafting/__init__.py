@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from hgcompile.data.drafting.facts import draft_facts, holds_facts
 from hgcompile.data.drafting.formats import draft_hgb, draft_rdf, draft_tu
 from hgcompile.data.drafting.graphs import draft_blueprint
 from hgcompile.data.drafting.relational import draft_tables
@@ -24,6 +25,8 @@ def draft_from_path(path: Path, written_path: str, encoding: str | None = None) 
         draft = draft_tu(path)
     elif rdf_files(path):
         draft = draft_rdf(path, codec)
+    elif holds_facts(path, codec):
+        draft = draft_facts(path, codec)
     else:
         draft = draft_tables(path, codec)
     if draft.data is not None:

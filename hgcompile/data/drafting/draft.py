@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from hgcompile.blueprint.budget import Census, fitting_pruning, pruning_text
+from hgcompile.blueprint.budget import LEAN, Census, fitting_pruning, pruning_text
 from hgcompile.blueprint.schema import Pruning, Relation, Schema
 
 WIDTH = 100
@@ -22,6 +22,7 @@ class Draft:
     remarks: dict[str, list[str]] = field(default_factory=dict)
     data: dict[str, Any] | None = field(default_factory=dict)
     task: dict[str, Any] | None = None
+    pruning: Pruning = field(default_factory=Pruning)
     task_remark: str = ""
     example_task: dict[str, Any] | None = None  # Written as a comment.
     left_out: list[str] = field(default_factory=list)
@@ -37,7 +38,10 @@ class Draft:
     def text(self, origin: str) -> str:
         guessed = any("guess" in remark for remarks in self.remarks.values() for remark in remarks)
         check = " Check each guess." if guessed or "guess" in self.task_remark else ""
-        lines = [*_comment(f"Drafted from {origin}.{check}"), *self._schema(), *self._data()]
+        lines = _comment(f"Drafted from {origin}.{check}")
+        for name, source in self.sources.items():
+            lines += [] if source else _comment(" ".join(self.remarks[name]))
+        lines += [*self._schema(), *self._data()]
         lines += _comment(self.task_remark)
         lines += _entry("task", self.task) if self.task else []
         lines += [f"# task: {flow(self.example_task)}"] if self.example_task else []
@@ -61,15 +65,14 @@ class Draft:
             facts = {"symmetric": edge.symmetric, "features": edge.features}
             facts = {key: value for key, value in facts.items() if value}
             yield from _entry(edge.name, {"nodes": edge.slots, **facts} if facts else edge.slots, 2)
-        schema = Schema(nodes, edges)
+        schema = Schema(nodes, edges, self.pruning)
         fit = fitting_pruning(schema)
-        if fit is None or fit.max_shared == 0:
-            fit = Pruning(diagonals=False, max_shared=1)
-            total = Census(schema).total(fit)
+        if fit is None:
+            total = Census(schema).total(LEAN)
             yield f"# Even pruned, this is {total:,} operators: remove the types you do not need."
             yield f"operators: {{diagonals: false, max_shared: 1, max_operators: {total}}}"
-        elif fit != schema.pruning:
-            yield f"# Unpruned, this would be {Census(schema).total(schema.pruning):,} operators."
+        elif fit != Pruning():
+            yield f"# Unpruned, this would be {Census(schema).total(Pruning()):,} operators."
             yield f"operators: {pruning_text(fit)}"
 
     def _data(self) -> Iterator[str]:
@@ -80,8 +83,9 @@ class Draft:
             yield from _entry(key, value, 2)
         yield from ["  types:"] if any(self.sources.values()) else []
         for name, source in self.sources.items():
-            yield from _comment(" ".join(self.remarks[name]), 4)
-            yield from _entry(name, source, 4) if source else []
+            if source:
+                yield from _comment(" ".join(self.remarks[name]), 4)
+                yield from _entry(name, source, 4)
 
 
 def flow(value: Any) -> str:

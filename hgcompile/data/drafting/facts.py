@@ -1,0 +1,107 @@
+"""A draft for files of facts."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from hgcompile.blueprint.budget import LEAN
+from hgcompile.blueprint.data import RELATION_TYPE
+from hgcompile.blueprint.schema import MAX_SLOTS
+from hgcompile.data.drafting.draft import Draft
+from hgcompile.data.formats.fact_files import (
+    HEADER_WORDS,
+    Facts,
+    UnclearColumn,
+    fact_files,
+    read_facts,
+)
+from hgcompile.data.formats.lines import read_lines
+from hgcompile.data.request import count
+from hgcompile.errors import UserError
+
+FEW_RELATIONS = 12  # The operators grow as the square of the edge types.
+LOOKED_AT = 200  # Lines.
+
+
+def holds_facts(path: Path, encoding: str) -> bool:
+    """Whether `path` is a file of facts, or a folder with one to train on."""
+    try:
+        file = fact_files(path)["train"]
+        lines = [text for _, text in islice(read_lines(file, encoding), LOOKED_AT)]
+    except UserError:
+        return False
+    if path.is_dir() and not re.search("train", file.name, re.IGNORECASE) and _others(path, [file]):
+        return False
+    mark = "\t" if "\t" in "".join(lines) else "," if ".csv" in file.suffixes else None
+    rows = [cells for line in lines if len(cells := line.strip().split(mark)) > 1]
+    if len(rows) < max(2, len(lines) - 2) or max(map(len, rows)) < 3:
+        return False
+    first, later = rows[0], {cell for row in rows[1:] for cell in row}
+    if len(first) == 3 and {cell.lower() for cell in first} <= HEADER_WORDS - {"source", "target"}:
+        return True
+    # A header's names are not among the values, and have no digits or are not as the values are.
+    return bool(set(first) & later) or all(re.search(r"\d|^/", cell) for cell in first[::2])
+
+
+def draft_facts(path: Path, encoding: str) -> Draft:
+    files, guess = fact_files(path), ""
+    try:
+        facts = read_facts(files, encoding)
+    except UnclearColumn as unclear:
+        facts = read_facts(files, encoding, unclear.likeliest)
+        guess = "The `relation_column` is a guess: it has the fewest different values. "
+    draft = Draft(data={"format": "facts", "relation_column": facts.column})
+    draft.left_out += facts.notes
+    draft.add("entity")
+    arities = facts.arities
+    if (long := arities >= MAX_SLOTS).any():
+        draft.left_out.append(f"{count(int(long.sum()), 'fact')} of {MAX_SLOTS} or more entities")
+    codes = np.asarray(facts.relations.dictionary_encode().indices)
+    kinds, firsts = np.unique(np.stack([codes, arities])[:, ~long], axis=1, return_index=True)
+    if len(firsts) <= FEW_RELATIONS:
+        names = facts.relations.filter(~long).take(firsts).to_pylist()
+        targets = [
+            _add_relation(draft, *kind) for kind in sorted(zip(names, kinds[1], strict=True))
+        ]
+    else:
+        draft.add(RELATION_TYPE)
+        draft.remarks[RELATION_TYPE].append(
+            f"The {_relations(facts):,} relations are nodes, and each arity is an edge type."
+        )
+        targets = [
+            draft.add(f"fact_{arity}", (RELATION_TYPE, *["entity"] * arity))
+            for arity in np.unique(kinds[1]).tolist()
+        ]
+    if not targets:
+        raise UserError(f"{path}: every fact has {MAX_SLOTS} or more entities; shorten them")
+    draft.pruning = LEAN
+    draft.task = {"predict": "link", "target": targets[0]}
+    split = "The files give the split." if len(files) > 1 else "The split is drawn at random."
+    draft.task_remark = guess + split
+    if path.is_dir():
+        draft.left_out += [
+            f"{name}: not a file of facts" for name in _others(path, [*files.values()])
+        ]
+    return draft
+
+
+def _add_relation(draft: Draft, relation: str, arity: int) -> str:
+    word = "_".join(re.findall(r"[^\W_]+", relation)[-4:])
+    plain = word[:1].isalpha() and word != RELATION_TYPE
+    name = draft.add(word if plain else f"relation_{word}", ("entity",) * int(arity))
+    if name != relation:
+        draft.sources[name]["from"] = relation
+    return name
+
+
+def _relations(facts: Facts) -> int:
+    return len(pc.unique(facts.relations))
+
+
+def _others(folder: Path, used: list[Path]) -> list[str]:
+    return sorted(
+        file.name for file in folder.iterdir() if file not in used and file.name[0] != "."
+    )
