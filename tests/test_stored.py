@@ -1,18 +1,26 @@
 """What earlier releases stored must open, and give what it gave then. Never remake a fixture."""
 
+import json
+import pickle
 import shutil
+import tarfile
 from pathlib import Path
 
 import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import hgcompile
+from hgcompile.training import network
+from hgcompile.training.runs import formats
 
 STORED = Path(__file__).parent / "stored"
 TABLES = STORED / "tables"
+RUNS_1 = STORED / "runs-1"
+CLUBS = RUNS_1 / "clubs"
 
 # Dense, matched, masked and low-rank weights, with unequal widths.
 SCHEMA_1 = """
@@ -74,8 +82,101 @@ def test_a_run_of_format_1_predicts_as_it_did():
 def test_a_checkpoint_of_format_1_resumes_to_the_stored_run(tmp_path):
     out = tmp_path / "run"
     shutil.copytree(STORED / "run-1-unfinished", out)
-    shutil.copytree(STORED / "run-1" / "generated", out / "generated")
     blueprint = shutil.copy(STORED / "run-1" / "blueprint.yaml", out)
     run = hgcompile.train(blueprint, out=out, data=TABLES, resume=True, progress=False)
     assert run.history[:2] == hgcompile.load_run(STORED / "run-1").history[:2]
     assert_stored_predictions(run, 1e-3)
+    assert_stored_predictions(hgcompile.load_run(out), 1e-3)
+
+
+def unpacked(name, folder):
+    with tarfile.open(RUNS_1 / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / name
+
+
+def assert_predicts_as_stored(run, name):
+    options = {"top": 3} if "links" in name else {}
+    options = {"candidates": CLUBS / "rates.csv"} if name == "pooled-links" else options
+    found = run.predict(data=RUNS_1 / "toy" if name == "graphs" else CLUBS, **options).to_pydict()
+    expected = pq.read_table(RUNS_1 / f"{name}.parquet").to_pydict()
+    assert list(found) == list(expected)
+    for column, values in expected.items():
+        is_number = isinstance(values[0], float)
+        assert found[column] == (pytest.approx(values, abs=1e-4) if is_number else values), column
+
+
+@pytest.mark.parametrize("name", sorted(p.name[:-7] for p in RUNS_1.glob("*.tar.xz")))
+def test_each_kind_of_run_predicts_as_it_did_without_its_package(name, tmp_path, monkeypatch):
+    folder = unpacked(name, tmp_path)
+    shutil.rmtree(folder / "generated")
+    run = hgcompile.load_run(folder)
+
+    verdicts, streams = [], network.Network.streams
+
+    def watched(*args):
+        verdicts.append(streams(*args))
+        return verdicts[-1]
+
+    monkeypatch.setattr(network.Network, "streams", watched)
+    assert_predicts_as_stored(run, name)
+    assert not any(verdicts)
+
+    memory = network.psutil.virtual_memory()._replace(total=0)
+    monkeypatch.setattr(network.psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(network, "LARGEST_PASS", 0)
+    assert_predicts_as_stored(run, name)
+    settings = json.loads((folder / "run.json").read_text())["settings"]
+    reads_all = name in ("graphs", "pooled-links") or settings["common_neighbours"]
+    assert any(verdicts) != reads_all
+
+
+def test_a_runs_own_python_is_never_run_and_an_edit_is_named(tmp_path, caplog):
+    folder = unpacked("halo", tmp_path)
+    hgcompile.load_run(folder)
+    assert "edited" not in caplog.text
+    for file in folder.rglob("*.py"):
+        file.write_text("raise SystemExit('imported')")
+    run = hgcompile.load_run(folder)
+    assert "__init__.py was edited, and the edit is not used" in caplog.text
+    assert_predicts_as_stored(run, "halo")
+    assert type(pickle.loads(pickle.dumps(run.model))) is run.package.Model
+
+
+def test_text_in_the_record_leads_neither_outside_the_folder_nor_into_source(tmp_path):
+    folder = unpacked("halo", tmp_path)
+    record = json.loads((folder / "run.json").read_text())
+    (folder / "run.json").write_text(json.dumps({**record, "package": '../a"""\nraise Exception'}))
+    assert hgcompile.load_run(folder).package.__name__.startswith("a_raise_Exception_")
+
+    shutil.copy(folder / "ids" / "0.parquet", tmp_path)
+    ids = {**record["ids"], "item": "../0.parquet"}
+    (folder / "run.json").write_text(json.dumps({**record, "ids": ids}))
+    with pytest.raises(hgcompile.UserError, match="not one of the run's files of ids"):
+        hgcompile.load_run(folder)
+
+
+def test_only_format_1_takes_the_earlier_values(monkeypatch):
+    blueprint = hgcompile.blueprint.load_blueprint(RUNS_1 / "node-model.yaml")
+    earlier = {"task.split.folds": 3, "train.hops": 5, "train.lr": 0.5}
+    monkeypatch.setattr(formats, "FORMAT_1", earlier | {"train.steps": lambda b: b.train.width})
+    record = {"format": 1, "package": "a", "settings": {"hops": None, "lr": 0.25, "width": 7}}
+    old = formats.as_trained(blueprint, record)
+    assert (old.task.split.folds, old.train.hops, old.train.lr, old.train.steps) == (3, 5, 0.25, 7)
+    new = formats.as_trained(blueprint, {**record, "format": 2})
+    assert (new.task.split.folds, new.train.hops, new.train.steps) == (None, None, 8)
+
+
+def test_a_program_that_was_exported_can_still_be_fed(tmp_path):
+    inputs = hgcompile.load_run(unpacked("halo", tmp_path)).inputs(data=CLUBS, flat=True)
+    assert_close(inputs, load_file(RUNS_1 / "halo-inputs.safetensors"))
+
+
+@pytest.mark.parametrize("name", ["node-model", "link-model"])
+def test_the_weights_of_a_model_load_into_a_new_build(name):
+    data = hgcompile.load_data(RUNS_1 / f"{name}.yaml", data=CLUBS)
+    widths = {name: x.shape[1] for name, x in data.x_dict.items()}
+    model = data.package.Model(widths, len(data.classes) or 1, num_embeddings={"item": 24}).eval()
+    model.load_state_dict(load_file(RUNS_1 / f"{name}.safetensors"))
+    y = model(data.x_dict, data.graph, *[data.split["test"]] * (name == "link-model"))
+    assert_close(y, load_file(RUNS_1 / f"{name}-outputs.safetensors")["y"], atol=1e-4, rtol=1e-4)

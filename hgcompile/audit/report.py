@@ -15,7 +15,7 @@ from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair, enumerate_schema
 from hgcompile.compiler.type_graph import reach_warnings
 from hgcompile.compiler.wording import arithmetic, declaration, describe, display
-from hgcompile.errors import UserError
+from hgcompile.outputs import Kind, check_output, write_whole
 from hgcompile.version import __version__
 
 MAX_LABEL = 24
@@ -64,15 +64,13 @@ def render_report(
 
 def write_report(page: str, path: Path) -> None:
     """Replaces an earlier report, but no other file."""
-    try:
-        if path.is_file() and path.stat().st_size:
-            with path.open("rb") as file:
-                if MARK not in file.read(400):
-                    raise UserError(f"{path}: this file is not a report; choose another with -o")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page, "utf-8")
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; choose another file with -o") from None
+    check_output(path, Kind("a report", _is_report))
+    write_whole(path, page.encode())
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return MARK in file.read(400)
 
 
 def _types(schema: Schema) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from hgcompile.errors import UserError
+from hgcompile.outputs import write_whole
 
 STARTER = Path(__file__).parents[1] / "schemas" / "shop"
 
@@ -47,7 +48,7 @@ def infer(path: Path, out: Path | None, encoding: str | None, force: bool) -> No
         path if path.is_absolute() else Path(os.path.relpath(path.resolve(), out.resolve().parent))
     )
     text = draft_from_path(path, written.as_posix(), encoding)
-    _write(out, text.encode())
+    write_whole(out, text.encode())
     if "\n# Left out:" in text:
         click.echo(text[text.index("\n# Left out:") :].replace("\n# ", "\n").strip())
     then = f"train {out} --out run" if "\ntask:" in text else f"build {out}"
@@ -70,7 +71,7 @@ def init(folder: Path, force: bool) -> None:
     copies = {folder / file.relative_to(STARTER.parent): file for file in files}
     _refuse_existing(list(copies), force)
     for copy, file in copies.items():
-        _write(copy, file.read_bytes())
+        write_whole(copy, file.read_bytes())
         click.echo(f"Wrote {copy}")
     click.echo(f"Next: hgcompile train {folder / 'shop.yaml'} --out {folder / 'run'}")
 
@@ -78,11 +79,3 @@ def init(folder: Path, force: bool) -> None:
 def _refuse_existing(paths: list[Path], force: bool) -> None:
     if not force and (found := [path for path in paths if path.exists()]):
         raise UserError(*(f"{path} already exists; pass --force to overwrite it" for path in found))
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise UserError(f"{path}: cannot be written ({error.strerror}); choose another") from None

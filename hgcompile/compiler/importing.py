@@ -10,10 +10,10 @@ from types import ModuleType
 from hgcompile.errors import UserError
 
 
-def import_package(folder: str | Path) -> ModuleType:
+def import_package(folder: str | Path, name: str | None = None) -> ModuleType:
     """The package as it is on disk now. Nothing is written to the folder.
 
-    The module is named after the folder's place and contents, so packages of one name can be
+    Unless given a `name`, it is named after its place and contents, so packages of one name can be
     loaded side by side, and a rebuilt package is never mistaken for the one loaded earlier.
     """
     if not (Path(folder) / "__init__.py").is_file():
@@ -23,7 +23,7 @@ def import_package(folder: str | Path) -> ModuleType:
     for path in sorted(folder.rglob("*.py")):
         if path.is_file():
             digest.update(os.fsencode(path) + path.read_bytes())
-    name = f"{folder.name.replace('.', '_')}_{digest.hexdigest()[:12]}"
+    name = name or f"{folder.name.replace('.', '_')}_{digest.hexdigest()[:12]}"
     if name in sys.modules:
         return sys.modules[name]
 

@@ -3,18 +3,15 @@
 The new folder is made whole beside the old one, users' files included, and then takes its place.
 """
 
-import ctypes
 import difflib
 import os
-import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from hgcompile.compiler.build import Package
 from hgcompile.compiler.header import fingerprint_of, is_untouched
 from hgcompile.errors import UserError
+from hgcompile.outputs import recover_folder, whole_folder
 
 MAX_DIFF_LINES = 30  # For each file.
 GENERATED_SUFFIXES = (".py", ".md", ".typed")
@@ -25,8 +22,7 @@ def write_package(package: Package, out_dir: str | Path, force: bool = False) ->
     folder = Path(out_dir) / package.name
     try:
         real = folder.resolve()
-        if _set_aside(real).is_dir() and not real.exists():
-            _set_aside(real).rename(real)
+        recover_folder(real)
         found = _read_files(folder, package)
         changed = {name: text for name, text in package.files.items() if found.get(name) != text}
         edited = [name for name in changed if name in found and not is_untouched(name, found[name])]
@@ -67,6 +63,17 @@ def check_package(package: Package, out_dir: str | Path) -> list[str]:
     return differences
 
 
+def edited_files(package: Package, out_dir: str | Path) -> list[Path]:
+    """The source files of a copy of the package, from any release, that were changed by hand."""
+    folder = Path(out_dir) / package.name
+    try:
+        found = _read_files(folder, package)
+    except (OSError, UserError):
+        return []
+    ours = (name for name, text in found.items() if name in package.files or fingerprint_of(text))
+    return [folder / n for n in ours if n.endswith(".py") and not is_untouched(n, found[n])]
+
+
 def _read_files(folder: Path, package: Package) -> dict[str, str]:
     """The files that may be ours. Line ends are made `\\n`, as git may have changed them."""
     if folder.exists() and not folder.is_dir():
@@ -102,13 +109,7 @@ def _diff(old: str, new: str) -> Iterator[str]:
 
 
 def _replace_folder(folder: Path, changed: dict[str, str], obsolete: list[str]) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".building-", dir=folder.parent) as scratch:
-        new = Path(scratch) / "package"
-        if folder.exists():
-            # Cached bytecode is keyed by size and second, which a quick rebuild may not change.
-            ignore = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(folder, new, symlinks=True, ignore=ignore, copy_function=_link)
+    with whole_folder(folder) as new:
         for name, text in changed.items():
             (new / name).parent.mkdir(parents=True, exist_ok=True)
             (new / name).unlink(missing_ok=True)  # It is a link to the old file.
@@ -117,42 +118,3 @@ def _replace_folder(folder: Path, changed: dict[str, str], obsolete: list[str]) 
             (new / name).unlink()
             if not any((new / name).parent.iterdir()):
                 (new / name).parent.rmdir()
-
-        if not folder.exists():
-            new.rename(folder)
-        elif not _exchange(new, folder):
-            _swap_in_two_steps(new, folder)
-
-
-def _link(source: str, target: str) -> None:
-    """Users' files may be large, or open for writing: share them where the file system can."""
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one step, if the system can."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    if rename is None:
-        return False
-    at_cwd, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE.
-    return rename(at_cwd, os.fsencode(first), at_cwd, os.fsencode(second), exchange) == 0
-
-
-def _swap_in_two_steps(new: Path, folder: Path) -> None:
-    """If the process is killed between the steps, the next build puts the old folder back."""
-    old = _set_aside(folder)
-    shutil.rmtree(old, ignore_errors=True)
-    try:
-        folder.rename(old)
-        new.rename(folder)
-    finally:
-        if not folder.exists():
-            old.rename(folder)
-    shutil.rmtree(old, ignore_errors=True)
-
-
-def _set_aside(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.previous")

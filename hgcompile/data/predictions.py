@@ -2,7 +2,6 @@
 
 import gzip
 import logging
-import os
 import re
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -35,6 +34,7 @@ from hgcompile.data.tables.columns import (
 from hgcompile.data.tables.encoders import encode
 from hgcompile.data.tables.stores import SPREADSHEETS, SUFFIXES, Store, read_file, read_frame
 from hgcompile.errors import UserError
+from hgcompile.outputs import whole_file
 
 SHOWN_JOINT = "|"
 FORMULA = r"^'*[=+\-@\t\r\n]"  # With the apostrophes, so that the escape can always be undone.
@@ -95,21 +95,8 @@ def write_predictions(path: str | PathLike[str], table: pa.Table) -> None:
     path = Path(path)
     if path.suffix.lower() in SPREADSHEETS:
         raise UserError(f"{path}: spreadsheets are not written; name a .csv file, which they open")
-    # A device or a pipe, such as /dev/stdout, cannot be replaced.
-    in_place = path.exists() and not path.is_file()
-    partial = path if in_place else path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as stream:
-                _write(stream, path.name.lower(), table)
-            if not in_place:
-                partial.replace(path)
-        finally:
-            if not in_place:
-                partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"{path}: cannot be written ({error.strerror}); choose another") from None
+    with whole_file(path) as stream:
+        _write(stream, path.name.lower(), table)
 
 
 def refuse_to_replace_data(out: Path, blueprint: Blueprint, path: str | Path | None) -> None:

@@ -108,7 +108,7 @@ def train(
 
 
 def load_run(folder: Location, *, device: str | torch.device = "cpu") -> Run:
-    """Open a run's folder. This imports the package inside it, so open only runs that you trust."""
+    """Open a run's folder. Its model is compiled anew from the blueprint and settings there."""
     return open_run(Path(folder), device)
 
 

@@ -1,5 +1,6 @@
 """From a blueprint to what training needs: settings, a device, a package and a task."""
 
+import hashlib
 import json
 import reprlib
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.grammar import record_of
 from hgcompile.blueprint.rules import Reading
 from hgcompile.blueprint.settings import Settings
-from hgcompile.compiler.build import compile_blueprint
+from hgcompile.compiler.build import Package, compile_blueprint
 from hgcompile.compiler.importing import import_package
 from hgcompile.compiler.writing import write_package
 from hgcompile.data import Dataset
@@ -60,10 +61,18 @@ def device_named(name: str | torch.device) -> torch.device:
 
 
 def package_of(blueprint: Blueprint) -> ModuleType:
-    """The blueprint's generated package, built in a folder that lasts as long as the process."""
-    package = compile_blueprint(blueprint)
-    folder = Path(_scratch().name) / f"{hash(tuple(package.files.items())):x}"
-    return import_package(write_package(package, folder))
+    return imported(compile_blueprint(blueprint))
+
+
+def imported(package: Package) -> ModuleType:
+    """A package as a module, from a private folder that lasts as long as the process.
+
+    Its name depends on its text alone, so a pickled model loads wherever its run has been opened.
+    """
+    # Without the headers, which name the blueprint.
+    bodies = [(name, text.split("\n", 2)[-1]) for name, text in package.files.items()]
+    name = f"{package.name}_{hashlib.sha256(ascii(bodies).encode()).hexdigest()[:12]}"
+    return import_package(write_package(package, Path(_scratch().name) / name), name)
 
 
 @cache

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hgcompile import UserError
+from hgcompile import UserError, outputs
 from hgcompile.blueprint import parse_blueprint
-from hgcompile.compiler import writing
 from hgcompile.compiler.build import Package
 from hgcompile.compiler.header import with_header
 from hgcompile.compiler.importing import import_package
@@ -32,7 +31,7 @@ def contents(folder):
 @pytest.fixture(params=["one step", "two steps"])
 def folder(request, tmp_path, monkeypatch):
     if request.param == "two steps":
-        monkeypatch.setattr(writing, "_exchange", lambda *_: False)
+        monkeypatch.setattr(outputs, "_exchange", lambda *_: False)
     return write_package(OLD, tmp_path)
 
 
@@ -105,7 +104,7 @@ def test_an_interrupt_between_two_renames_puts_the_old_package_back(tmp_path, mo
             raise KeyboardInterrupt
         rename(path, target)
 
-    monkeypatch.setattr(writing, "_exchange", lambda *_: False)
+    monkeypatch.setattr(outputs, "_exchange", lambda *_: False)
     monkeypatch.setattr(Path, "rename", interrupt)
     with pytest.raises(KeyboardInterrupt):
         write_package(NEW, tmp_path)

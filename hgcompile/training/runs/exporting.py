@@ -18,7 +18,7 @@ from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves, tree_map
 
 from hgcompile.compiler.naming import Names
-from hgcompile.training.runs import folder as files
+from hgcompile.outputs import write_whole
 
 SPARSE_PARTS = ("starts", "columns", "values")
 
@@ -74,4 +74,4 @@ def exported(
 
 def save_program(program: ExportedProgram, path: Path) -> None:
     torch.export.save(program, buffer := io.BytesIO())
-    files.write_bytes(path, buffer.getvalue())
+    write_whole(path, buffer.getvalue())

@@ -13,9 +13,9 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from hgcompile.errors import UserError
+from hgcompile.outputs import write_whole
 from hgcompile.training.loop import State
-
-FORMAT = 1
+from hgcompile.training.runs.formats import FORMAT
 
 RECORD = "run.json"  # Written first, and marked as finished last.
 BLUEPRINT = "blueprint.yaml"
@@ -49,22 +49,12 @@ def clear(folder: Path, keep: str | None = None) -> None:
             (folder / name).unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; choose a place that can be written") from None
-
-
 def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
+    write_whole(path, (json.dumps(value, indent=2) + "\n").encode())
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    write_bytes(path, save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}))
+    write_whole(path, save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hgcompile.data import VALID
-from hgcompile.training.runs import folder as files
+from hgcompile.outputs import write_whole
 from hgcompile.training.loop import answers
 from hgcompile.training.network import Network
 from hgcompile.training.tasks.base import Metrics, Task
@@ -48,7 +48,7 @@ def save_plots(
                 )
         for name, figure in figures.items():
             figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
-            files.write_bytes(folder / f"{name}.png", buffer.getvalue())
+            write_whole(folder / f"{name}.png", buffer.getvalue())
     return notes
 
 

@@ -17,22 +17,23 @@ from scipy.sparse import csr_array, issparse
 from torch import nn
 
 from hgcompile.blueprint import Blueprint, load_blueprint
-from hgcompile.compiler.importing import import_package
+from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.naming import Names
-from hgcompile.data import TEST
-from hgcompile.data import Dataset
-from hgcompile.data import read_candidates
+from hgcompile.compiler.writing import edited_files
+from hgcompile.data import TEST, Dataset, read_candidates
 from hgcompile.data.cache import load_cached
 from hgcompile.data.tables.columns import joined_ids, positions
 from hgcompile.errors import UserError
+from hgcompile.outputs import write_whole
+from hgcompile.training.network import Network, Sizes
+from hgcompile.training.preparing import device_named, imported, task_of
 from hgcompile.training.runs import folder as files
-from hgcompile.training.tasks import predicting
 from hgcompile.training.runs.exporting import exported, flatten, save_program
+from hgcompile.training.runs.formats import as_trained
+from hgcompile.training.tasks import predicting
+from hgcompile.training.tasks.base import Metrics, Task
 from hgcompile.training.tasks.labels import LabelTask
 from hgcompile.training.tasks.links import LinkTask
-from hgcompile.training.network import Network, Sizes
-from hgcompile.training.preparing import device_named, task_of, with_settings
-from hgcompile.training.tasks.base import Metrics, Task
 
 Location = str | PathLike[str]
 
@@ -142,10 +143,10 @@ class Run:
             files.write_tensors(Path(inputs), flat)
 
     def _save(self, folder: Path) -> None:
-        names = {name: f"{files.IDS}/{number}.parquet" for number, name in enumerate(self._ids)}
+        names = {name: _ids_file(number) for number, name in enumerate(self._ids)}
         for name, table in self._ids.items():
             pq.write_table(table, buffer := pa.BufferOutputStream())
-            files.write_bytes(folder / names[name], buffer.getvalue().to_pybytes())
+            write_whole(folder / names[name], buffer.getvalue().to_pybytes())
         files.write_tensors(folder / files.WEIGHTS, self.model.state_dict())
         files.write_json(folder / files.METRICS, self.metrics)
         files.write_json(folder / files.HISTORY, self.history)
@@ -193,8 +194,18 @@ class Run:
 def trained_blueprint(folder: Path) -> Blueprint:
     """A run's blueprint with the settings that it was trained with, named as its package is."""
     record = files.read_record(folder)
-    blueprint = with_settings(load_blueprint(folder / files.BLUEPRINT), record["settings"])
-    return replace(blueprint, name=record["package"])
+    return as_trained(load_blueprint(folder / files.BLUEPRINT), record)
+
+
+def rebuilt_package(blueprint: Blueprint, folder: Path) -> ModuleType:
+    """A run's package, from today's compiler. The copy in its folder is never imported."""
+    package = compile_blueprint(blueprint)
+    if edited := edited_files(package, folder / files.GENERATED):
+        logging.getLogger("hgcompile").warning(
+            f"warning: {edited[0]} was edited, and the edit is not used: a run's model is compiled "
+            f"from its blueprint; to use the edit, import that package and load {files.WEIGHTS}"
+        )
+    return imported(package)
 
 
 def open_run(folder: Path, device: str | torch.device = "cpu") -> Run:
@@ -202,7 +213,7 @@ def open_run(folder: Path, device: str | torch.device = "cpu") -> Run:
     if not record["finished"]:
         raise UserError(f"{folder}: training has not finished; go on with `train --resume`")
     blueprint = trained_blueprint(folder)
-    package = import_package(folder / files.GENERATED / record["package"])
+    package = rebuilt_package(blueprint, folder)
     with torch.random.fork_rng(devices=[]):
         network = Network(blueprint, package, Sizes(**record["sizes"]), {})
     try:
@@ -211,12 +222,20 @@ def open_run(folder: Path, device: str | torch.device = "cpu") -> Run:
         problem = "these weights do not belong to the run's model"
         raise UserError(f"{folder / files.WEIGHTS}: {problem}; restore the file") from None
     ids = {}
+    allowed = [_ids_file(number) for number in range(len(record["ids"]))]
     for name, file in record["ids"].items():
+        if file not in allowed:
+            problem = f"{file!r} is not one of the run's files of ids"
+            raise UserError(f"{folder / files.RECORD}: {problem}; restore the file")
         with files.reading(folder / file) as path:
             ids[name] = pq.read_table(pa.BufferReader(path.read_bytes()))
     metrics, history = (files.read_json(folder / n) for n in (files.METRICS, files.HISTORY))
     network.to(device_named(device)).eval()
     return Run(blueprint, package, network, record, ids, metrics, history)
+
+
+def _ids_file(number: int) -> str:
+    return f"{files.IDS}/{number}.parquet"
 
 
 def embedding_tables(

@@ -4,7 +4,7 @@ import time
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
 from types import ModuleType
@@ -15,25 +15,25 @@ import torch
 from scipy.sparse import issparse
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.blueprint.settings import Settings
 from hgcompile.compiler.build import compile_blueprint
-from hgcompile.compiler.importing import import_package
 from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.type_graph import reach_warnings
 from hgcompile.compiler.writing import write_package
 from hgcompile.data import Dataset
 from hgcompile.data.cache import load_cached
 from hgcompile.errors import UserError
-from hgcompile.training.runs import folder as files
+from hgcompile.outputs import write_whole
 from hgcompile.training.footprint import checked_footprint
 from hgcompile.training.loop import Diverged, State, evaluate, evaluate_network, fit
 from hgcompile.training.network import Network, in_channels_of
-from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
-from hgcompile.training.tasks.base import Metrics, Task
+from hgcompile.training.preparing import device_named, imported, package_of, task_of, with_settings
 from hgcompile.training.ranks import ALONE, Ranks, own_device
-from hgcompile.training.runs.run import Run, embedding_tables, open_run
+from hgcompile.training.runs import folder as files
+from hgcompile.training.runs.formats import FORMAT, as_trained
+from hgcompile.training.runs.run import Run, embedding_tables, open_run, rebuilt_package
 from hgcompile.training.sampling.row_adam import make_large_tables_sparse
 from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.tasks.base import Metrics, Task
 from hgcompile.version import __version__
 
 CHECKPOINT_SECONDS = 10.0
@@ -109,8 +109,8 @@ def train_run(
     ranks = Ranks.join(device)
     report = report if ranks.rank == 0 else None
     say = report or (lambda line: None)
-    settings, earlier = ranks.first(_open, blueprint, changes, out, resume, force, ranks)
-    blueprint = replace(blueprint, train=settings)
+    settled, earlier = ranks.first(_open, blueprint, changes, out, resume, force, ranks)
+    blueprint = replace(settled, path=blueprint.path)
     if out is not None and earlier is not None:
         if earlier["finished"]:
             say(f"{out} has already finished.")
@@ -131,7 +131,7 @@ def train_run(
         say(line)
     in_channels_of(blueprint, task_of(blueprint, dataset))  # Before an old run is replaced.
     record: dict[str, Any] = {
-        "format": files.FORMAT,
+        "format": FORMAT if earlier is None else earlier["format"],
         "finished": False,
         "hgcompile": __version__,
         "package": package_name(blueprint.name),
@@ -145,7 +145,7 @@ def train_run(
     checkpoint = ranks.first(_checkpoint, out, earlier, record)
     if out is not None and earlier is not None and checkpoint is not None:
         say(f"Resuming after epoch {len(checkpoint.notes['history'])}.")
-        package = import_package(out / files.GENERATED / earlier["package"])
+        package = rebuilt_package(blueprint, out)
     else:
         package = package_of(blueprint) if out is None else _begin(out, blueprint, record)
 
@@ -221,8 +221,8 @@ def _open(
     resume: bool,
     force: bool,
     ranks: Ranks,
-) -> tuple[Settings, dict[str, Any] | None]:
-    """The run's settings, and the record of the run that it continues, if any."""
+) -> tuple[Blueprint, dict[str, Any] | None]:
+    """The blueprint with the run's settings, and the record of any run that it continues."""
     earlier = None
     if out is not None and (resume or ranks.restarted) and (out / files.RECORD).exists():
         earlier = files.read_record(out)
@@ -237,7 +237,7 @@ def _open(
     if ranks.size > 1 and blueprint.train.for_task(blueprint.task).batch_size is None:
         problem = f"{ranks.size} processes cannot share a step on the whole graph"
         raise UserError(f"{problem}; add --batch-size, or start one process")
-    return blueprint.train, earlier
+    return blueprint, earlier
 
 
 def _checkpoint(
@@ -254,8 +254,9 @@ def _begin(out: Path, blueprint: Blueprint, record: Mapping[str, Any]) -> Module
     package = compile_blueprint(blueprint)
     files.write_json(out / files.RECORD, record)
     files.clear(out, keep=files.RECORD)
-    files.write_bytes(out / files.BLUEPRINT, blueprint.text.encode())
-    return import_package(write_package(package, out / files.GENERATED))
+    write_whole(out / files.BLUEPRINT, blueprint.text.encode())
+    write_package(package, out / files.GENERATED)
+    return imported(package)
 
 
 def _resumed(
@@ -266,7 +267,7 @@ def _resumed(
     saved = out / files.BLUEPRINT
     if saved.exists() and saved.read_bytes() != blueprint.text.encode():
         raise UserError(f"{blueprint.path}: this differs from {saved}; {remedy}")
-    before = with_settings(blueprint, record["settings"])
+    before = as_trained(blueprint, record)
     after = with_settings(before, changes)
     for key in changes:
         was = getattr(before.train, key)
