@@ -23,6 +23,8 @@ class Source:
     ends: tuple[Key, ...] | None = None
     time: str | None = None
     features: Mapping[str, Feature] = field(default_factory=dict)
+    where: str | None = None  # A SQL condition on rows.
+    columns: Mapping[str, str] = field(default_factory=dict)  # Name -> SQL expression.
     dangling: Literal["error", "drop"] = "error"
     encoding: str = "utf-8-sig"
     decimal: str = "."

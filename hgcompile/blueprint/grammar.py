@@ -124,6 +124,11 @@ SOURCE = Record(
             ),
             "The columns that the model sees, and how each is encoded.",
         ),
+        "where": Entry(_optional("a SQL condition"), "A SQL condition: the rows to keep."),
+        "columns": Entry(
+            MapOf(Text("a SQL expression"), "a mapping such as {total: price * quantity}"),
+            "Columns that are computed from others, each by a SQL expression.",
+        ),
         **INHERITED,
     }
 )

@@ -66,6 +66,10 @@ def _key(columns: str | Key) -> Key:
 def _source_problems(relation: Relation, sources: Mapping[str, Source]) -> Iterator[Problem]:
     name, source = relation.name, sources[relation.name]
     keys = ("data", "types", name)
+    spellings: dict[str, str] = {}
+    for column in source.columns:
+        if (first := spellings.setdefault(column.strip().casefold(), column)) != column:
+            yield (*keys, "columns", column), f"{column!r} and {first!r} are one name; rename one"
     if relation.is_node and source.ends:
         yield (*keys, "ends"), f"{name!r} is a node type, which has no ends; give its `key`"
     if relation.is_node:
@@ -148,7 +152,8 @@ def _label_problems(target: str | None, column: str | None, data: Data | None) -
         return
     origin = data.types[target].origin
     for name, source in data.types.items():
-        if name != target and (origin is None or source.origin != origin):
+        # Whether types with a `where` share rows shows only in the data.
+        if name != target and (origin is None or source.origin != origin or source.where):
             continue
         uses = {
             "features": ("a feature", source.features),

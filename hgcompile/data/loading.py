@@ -75,7 +75,14 @@ def _check_request(request: Request) -> None:
     if form == "tables":
         return
     for name, source in request.data.types.items():
-        for key in ("ends", "time", "features", *(() if form == "rdf" else ("key",))):
+        for key in (
+            "ends",
+            "time",
+            "features",
+            "where",
+            "columns",
+            *(() if form == "rdf" else ("key",)),
+        ):
             if getattr(source, key):
                 problem = f"{form} data has no columns to name; remove `{key}`"
                 raise request.error(("data", "types", name, key), problem)

@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hgcompile.blueprint.data import Source
 from hgcompile.data.tables.columns import TEXT, Table, connect, is_known
 from hgcompile.errors import UserError
 
@@ -97,6 +98,44 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
         wrong &= ~numeric
     remedy = 'write it like 2024-01-31, or give its layout, such as `date_format: "%d/%m/%Y"`'
     raise table.blame(wrong, column, f"is not a date; {remedy}, under `data`")
+
+
+def natural(cells: pa.Array, source: Source) -> pa.Array:
+    """Text as the numbers, dates, times of day or truth values that all its cells spell, if any.
+
+    A number that is too long to be held exactly is an id, and stays text.
+    """
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells))
+    if cells.type != TEXT:
+        return cells
+
+    def all_match(pattern: str) -> bool:
+        samples = (cells.drop_null()[:100], cells)
+        return all(pc.all(pc.match_substring_regex(part, pattern)).as_py() for part in samples)
+
+    if all_match(r"^[+-]?[0-9]+$"):
+        try:
+            return pc.utf8_ltrim(cells, "+").cast(pa.int64())
+        except pa.ArrowInvalid:
+            return cells
+    if all_match(r"^(?i:true|false)$"):
+        return pc.equal(pc.utf8_lower(cells), "true")
+    if not all_match("[0-9]"):
+        return cells
+    known = is_known(cells)
+    if not np.isnan((numbers := try_numbers(cells, source.decimal))[known]).any():
+        return pa.array(numbers, mask=~known)
+    is_clock = all_match(r"^[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?$")
+    texts = pc.utf8_replace_slice(cells, 0, 0, "1970-01-01 ") if is_clock else cells
+    seconds = try_dates(texts, None if is_clock else source.date_format)
+    if np.isnan(seconds[known]).any():
+        return cells
+    micros = pa.array(np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64), mask=~known)
+    if is_clock:
+        return micros.cast(pa.time64("us"))
+    has_hours = pc.match_substring(cells, ":").true_count or (seconds[known] % 86_400).any()
+    return micros.cast(pa.timestamp("us")).cast(pa.timestamp("us") if has_hours else pa.date32())
 
 
 def may_be_unix(times: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """Columns that remember where their rows came from, so that any cell can be blamed."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from multiprocessing.pool import ThreadPool
 
@@ -17,6 +18,21 @@ NULL = "\\N"  # How database dumps write a missing value.
 JOINT = "\0"  # Between the parts of a composite id, in memory.
 JOINED_FROM = 2**19  # So many ids are found faster by a join, on every core, than by Arrow.
 BLOCK = 2**16  # Rows at a time, where a whole column's copy would cost more than the work on it.
+SETTINGS = (
+    "autoload_known_extensions = false",
+    "python_enable_replacements = false",
+    "temp_directory = ''",
+    "arrow_large_buffer_size = true",
+    "enable_progress_bar = false",
+    "TimeZone = 'UTC'",
+    "Calendar = 'gregorian'",
+)
+
+
+class NoColumn(UserError):
+    """A table lacks columns that were asked for, of which `column` is the first."""
+
+    column = ""
 
 
 @dataclass(frozen=True)
@@ -81,7 +97,7 @@ def make_table(
 ) -> Table:
     # Arrow gives an array one core. Unlike an executor, this pool works after the main thread ends.
     with ThreadPool(min(len(columns), pa.cpu_count()) or 1) as threads:
-        cleaned = threads.map(lambda cells: _clean(cells, source), columns.values())
+        cleaned = threads.map(lambda cells: clean(cells, source), columns.values())
     return Table(name, dict(zip(columns, cleaned, strict=True)), size, locate, source)
 
 
@@ -135,12 +151,12 @@ def parted_ids(ids: pa.Array, key: Key) -> pa.Array:
     return pa.StructArray.from_arrays(fields, names=key)
 
 
-def connect() -> duckdb.DuckDBPyConnection:
-    """An empty database that downloads nothing and writes nothing."""
-    offline = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    connection = duckdb.connect(config={**offline, "arrow_large_buffer_size": True})  # type: ignore[dict-item]
-    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    return connection
+@contextmanager
+def connect(*settings: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    """An empty database that downloads nothing, writes nothing and ignores the locale."""
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        connection.execute("".join(f"SET {setting};" for setting in (*SETTINGS, *settings)))
+        yield connection
 
 
 def positions(ids: pa.Array, among: pa.Array) -> np.ndarray:
@@ -162,11 +178,11 @@ def positions(ids: pa.Array, among: pa.Array) -> np.ndarray:
 def find_name(name: str, names: Sequence[str]) -> list[int]:
     """The places of `name` in a header: as written or, failing that, whatever the case."""
     exact = [i for i, other in enumerate(names) if other.strip() == name.strip()]
-    return exact or [i for i, other in enumerate(names) if _fold(other) == _fold(name)]
+    return exact or [i for i, other in enumerate(names) if fold(other) == fold(name)]
 
 
 def pick_columns(
-    where: str, header: Sequence[str], wanted: Iterable[str] | None, optional: Iterable[str]
+    where: str, header: Sequence[str], wanted: Sequence[str] | None, optional: Sequence[str]
 ) -> dict[str, int]:
     """Each column's place in the header. With `wanted` None, every column that has a name."""
     if wanted is None:
@@ -183,15 +199,17 @@ def pick_columns(
         else:
             problems.append(f"{where}: there is no column {name!r}; {suggest(name, header)}")
     if problems:
-        raise UserError(*problems)
+        error = NoColumn(*problems)
+        error.column = next(name for name in [*wanted, *optional] if name not in picked)
+        raise error
     return picked
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     return name.strip().casefold()
 
 
-def _clean(cells: pa.Array, source: Source) -> pa.Array:
+def clean(cells: pa.Array, source: Source) -> pa.Array:
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.combine_chunks()
     if pa.types.is_dictionary(cells.type):

@@ -1,6 +1,8 @@
 """Finding each type's table, and turning the ids in edges' ends into node numbers, in bulk."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +13,14 @@ from hgcompile.blueprint.schema import Relation
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import TEXT, Table, is_known, positions, stack
+from hgcompile.data.tables.derived import Derived
 from hgcompile.data.tables.stores import Store
 
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
 PART = "\0part"  # A column of our own in the target's table: the part that the row's file is for.
+
+# Each stored table that a type was read from -> which of its rows the type has, or None for all.
+Origins = dict[object, np.ndarray | None]
 
 
 @dataclass
@@ -25,24 +31,26 @@ class Linked:
     ids: dict[str, pa.Array] = field(default_factory=dict)  # As `Table.ids` gives them.
     keys: dict[str, Key] = field(default_factory=dict)
     edges: dict[str, np.ndarray] = field(default_factory=dict)
-    origins: dict[str, set[object]] = field(default_factory=dict)  # As `Store.take_reads` has them.
+    origins: dict[str, Origins] = field(default_factory=dict)
+    derived: dict[str, Derived] = field(default_factory=dict)
 
 
-def link_tables(request: Request) -> Linked:
+def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = None) -> Linked:
+    """`extra` names columns, stored or derived, to read for a type beside the blueprint's."""
     schema, store, linked = request.blueprint.schema, Store(request.path, request.frames), Linked()
+    extra = extra or {}
     for node in schema.nodes:
         source = request.source(node.name)
         described = source.origin or source.key or source.features or source.time
-        if described or request.is_target(node.name):
+        if described or source.where or source.columns or request.is_target(node.name):
             if source.key is None:
                 problem = f"{node.name!r} needs a table and its id column"
                 raise request.type_error(
                     node.name, f"{problem}; set `from` and `key` in `data.types`"
                 )
-            table = _read_type(request, store, node, list(source.key))
+            table = _read_type(request, store, linked, node, list(source.key), extra)
             linked.tables[node.name], linked.keys[node.name] = table, source.key
             linked.ids[node.name] = unique_ids(table, source.key)
-            linked.origins[node.name] = store.take_reads()
 
     mentions: dict[str, list[tuple[pa.Array, np.ndarray]]] = {}
     for edge in schema.edges:
@@ -50,10 +58,10 @@ def link_tables(request: Request) -> Linked:
         if ends is None:
             problem = f"{edge.name!r} needs a table and a column for each of {list(edge.slots)}"
             raise request.type_error(edge.name, f"{problem}; set `from` and `ends` in `data.types`")
-        table = _read_type(request, store, edge, [column for end in ends for column in end])
+        identity = [column for end in ends for column in end]
+        table = _read_type(request, store, linked, edge, identity, extra)
         table, index = _match_ends(request, edge, ends, table, linked)
         linked.tables[edge.name], linked.edges[edge.name] = table, index
-        linked.origins[edge.name] = store.take_reads()
         for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
             if node_type not in linked.ids:
                 if len(linked.keys.setdefault(node_type, end)) != len(end):
@@ -135,27 +143,50 @@ def _match_ends(
     return (table, index) if kept.all() else (table.take(np.flatnonzero(kept)), index[:, kept])
 
 
-def _read_type(request: Request, store: Store, relation: Relation, identity: list[str]) -> Table:
+def _read_type(
+    request: Request,
+    store: Store,
+    linked: Linked,
+    relation: Relation,
+    identity: list[str],
+    extra: Mapping[str, Sequence[str]],
+) -> Table:
     name, source = relation.name, request.source(relation.name)
-    wanted = [*identity, *source.features, *filter(None, [source.time])]
+    wanted = [*identity, *source.features, *filter(None, [source.time]), *extra.get(name, ())]
+    derived = linked.derived[name] = Derived(request.blueprint, name)
+    origins = linked.origins[name] = {}
+
+    def read(origin: str, wanted: list[str], optional: list[str]) -> Table:
+        table, kept = derived.read(partial(store.read, origin, source), wanted, optional)
+        origins[store.identity(origin)] = kept
+        if kept is not None and len(kept) and not table.size:
+            request.notes.append(f"warning: {name}: `where` keeps no row of {table.name}")
+        return table
+
     if not request.is_target(name):
-        return store.read(_origin(request, store, name), source, wanted)
+        return read(_origin(request, store, name), wanted, [])
     task = request.task
     labels = list(filter(None, [task.column, task.split.group]))
     if not task.split.files or (not request.fitting and not listed_files(request, store)):
         required = labels if request.fitting else []
-        return store.read(_origin(request, store, name), source, wanted + required, labels)
+        return read(_origin(request, store, name), wanted + required, labels)
     listed = listed_files(request, store)
     own = source.origin and store.find(source.origin)
     if not relation.is_node or not own or own in listed.values():
         if own and own not in listed.values():
             request.notes.append(f"{name}: read from the split's files, not from {own}")
-        return read_parts(request, store, name, wanted, labels)
+        return read_parts(request, store, name, wanted, labels, read=read)
     # The files only list ids of the type's own table, and may bring the labels.
-    table = store.read(own, source, wanted, labels)
-    lists = read_parts(request, store, name, identity, [], labels)
+    table = read(own, wanted, labels)
+
+    def read_list(origin: str, wanted: list[str], optional: list[str]) -> Table:
+        origins[store.identity(origin)] = None
+        stored = store.read(origin, source, derived.stored(wanted), derived.stored(optional))
+        return derived.add(stored, [*wanted, *optional])
+
+    lists = read_parts(request, store, name, identity, [], labels, read_list)
     ids, named = unique_ids(table, tuple(identity)), unique_ids(lists, tuple(identity))
-    if (unknown := positions(named, ids) < 0).any():
+    if (unknown := positions(named, ids) < 0).any() and source.where is None:
         raise lists.blame(
             unknown, tuple(identity), f"is not in {table.name}; add it, or remove this row"
         )
@@ -176,12 +207,14 @@ def read_parts(
     wanted: list[str],
     labels: list[str],
     optional: list[str] | None = None,
+    read: Callable[[str, list[str], list[str]], Table] | None = None,
 ) -> Table:
     """The files of `split.files`, one after another. Only a test file may lack `labels`."""
-    tables = []
+    tables, source = [], request.source(name)
+    read = read or (lambda origin, wanted, optional: store.read(origin, source, wanted, optional))
     for part, origin in listed_files(request, store).items():
         required = labels if request.fitting and part != "test" else []
-        table = store.read(origin, request.source(name), wanted + required, optional or labels)
+        table = read(origin, wanted + required, optional or labels)
         tables.append(
             table.with_columns({PART: pa.array(np.full(table.size, PARTS[part], np.int8))})
         )

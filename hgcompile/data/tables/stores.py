@@ -26,7 +26,6 @@ class Store:
     def __init__(self, path: Path | None, frames: Mapping[str, Any] | None = None) -> None:
         self.frames = frames or {}
         self._reads: list[str] = []
-        self._taken = 0
         self.database = path if path is not None and is_sqlite(path) else None
         self.folder = None if path is None or self.database else path
         if self.folder is not None and not self.folder.is_dir():
@@ -66,15 +65,11 @@ class Store:
         assert self.folder is not None
         return read_file(self.folder / name, source, wanted, optional)
 
-    def take_reads(self) -> set[object]:
-        """What was read since the last call, in a form that is equal for every name of a table."""
-        names, self._taken = self._reads[self._taken :], len(self._reads)
-        return {
-            id(self.frames[name])
-            if name in self.frames
-            else ((self.folder or Path()) / name).resolve()
-            for name in names
-        }
+    def identity(self, name: str) -> object:
+        """A value that is equal for every name of a table."""
+        if name in self.frames:
+            return id(self.frames[name])
+        return ((self.folder or Path()) / name).resolve()
 
     def refuse_idle_frames(self) -> None:
         """A frame under a wrong name would leave the stored table in use."""

@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 from hgcompile.blueprint.data import Key
 from hgcompile.data.dataset import TRAIN, UNUSED, Dataset
 from hgcompile.data.request import Request
-from hgcompile.data.tables.columns import joined_ids
-from hgcompile.data.tables.linking import Linked
+from hgcompile.data.tables.columns import fold, joined_ids
+from hgcompile.data.tables.derived import WHERE
+from hgcompile.data.tables.linking import Linked, Origins
 from hgcompile.data.tables.timing import splits_by_time
 from hgcompile.data.tuples import found_in
+from hgcompile.errors import UserError
 
 ECHO = 0.9  # Another edge type that holds this share of the held-out links gives them away.
 MAX_SLOT_ORDERS = 24
@@ -27,20 +29,15 @@ def refuse_shared_columns(request: Request, linked: Linked) -> None:
     task, target = request.task, str(request.task.target)
     own = request.source(target)
     for name, origins in linked.origins.items():
-        if name == target or not origins & linked.origins[target]:
+        if not _share_rows(origins, linked.origins[target]):
+            continue
+        if task.column is not None:
+            _refuse_label(request, linked, name)
+        if name == target or task.predict != "link":
             continue
         source = request.source(name)
-        ends = set(map(_folded, source.ends or ()))
-        if task.predict != "link":
-            columns = {*_folded(source.features), *(column for end in ends for column in end)}
-            if columns & set(_folded([str(task.column)])):
-                raise request.type_error(
-                    name,
-                    f"{name!r} reads the label {task.column!r} from the table of {target!r}, "
-                    "so the model would be given the answer; take that column out",
-                )
-            continue
-        own_ends = list(map(_folded, own.ends or ()))
+        ends = {_folded(linked.derived[name].stored(end)) for end in source.ends or ()}
+        own_ends = [_folded(linked.derived[target].stored(end)) for end in own.ends or ()]
         shared = ends & set(own_ends)
         is_cut = splits_by_time(request) and (source.time or (not own.time and ends == {*own_ends}))
         if len(shared) > 1 and own_ends[task.corrupt % len(own_ends)] in shared and not is_cut:
@@ -50,6 +47,46 @@ def refuse_shared_columns(request: Request, linked: Linked) -> None:
                 f"{name!r} reads the same rows and ends as {target!r}, so the model would be shown "
                 f"the held-out links; {remedy} (a relation already works in both directions)",
             )
+
+
+def _share_rows(one: Origins, other: Origins) -> bool:
+    for origin in one.keys() & other.keys():
+        mine, theirs = one[origin], other[origin]
+        if mine is None or theirs is None or len(mine) != len(theirs) or (mine & theirs).any():
+            return True
+    return False
+
+
+def _refuse_label(request: Request, linked: Linked, name: str) -> None:
+    """A derived label is given away by all that it is computed from; by a part of that, perhaps."""
+    label, target = str(request.task.column), str(request.task.target)
+    source, derived = request.source(name), linked.derived[name]
+    shown = [*source.features, *(column for end in source.ends or () for column in end)]
+    if source.time and derived.steps([source.time]):
+        shown.append(source.time)
+    # The target's own `where` only says which rows are asked about, and so does a copy of it.
+    if source.where and derived.recipe(WHERE) != linked.derived[target].recipe(WHERE):
+        shown.append(WHERE)
+    makers = set(_folded(linked.derived[target].stored([label])))
+    reads = {column: makers & {*_folded(derived.stored([column]))} for column in shown}
+    if not (culprits := [column for column in shown if reads[column]]):
+        return
+    read = set().union(*reads.values())
+    through = ", ".join("`where`" if column == WHERE else repr(column) for column in culprits)
+    if read == makers:
+        is_direct = _folded(culprits) == (fold(label),)
+        problem = (
+            f"{name!r} reads the label {label!r} from the table of {target!r}"
+            f"{'' if is_direct else f' through {through}'}, "
+            f"so the model would be given the answer; take that {'column ' * is_direct}out"
+        )
+        if steps := derived.steps(culprits[:1]):
+            raise UserError(f"{derived.expressions[steps[-1]].place}: {problem}")
+        raise request.type_error(name, problem)
+    request.notes.append(
+        f"warning: the label {label!r} is computed from {', '.join(map(repr, sorted(read)))}, "
+        f"which {name} shows the model; take {through} out, unless it is known before the label is"
+    )
 
 
 def note_echoes(request: Request, linked: Linked, part: np.ndarray, timed: Iterable[str]) -> None:
@@ -106,4 +143,4 @@ def settle_split(request: Request, dataset: Dataset) -> Dataset:
 
 
 def _folded(columns: Iterable[str]) -> Key:
-    return tuple(column.strip().casefold() for column in columns)
+    return tuple(map(fold, columns))
