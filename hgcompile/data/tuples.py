@@ -4,16 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from hgcompile.runtime.tuples import tuple_keys
+
 
 def row_keys(columns: Iterable[np.ndarray]) -> np.ndarray:
     """One int64 for each row, equal where the rows are. The columns hold numbers from 0."""
-    keys, *others = (np.asarray(column, dtype=np.int64) for column in columns)
-    for column in others:
-        base = int(column.max(initial=0)) + 1
-        if (int(keys.max(initial=0)) + 1) * base >= 2**63:
-            keys = ranks(keys)
-        keys = keys * base + column
-    return keys
+    return tuple_keys((np.asarray(column, dtype=np.int64) for column in columns), ranks)
 
 
 def ranks(values: np.ndarray) -> np.ndarray:

@@ -15,13 +15,12 @@ import torch
 from torch import Tensor
 
 from hgcompile.blueprint import load_blueprint
-from hgcompile.data import TRAIN, load_dataset
+from hgcompile.data import load_dataset
 from hgcompile.errors import UserError
 from hgcompile.training.network import as_tensor, graph_of
-from hgcompile.training.preparing import package_of, with_settings
+from hgcompile.training.preparing import package_of, task_of, with_settings
 from hgcompile.training.runs.run import Location, Run, open_run
 from hgcompile.training.runs.trainer import train_run
-from hgcompile.training.tasks.base import PARTS
 from hgcompile.training.visible import Visible
 
 
@@ -57,13 +56,10 @@ def load_data(
     """Read a blueprint's data. `data` overrides `data.path`, and `frames` stand in for tables."""
     parsed = with_settings(load_blueprint(_path("blueprint", blueprint)), {"seed": seed})
     dataset = load_dataset(parsed, path=data, frames=frames, seed=parsed.train.seed, fold=fold)
-    visible, target, task = Visible(dataset, parsed.schema), dataset.target, parsed.task
-    split = {}
+    visible, target = Visible(dataset, parsed.schema), dataset.target
+    split: dict[str, np.ndarray] = {}
     if target is not None:
-        split = {name: np.flatnonzero(target.part == part) for name, part in PARTS.items()}
-    if target is not None and task is not None and task.target and task.predict == "link":
-        visible = visible.with_edges({task.target: np.flatnonzero(target.part == TRAIN)})
-        split = {name: dataset.edges[task.target][:, rows] for name, rows in split.items()}
+        visible, split = task_of(parsed, dataset).handed_out()
     package = package_of(parsed)
     return GraphData(
         package,

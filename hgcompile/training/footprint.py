@@ -12,9 +12,6 @@ import torch
 from hgcompile.data import TRAIN
 from hgcompile.errors import UserError
 from hgcompile.training.sampling.steps import Steps
-from hgcompile.training.tasks.base import Batch
-from hgcompile.training.tasks.labels import GraphTask
-from hgcompile.training.tasks.links import LinkTask
 
 # The states that a step holds at its peak, for each layer or HALO step, and the bytes of index
 # plans for each end of an edge. `benchmarks/scale.py estimate` compares the outcome with a run.
@@ -40,7 +37,7 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
             remedy += ", or embed fewer nodes with `embeddings` or `embedding_degree`"
     elif settings.batch_size is None:
         remedy = "train on samples of the graph with --batch-size, such as --batch-size 512"
-    elif isinstance(steps.task, GraphTask):
+    elif not steps.task.takes_samples:
         remedy = f"lower --batch-size (now {settings.batch_size})"
     else:
         remedy = f"lower --batch-size (now {settings.batch_size}), `fan_out` or `hops`"
@@ -57,18 +54,14 @@ def footprint(steps: Steps) -> tuple[int, int]:
     share = 1.0
     if settings.batch_size is not None:
         asked = -(-min(asked, settings.batch_size) // steps.ranks.size)
-        if isinstance(task, GraphTask):
+        if not task.takes_samples:
             share = asked / visible.num_graphs
         else:
             some = np.random.default_rng(0).choice(units, int(asked))
-            if task.name in visible.num_nodes:
-                whole = Batch(visible, some, nodes=visible.local(task.name, some))
-            else:
-                index = task.dataset.edges[task.name][:, some]
-                whole = Batch(visible, some, candidates=visible.local_index(task.name, index))
+            whole = task.asking(visible, some)
             generator = torch.Generator().manual_seed(0)
             visible = steps.sample(whole, np.arange(len(some)), generator).visible
-            share = 1 + settings.negatives / 2 * isinstance(task, LinkTask)
+            share = 1 + task.rivals / 2
 
     counts: Mapping[str, int] = {name: visible.count(name) for name in task.schema.types}
     nodes = sum(counts[node.name] for node in task.schema.nodes)
@@ -80,7 +73,7 @@ def footprint(steps: Steps) -> tuple[int, int]:
         states = (NODE_STATES * nodes + EDGE_STATES * edges) * settings.layers
     step = share * (4 * settings.width * states + PLAN_BYTES * ends)
     if task.name in task.dataset.edges:
-        candidates = asked * (1 + settings.negatives * isinstance(task, LinkTask))
+        candidates = asked * (1 + task.rivals)
         slots = len(task.schema.types[task.name].slots)
         step += 4 * settings.width * HEAD_STATES * slots * candidates
     for name in network.sizes.in_channels:  # A copy, and one more for dropout.

@@ -13,7 +13,7 @@ from hgcompile.errors import UserError
 from hgcompile.training.progress import progress_bar
 from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.sampling.row_adam import RowAdam, sparse_tables
-from hgcompile.training.tasks.base import Batch, Metrics, Task, truth_of
+from hgcompile.training.tasks.base import Batch, Metrics, Task, answers, truth_of
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 
 LOSS_LIMIT = 1e6  # Losses start near 1.
@@ -108,12 +108,6 @@ def fit(
                 after_epoch(state)
     network.load_state_dict(state.best)
     network.eval()
-
-
-@torch.no_grad()
-def answers(network: nn.Module, batches: Sequence[Batch]) -> Tensor:
-    network.eval()
-    return torch.cat([network(batch) for batch in batches])
 
 
 def validate(network: nn.Module, task: Task, epoch: int) -> Metrics:

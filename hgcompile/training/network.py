@@ -15,15 +15,11 @@ from torch import Tensor, nn
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.settings import fixed_widths
 from hgcompile.compiler.architecture import architecture
-from hgcompile.data import TRAIN
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
 from hgcompile.training.sampling.streaming import Streamed
 from hgcompile.training.sampling.subgraphs import Sampled, around
 from hgcompile.training.tasks.base import Batch, Task
-from hgcompile.training.tasks.labels import LabelTask
-from hgcompile.training.tasks.links import LinkTask
-from hgcompile.training.tasks.objectives import Numbers
 from hgcompile.training.visible import Visible
 
 CANDIDATES_AT_ONCE = 2**15
@@ -72,9 +68,7 @@ class Network(nn.Module):
         sizes = Sizes(in_channels_of(blueprint, task), task.out_channels, counts)
         torch.manual_seed(task.settings.seed)
         network = Network(blueprint, package, sizes, embedding_of)
-        if isinstance(task, LabelTask) and isinstance(task.objective, Numbers):
-            network.model.units.center.fill_(task.objective.center)
-            network.model.units.scale.fill_(task.objective.scale)
+        task.prepare(network.model)
         for part in () if network.is_fixed else network.model.inputs.parts:
             if part.features is not None:
                 part.features.damp(_mass(task, part.name))
@@ -240,7 +234,7 @@ def in_channels_of(blueprint: Blueprint, task: Task) -> dict[str, int]:
     read = {*plan.inputs, *plan.optional}
     if task.settings.compatibility is not None:
         read = read.intersection(chosen or ()) - {task.name}
-    elif plan.unit == "tuple" and not isinstance(task, LinkTask):
+    elif task.reads_own_features:
         read.add(task.name)
     wanted = [name for name in task.schema.types if chosen is None or name in chosen]
     widths = {name: features[name].shape[1] for name in wanted if name in read and name in features}
@@ -251,18 +245,16 @@ def in_channels_of(blueprint: Blueprint, task: Task) -> dict[str, int]:
 
 def _mass(task: Task, name: str) -> float:
     """The mean absolute sum of a type's feature rows, from an even sample of those of training."""
-    rows = task.units(TRAIN) if name == task.name else task.existing(TRAIN).rows(name)
+    rows = task.training_rows(name)
     rows = rows[:: len(rows) // 10_000 + 1]
     return float(abs(task.dataset.features[name][rows]).sum()) / max(len(rows), 1)
 
 
 def _choose_embeddings(blueprint: Blueprint, task: Task) -> dict[str, np.ndarray]:
     """Only a node that is in enough training rows can learn more than noise about itself."""
-    settings, plan, visible = task.settings, architecture(blueprint), task.existing(TRAIN)
+    settings, plan, visible = task.settings, architecture(blueprint), task.training_graph()
     if plan.unit == "graph" or settings.compatibility is not None:
         return {}
-    if isinstance(task, LinkTask):
-        visible = visible.with_edges({task.name: task.units(TRAIN)})
     names = settings.embeddings
     if names is None:
         featured = in_channels_of(blueprint, task)

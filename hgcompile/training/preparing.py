@@ -23,9 +23,8 @@ from hgcompile.compiler.importing import import_package
 from hgcompile.compiler.writing import write_package
 from hgcompile.data import Dataset
 from hgcompile.errors import UserError
+from hgcompile.training.tasks import task_class
 from hgcompile.training.tasks.base import Task
-from hgcompile.training.tasks.labels import GraphTask, LabelTask
-from hgcompile.training.tasks.links import LinkTask
 
 
 def with_settings(blueprint: Blueprint, changes: Mapping[str, Any]) -> Blueprint:
@@ -81,7 +80,4 @@ def _scratch() -> TemporaryDirectory[str]:
 
 
 def task_of(blueprint: Blueprint, dataset: Dataset) -> Task:
-    assert blueprint.task is not None
-    if blueprint.task.predict == "link":
-        return LinkTask(blueprint, dataset)
-    return (GraphTask if blueprint.task.target is None else LabelTask)(blueprint, dataset)
+    return task_class(blueprint)(blueprint, dataset)

@@ -16,9 +16,8 @@ from matplotlib.ticker import MaxNLocator
 
 from hgcompile.data import VALID
 from hgcompile.outputs import write_whole
-from hgcompile.training.loop import answers
 from hgcompile.training.network import Network
-from hgcompile.training.tasks.base import Metrics, Task
+from hgcompile.training.tasks.base import Metrics, Task, answers
 
 MOST_MATRICES = 24
 MOST_STEP_COUNTS = 17

@@ -20,7 +20,7 @@ from hgcompile.blueprint import Blueprint, load_blueprint
 from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.writing import edited_files
-from hgcompile.data import TEST, Dataset, read_candidates
+from hgcompile.data import Dataset
 from hgcompile.data.cache import load_cached
 from hgcompile.data.tables.columns import joined_ids, positions
 from hgcompile.errors import UserError
@@ -30,10 +30,8 @@ from hgcompile.training.preparing import device_named, imported, task_of
 from hgcompile.training.runs import folder as files
 from hgcompile.training.runs.exporting import exported, flatten, save_program
 from hgcompile.training.runs.formats import as_trained
-from hgcompile.training.tasks import predicting
-from hgcompile.training.tasks.base import Metrics, Task
-from hgcompile.training.tasks.labels import LabelTask
-from hgcompile.training.tasks.links import LinkTask
+from hgcompile.training.tasks import task_class
+from hgcompile.training.tasks.base import Metrics, Question, Task
 
 Location = str | PathLike[str]
 
@@ -81,35 +79,12 @@ class Run:
 
         `candidates` is a file or a data frame. `frames` stand in for tables, as in `train`.
         """
-        blueprint, task = self._blueprint, self._blueprint.task
-        assert task is not None
-        is_edge = task.target is not None and not blueprint.schema.types[task.target].is_node
-        if task.predict == "link" and candidates is None and top is None:
-            top = predicting.DEFAULT_TOP
-        if candidates is not None and not is_edge:
-            raise UserError("this run predicts no links or edges; leave out --candidates")
-        if top is not None and (task.predict != "link" or top < 1):
-            raise UserError("--top takes a number from 1, and a run that predicts links")
-        if slot is not None and top is None:
-            raise UserError("--slot chooses what --top ranks; add --top, or leave it out")
-
-        dataset, stage = self._load(data, frames), TEST + all_known
-        if top is not None:
-            position, queries = predicting.slot_numbered(blueprint, slot), None
-            if candidates is not None:
-                asked = read_candidates(
-                    candidates, predicting.without(blueprint, position), dataset
-                )
-                dataset, queries = asked.dataset, asked.index
-            network, on = self._on(dataset)
-            assert isinstance(on, LinkTask)
-            return predicting.top_links(network, on, top, position, queries, progress)
-        if candidates is not None:
-            asked = read_candidates(candidates, blueprint, dataset)
-            return predicting.scored_candidates(*self._on(asked.dataset), asked, stage)
-        network, on = self._on(dataset)
-        assert isinstance(on, LabelTask)
-        return predicting.predicted_labels(network, on, stage)
+        kind = task_class(self._blueprint)
+        question = kind.checked(Question(candidates, top, slot, all_known, progress))
+        dataset = self._load(data, frames)
+        asked = None if candidates is None else kind.read(self._blueprint, question, dataset)
+        network, task = self._on(dataset if asked is None else asked.dataset)
+        return task.predictions(network, question, asked)
 
     def inputs(
         self,
@@ -123,7 +98,7 @@ class Run:
         With `flat`, those of the exported program.
         """
         network, task = self._on(self._load(data, frames))
-        args, keywords = network.arguments(predicting.test_batch(task))
+        args, keywords = network.arguments(task.test_batch())
         arguments = dict(zip(("x_dict", "graph", "candidates"), args, strict=False)) | keywords
         return flatten(arguments, Names(self._blueprint.schema))[0] if flat else arguments
 

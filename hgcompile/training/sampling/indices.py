@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hgcompile.data.cache import derived
+from hgcompile.runtime.tuples import pair_keys
 
 
 def viewed(array: Any) -> Tensor:
@@ -76,18 +77,14 @@ class Lookup:
     """Finds rows by the nodes that they hold in one or two slots."""
 
     def __init__(self, index: Tensor, slots: Sequence[int]) -> None:
-        self.codes, self.order = _coded(index[list(slots)]).sort()
+        self.codes, self.order = pair_keys(index[slots[0]], index[slots[-1]]).sort()
 
     def find(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """Each match, as a column of `nodes` and a row."""
-        codes = _coded(nodes)
+        codes = pair_keys(nodes[0], nodes[-1])
         first = torch.searchsorted(self.codes, codes)
         column, nth = spans(torch.searchsorted(self.codes, codes, right=True) - first)
         return column, self.order[first[column] + nth]
-
-
-def _coded(nodes: Tensor) -> Tensor:
-    return nodes[0] << 32 | nodes[-1]
 
 
 def _narrowest(count: int) -> torch.dtype:

@@ -12,7 +12,6 @@ from hgcompile.training.network import Network
 from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.sampling.subgraphs import around
 from hgcompile.training.tasks.base import Batch, Task
-from hgcompile.training.tasks.labels import GraphTask
 
 ENOUGH_ROWS = 512  # For each unit. Every hop multiplies a sample, so by default it stops here.
 
@@ -27,12 +26,10 @@ class Steps:
     def __call__(self, rng: np.random.Generator) -> Iterator[Batch]:
         task = self.task
         for whole in task.steps(rng):
-            if isinstance(task, GraphTask) and self.ranks.size > 1:
-                assert whole.visible.graphs is not None
+            if not task.takes_samples and self.ranks.size > 1:
                 share, weight = self._share(np.arange(len(whole.truth)))
-                visible = task.picker.pick(whole.visible.graphs[share])
-                yield Batch(visible, whole.truth[share], weight=weight)
-            elif isinstance(task, GraphTask) or task.settings.batch_size is None:
+                yield replace(task.narrowed(whole, share), weight=weight)
+            elif not task.takes_samples or task.settings.batch_size is None:
                 yield whole
             else:
                 with self.network.pooling_over(whole):

@@ -1,16 +1,24 @@
-"""What a task gives the training loop: batches, a loss, metrics and a trivial baseline."""
+"""What a task gives: batches, a loss, metrics, a trivial baseline and a table of predictions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from torch import Tensor
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.data import TEST, TRAIN, VALID, Dataset
+from hgcompile.data import TEST, TRAIN, VALID, Candidates, Dataset, read_candidates
 from hgcompile.data.dataset import Matrix
+from hgcompile.errors import UserError
 from hgcompile.training.visible import Visible, existing_in
+
+if TYPE_CHECKING:
+    from hgcompile.training.network import Network
 
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
 
@@ -37,13 +45,37 @@ class Batch:
     weight: float = 1.0  # Of its loss, where it is one rank's share of a step.
 
 
+@dataclass(frozen=True)
+class Question:
+    """The options of `Run.predict`."""
+
+    candidates: Any = None
+    top: int | None = None
+    slot: int | str | None = None
+    all_known: bool = False
+    progress: bool = False
+
+    @property
+    def stage(self) -> int:
+        """The first part whose labels or links are hidden."""
+        return TEST + self.all_known
+
+
 class Task(ABC):
-    """A blueprint's task on one split of its data. All its draws follow from the seed."""
+    """A blueprint's task on one split of its data. All its draws follow from the seed.
+
+    A unit is one example: a row of `dataset.target`. Only the task knows what a unit asks about.
+    """
 
     out_channels: int
     metric: str  # The one to show, and to stop on.
     baseline_name: str
     threshold: float = 0.0  # A multi-label score above this predicts its label.
+    rivals: int = 0  # The false candidates that a step scores beside each unit.
+    largest_decay: ClassVar[float] = 3e-3  # Of the default `weight_decay`.
+    takes_candidates: ClassVar[bool] = False
+    reads_own_features: ClassVar[bool] = False  # Whether the head gets those of the candidates.
+    takes_samples: ClassVar[bool] = True  # If not, `steps` itself keeps to `batch_size`.
 
     def __init__(self, blueprint: Blueprint, dataset: Dataset) -> None:
         assert blueprint.task is not None and dataset.target is not None
@@ -52,15 +84,16 @@ class Task(ABC):
         self.dataset = dataset
         self.name = self.spec.target or ""
         self.feed = self.settings.feed or 0.0
-        self.period = dataset.period.get(self.name, np.zeros_like(self.target.part))
         if self.settings.weight_decay is None:  # A fixed prior weighs less as examples add up.
-            # A tuple's score starts as a product of weak states, which more would pull to 0.
-            most = 1e-5 if self.name in dataset.edges else 3e-3
-            decay = min(most, 2.5 / max(len(self.units(TRAIN)), 1))
+            decay = min(self.largest_decay, 2.5 / max(len(self.units(TRAIN)), 1))
             self.settings = replace(self.settings, weight_decay=decay)
-        self.times = dataset.times.get(self.name) if dataset.period else None
         self._existing: dict[int, Visible] = {}
         self._held_out: dict[int, list[Batch]] = {}
+
+    @classmethod
+    @abstractmethod
+    def fits(cls, blueprint: Blueprint) -> bool:
+        """Whether the blueprint declares this task."""
 
     @abstractmethod
     def steps(self, rng: np.random.Generator) -> Iterator[Batch]:
@@ -79,7 +112,67 @@ class Task(ABC):
         """The trivial baseline's answers to `held_out(part)`."""
 
     @abstractmethod
+    def asking(self, visible: Visible, units: np.ndarray) -> Batch:
+        """A batch that asks about some units, and feeds nothing in."""
+
+    @abstractmethod
+    def predictions(
+        self, network: "Network", question: Question, asked: Candidates | None
+    ) -> pa.Table:
+        """The table of `Run.predict`. `asked` is what `read` made of the question's candidates."""
+
+    @abstractmethod
+    def test_batch(self) -> Batch:
+        """The whole graph as the test part sees it, for `Run.inputs`."""
+
+    @abstractmethod
     def _hold_out(self, part: int) -> list[Batch]: ...
+
+    @classmethod
+    def checked(cls, question: Question) -> Question:
+        """The question with this task's defaults. Raises if the task cannot answer it."""
+        if question.candidates is not None and not cls.takes_candidates:
+            raise UserError("this run predicts no links or edges; leave out --candidates")
+        if question.top is not None:
+            raise UserError("--top takes a number from 1, and a run that predicts links")
+        if question.slot is not None:
+            raise UserError("--slot chooses what --top ranks; add --top, or leave it out")
+        return question
+
+    @classmethod
+    def read(cls, blueprint: Blueprint, question: Question, dataset: Dataset) -> Candidates:
+        """The question's candidates, with a data set that has any new nodes among them."""
+        return read_candidates(question.candidates, blueprint, dataset)
+
+    @cached_property
+    def period(self) -> np.ndarray:
+        """The first part in which each unit exists."""
+        return self.dataset.period.get(self.name, np.zeros_like(self.target.part))
+
+    @cached_property
+    def times(self) -> np.ndarray | None:
+        """Each unit's time, under a time split."""
+        return self.dataset.times.get(self.name) if self.dataset.period else None
+
+    def prepare(self, model: Any) -> None:  # noqa: B027
+        """Set what a new `Model` takes from the training labels."""
+
+    def training_graph(self) -> Visible:
+        """Every row that some step of training may show."""
+        return self.existing(TRAIN)
+
+    def training_rows(self, name: str) -> np.ndarray:
+        """The rows of a type whose features stand for those that training reads."""
+        return self.units(TRAIN) if name == self.name else self.existing(TRAIN).rows(name)
+
+    def handed_out(self) -> tuple[Visible, dict[str, np.ndarray]]:
+        """The graph and the split of `load_data`."""
+        split = {name: np.flatnonzero(self.target.part == part) for name, part in PARTS.items()}
+        return Visible(self.dataset, self.schema), split
+
+    def narrowed(self, batch: Batch, rows: np.ndarray) -> Batch:
+        """Some of a step's rows, as one rank's share. Only a task without samples needs this."""
+        raise NotImplementedError
 
     def calibrate(self, y: np.ndarray) -> None:  # noqa: B027
         """Choose what turns scores into predictions, from the answers to the validation part."""
@@ -125,6 +218,12 @@ class Task(ABC):
         """The visible rows of each edge type that a time split cuts by a time of its own."""
         timed = self.dataset.times if self.dataset.period else ()
         return {name: visible.rows(name) for name in timed if name in self.dataset.edges}
+
+
+@torch.no_grad()
+def answers(network: nn.Module, batches: Sequence[Batch]) -> Tensor:
+    network.eval()
+    return torch.cat([network(batch) for batch in batches])
 
 
 def truth_of(batches: Sequence[Batch]) -> np.ndarray:

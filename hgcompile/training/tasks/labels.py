@@ -1,24 +1,30 @@
-"""Tasks that predict a label for nodes, edges or whole graphs."""
+"""What the tasks with labels share: feeding them in, the loss, the metrics and the table."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.data import TEST, TRAIN, UNUSED, Dataset
-from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Task, truth_of
-from hgcompile.training.tasks.baselines import neighbour_vote
-from hgcompile.training.tasks.objectives import OBJECTIVES, best_threshold
-from hgcompile.training.visible import GraphPicker, Visible
+from hgcompile.data import TEST, TRAIN, UNUSED, VALID, Candidates, Dataset
+from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Question, Task, answers, truth_of
+from hgcompile.training.tasks.objectives import OBJECTIVES
+from hgcompile.training.tasks.predicting import Columns, table_of
+from hgcompile.training.visible import Visible
 
-GRAPHS_AT_ONCE = 1024
+if TYPE_CHECKING:
+    from hgcompile.training.network import Network
+
 TURNS = 5  # Rows whose own labels are known are predicted in this many turns, with those hidden.
 
 
 class LabelTask(Task):
-    """Labels of nodes or edges. Every row that exists is in the graph; only labels are hidden."""
+    """Every row that exists is in the graph; only labels are hidden."""
 
     def __init__(self, blueprint: Blueprint, dataset: Dataset) -> None:
         super().__init__(blueprint, dataset)
@@ -29,9 +35,14 @@ class LabelTask(Task):
         )
         self.out_channels = self.objective.channels
         self.metric = self.objective.metric
-        self.votes = self.name in dataset.ids and self.spec.predict != "number"
-        plain = "the mean" if self.spec.predict == "number" else "the commonest labels"
-        self.baseline_name = "a vote of neighbours" if self.votes else plain
+        self.baseline_name = self.objective.baseline_name
+
+    @abstractmethod
+    def keys(self) -> Columns:
+        """The columns that name each unit in the table of predictions."""
+
+    def prepare(self, model: Any) -> None:
+        self.objective.prepare(model)
 
     def steps(self, rng: np.random.Generator) -> Iterator[Batch]:
         visible = self.existing(TRAIN)
@@ -46,17 +57,7 @@ class LabelTask(Task):
     def batch(
         self, visible: Visible, asked: np.ndarray, shown: np.ndarray, weight: float = 1.0
     ) -> Batch:
-        labels, truth = self.fed(visible, shown, weight), self.labels[asked]
-        if self.name in self.dataset.ids:
-            return Batch(visible, truth, nodes=visible.local(self.name, asked), labels=labels)
-        features = self.dataset.features.get(self.name)
-        return Batch(
-            visible,
-            truth,
-            candidates=visible.local_index(self.name, self.dataset.edges[self.name][:, asked]),
-            features=None if features is None else features[asked],
-            labels=labels,
-        )
+        return replace(self.asking(visible, asked), labels=self.fed(visible, shown, weight))
 
     def fed(self, visible: Visible, shown: np.ndarray, weight: float = 1.0) -> np.ndarray | None:
         if not self.feed:
@@ -65,15 +66,16 @@ class LabelTask(Task):
         shown = shown[np.isin(shown, rows)]
         labels = np.zeros((len(rows), self.out_channels + 1), dtype=np.float32)
         place = visible.local(self.name, shown)
-        values = self.objective.encode(self.labels[shown])
-        labels[place, :-1], labels[place, -1] = values, weight
-        if not self.settings.votes(self.schema, self.spec):
-            return labels
-        lead = np.zeros_like(labels[:, :-1])
-        if len(shown):
-            lead[:] = neighbour_vote(visible, self.name, place, values) - values.mean(0)
-            lead[place] = 0  # Theirs is mostly an echo of their own label.
-        return np.hstack([labels[:, :-1], lead, labels[:, -1:]])
+        labels[place, :-1], labels[place, -1] = self.objective.encode(self.labels[shown]), weight
+        return labels
+
+    def context(self, stage: int) -> Batch:
+        """A batch that asks nothing yet. It has every node, and the labels from before `stage`."""
+        visible = self.existing(stage)
+        return Batch(visible, np.empty(0), labels=self.fed(visible, self.known_before(stage)))
+
+    def test_batch(self) -> Batch:
+        return next(iter(self.held_out(TEST)), None) or self.context(TEST)
 
     def known_before(self, part: int) -> np.ndarray:
         return np.flatnonzero((self.target.part != UNUSED) & (self.target.part < part))
@@ -103,49 +105,28 @@ class LabelTask(Task):
         return self.objective.loss(y, torch.from_numpy(truth).to(y.device))
 
     def calibrate(self, y: np.ndarray) -> None:
-        if self.spec.predict == "multilabel":
-            self.threshold = best_threshold(y, truth_of(self.held_out(PARTS["valid"])))
+        self.threshold = self.objective.threshold(y, truth_of(self.held_out(VALID)))
 
     def measure(self, y: np.ndarray, part: int) -> Metrics:
         return self.objective.measure(y, truth_of(self.held_out(part)), self.threshold)
 
     def baseline(self, part: int) -> np.ndarray:
-        known, asked = self.known_before(part), self.units(part)
-        if self.votes:
-            visible = self.existing(part)
-            known = known[self.period[known] <= part]
-            labels = self.objective.encode(self.labels[known])
-            votes = neighbour_vote(visible, self.name, visible.local(self.name, known), labels)
-            return votes[visible.local(self.name, asked)]
-        labels = self.objective.encode(self.labels[known])
-        return np.tile(labels.mean(0, dtype=np.float64), (len(asked), 1))
+        labels = self.objective.encode(self.labels[self.known_before(part)])
+        return np.tile(labels.mean(0, dtype=np.float64), (len(self.units(part)), 1))
+
+    def predictions(
+        self, network: "Network", question: Question, asked: Candidates | None
+    ) -> pa.Table:
+        """One row for each unit."""
+        y = np.empty((len(self.labels), self.out_channels))
+        for units, batch in self.everything(question.stage):
+            y[units] = answers(network, [batch]).cpu().numpy()
+        part = self.target.part
+        split = pa.array(list(PARTS)).take(pa.array(part, mask=part == UNUSED))
+        return table_of(self.keys(), {**self.decided(y), "split": split})
+
+    def decided(self, y: np.ndarray) -> Columns:
+        return self.objective.columns(y, self.target.classes, self.threshold)
 
     def _hold_out(self, part: int) -> list[Batch]:
         return [self.batch(self.existing(part), self.units(part), self.known_before(part))]
-
-
-class GraphTask(LabelTask):
-    """Labels of whole graphs. A batch holds only the graphs that it asks about."""
-
-    def __init__(self, blueprint: Blueprint, dataset: Dataset) -> None:
-        super().__init__(blueprint, dataset)
-        self.picker = GraphPicker(dataset, self.schema)
-
-    def steps(self, rng: np.random.Generator) -> Iterator[Batch]:
-        graphs = rng.permutation(self.units(TRAIN))
-        for some in _pieces(graphs, self.settings.batch_size or len(graphs)):
-            yield self._graphs(np.sort(some))
-
-    def everything(self, last: int = TEST) -> Iterator[tuple[np.ndarray, Batch]]:
-        for some in _pieces(np.arange(len(self.labels)), GRAPHS_AT_ONCE):
-            yield some, self._graphs(some)
-
-    def _hold_out(self, part: int) -> list[Batch]:
-        return [self._graphs(some) for some in _pieces(self.units(part), GRAPHS_AT_ONCE)]
-
-    def _graphs(self, graphs: np.ndarray) -> Batch:
-        return Batch(self.picker.pick(graphs), self.labels[graphs])
-
-
-def _pieces(units: np.ndarray, most: int) -> list[np.ndarray]:
-    return np.array_split(units, -(-len(units) // most)) if len(units) else []

@@ -1,21 +1,32 @@
 """Link prediction, at any arity. A link that is asked about is never in the graph."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 import torch
 import torch.nn.functional as F
-from scipy.special import digamma
+from scipy.special import digamma, expit
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.data import TEST, TRAIN, UNUSED, Dataset
-from hgcompile.training.tasks.base import Batch, Metrics, Task
+from hgcompile.data import TEST, TRAIN, UNUSED, Candidates, Dataset
+from hgcompile.errors import UserError
+from hgcompile.runtime.tuples import pair_keys
+from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Question, Task, answers
 from hgcompile.training.tasks.negatives import TupleSet, TwoHops, corrupted
+from hgcompile.training.tasks.predicting import own_columns, table_of
+from hgcompile.training.tasks.top import slot_numbered, top_links, without
 from hgcompile.training.visible import Visible
 
+if TYPE_CHECKING:
+    from hgcompile.training.network import Network
+
+DEFAULT_TOP = 10
 RIVALS = 10  # The false links that each held-out link is ranked against.
 
 
@@ -23,6 +34,7 @@ class LinkTask(Task):
     out_channels = 1
     metric = "roc_auc"
     baseline_name = "popularity"
+    largest_decay = 1e-5  # A score starts as a product of weak states, which more would pull to 0.
 
     def __init__(self, blueprint: Blueprint, dataset: Dataset) -> None:
         super().__init__(blueprint, dataset)
@@ -30,6 +42,59 @@ class LinkTask(Task):
         self.slots = self.schema.types[self.name].slots
         self.slot = self.spec.corrupt % len(self.slots)
         self._true: dict[int, tuple[TupleSet, TwoHops | None]] = {}
+        self.blueprint, self.rivals = blueprint, self.settings.negatives
+
+    @classmethod
+    def fits(cls, blueprint: Blueprint) -> bool:
+        return blueprint.task is not None and blueprint.task.predict == "link"
+
+    def training_graph(self) -> Visible:
+        return self.existing(TRAIN).with_edges({self.name: self.units(TRAIN)})
+
+    def handed_out(self) -> tuple[Visible, dict[str, np.ndarray]]:
+        whole, rows = super().handed_out()
+        split = {name: self.index[:, rows[name]] for name in PARTS}
+        return whole.with_edges({self.name: rows["train"]}), split
+
+    def asking(self, visible: Visible, units: np.ndarray) -> Batch:
+        candidates = visible.local_index(self.name, self.index[:, units])
+        return Batch(visible, np.ones(len(units), np.float32), candidates=candidates)
+
+    def context(self, stage: int) -> Batch:
+        """A batch that asks nothing yet. It has every node, and the links from before `stage`."""
+        return Batch(self.visible(stage), np.empty(0))
+
+    def test_batch(self) -> Batch:
+        batches = self.held_out(TEST)
+        return batches[0] if batches else replace(self.context(TEST), candidates=self.index)
+
+    @classmethod
+    def checked(cls, question: Question) -> Question:
+        if question.candidates is None and question.top is None:
+            return replace(question, top=DEFAULT_TOP)
+        if question.top is not None and question.top < 1:
+            raise UserError("--top takes a number from 1, and a run that predicts links")
+        if question.top is None and question.slot is not None:
+            raise UserError("--slot chooses what --top ranks; add --top, or leave it out")
+        return question
+
+    @classmethod
+    def read(cls, blueprint: Blueprint, question: Question, dataset: Dataset) -> Candidates:
+        if question.top is not None:
+            blueprint = without(blueprint, slot_numbered(blueprint, question.slot))
+        return super().read(blueprint, question, dataset)
+
+    def predictions(
+        self, network: "Network", question: Question, asked: Candidates | None
+    ) -> pa.Table:
+        """The best new links, or else the candidates' own table with their scores."""
+        if question.top is not None:
+            slot = slot_numbered(self.blueprint, question.slot)
+            queries = None if asked is None else asked.index
+            return top_links(network, self, question.top, slot, queries, question.progress)
+        assert asked is not None
+        y = answers(network, [replace(self.context(question.stage), candidates=asked.index)])
+        return table_of(own_columns(asked), {"score": expit(y[:, 0].double().cpu().numpy())})
 
     def visible(self, part: int) -> Visible:
         """The links of the parts before `part`, and nothing else that happened during it."""
@@ -136,9 +201,9 @@ class LinkTask(Task):
 
 def mean_reciprocal_rank(scores: np.ndarray, is_true: np.ndarray, query: np.ndarray) -> float:
     """Each true link is ranked among the false ones of its query. Ties count as their mean."""
-    key = query << 32 | np.unique(scores, return_inverse=True)[1]
+    key = pair_keys(query, np.unique(scores, return_inverse=True)[1])
     false, true, own = np.sort(key[~is_true]), key[is_true], query[is_true]
-    first, end = np.searchsorted(false, own << 32), np.searchsorted(false, own + 1 << 32)
+    first, end = (np.searchsorted(false, pair_keys(own + n, 0 * own)) for n in (0, 1))
     below, through = np.searchsorted(false, true), np.searchsorted(false, true, side="right")
     above, tied = end - through, through - below
     # The mean of 1 / rank over the ranks from `above + 1` to `above + tied + 1`.

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from hgcompile.blueprint.schema import Schema
+from hgcompile.runtime.tuples import pair_keys
 
 TRIES = 8
 
@@ -18,7 +19,7 @@ class TupleSet:
         self.prefixes: list[np.ndarray] = []  # The distinct codes of the first 1, 2, ... slots.
         number = np.zeros(index.shape[1], dtype=np.int64)
         for nodes in index:
-            codes, number = np.unique(number << 32 | nodes, return_inverse=True)
+            codes, number = np.unique(pair_keys(number, nodes), return_inverse=True)
             self.prefixes.append(codes)
 
     def number(self, index: np.ndarray) -> np.ndarray:
@@ -27,7 +28,7 @@ class TupleSet:
         if not len(self.prefixes[0]):
             return number - 1
         for codes, nodes in zip(self.prefixes, index, strict=True):
-            code = number << 32 | nodes
+            code = pair_keys(number, nodes)
             place = np.searchsorted(codes, code).clip(max=len(codes) - 1)
             number = np.where(codes[place] == code, place, -1)
         return number

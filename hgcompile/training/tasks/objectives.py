@@ -1,21 +1,28 @@
 """The three kinds of label: how each is fed in, learnt, decided and scored."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 import torch.nn.functional as F
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.metrics import f1_score, mean_absolute_error, roc_auc_score, root_mean_squared_error
 from torch import Tensor
 
 from hgcompile.training.tasks.base import Metrics
+from hgcompile.training.tasks.predicting import Columns
 
 LOWER_IS_BETTER = {"loss", "rmse"}
+MOST_PROBABILITY_COLUMNS = 100
 
 
 class Objective(ABC):
     metric = "micro_f1"
+    baseline_name = "the commonest labels"
+    can_vote = True
 
     def __init__(self, training_labels: np.ndarray, channels: int, smoothing: float) -> None:
         self.channels = channels
@@ -31,6 +38,21 @@ class Objective(ABC):
     @abstractmethod
     def measure(self, y: np.ndarray, truth: np.ndarray, threshold: float) -> Metrics: ...
 
+    @abstractmethod
+    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: float) -> Columns:
+        """The answers as columns of the table of predictions."""
+
+    @abstractmethod
+    def score(self, y: np.ndarray) -> np.ndarray:
+        """The one number that sorts candidates."""
+
+    def threshold(self, y: np.ndarray, truth: np.ndarray) -> float:
+        """The score above which a label is predicted, from the answers to the validation part."""
+        return 0.0
+
+    def prepare(self, model: Any) -> None:  # noqa: B027
+        """Set what a new `Model` takes from the training labels."""
+
 
 class Classes(Objective):
     def encode(self, labels: np.ndarray) -> np.ndarray:
@@ -45,6 +67,14 @@ class Classes(Objective):
             metrics["roc_auc"] = float(roc_auc_score(truth, y[:, 1] - y[:, 0]))
         return metrics
 
+    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: float) -> Columns:
+        chances = softmax(y, axis=1).astype(np.float32)
+        best = pa.array(classes, pa.string()).take(y.argmax(1))
+        return {"prediction": best, "probability": chances.max(1), **_each(classes, chances)}
+
+    def score(self, y: np.ndarray) -> np.ndarray:
+        return np.asarray(softmax(y, axis=1).max(1))
+
 
 class LabelSets(Objective):
     def loss(self, y: Tensor, truth: Tensor) -> Tensor:
@@ -57,9 +87,25 @@ class LabelSets(Objective):
             return {"micro_f1": score, "macro_f1": score}
         return _f1(truth, y > threshold)
 
+    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: float) -> Columns:
+        chosen = y > threshold
+        starts = np.concatenate([[0], chosen.sum(1).cumsum()])
+        sets = pa.ListArray.from_arrays(
+            starts, pa.array(classes, pa.string()).take(chosen.nonzero()[1])
+        )
+        return {"prediction": sets, **_each(classes, expit(y).astype(np.float32))}
+
+    def score(self, y: np.ndarray) -> np.ndarray:
+        return np.asarray(expit(y).max(1))
+
+    def threshold(self, y: np.ndarray, truth: np.ndarray) -> float:
+        return best_threshold(y, truth)
+
 
 class Numbers(Objective):
     metric = "rmse"
+    baseline_name = "the mean"
+    can_vote = False
 
     def __init__(self, training_labels: np.ndarray, channels: int, smoothing: float) -> None:
         super().__init__(training_labels, 1, smoothing)
@@ -76,6 +122,16 @@ class Numbers(Objective):
             "rmse": float(root_mean_squared_error(*pair)),
             "mae": float(mean_absolute_error(*pair)),
         }
+
+    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: float) -> Columns:
+        return {"prediction": y[:, 0].astype(np.float32)}
+
+    def score(self, y: np.ndarray) -> np.ndarray:
+        return y[:, 0]
+
+    def prepare(self, model: Any) -> None:
+        model.units.center.fill_(self.center)
+        model.units.scale.fill_(self.scale)
 
 
 OBJECTIVES: dict[str, type[Objective]] = {
@@ -99,6 +155,12 @@ def best_threshold(y: np.ndarray, truth: np.ndarray) -> float:
         return float(chosen @ hits / (chosen.sum() + hits.sum()))
 
     return float(max(options, key=f1))
+
+
+def _each(classes: Sequence[str], chances: np.ndarray) -> Columns:
+    if len(classes) > MOST_PROBABILITY_COLUMNS:
+        return {}
+    return {f"probability:{name}": p for name, p in zip(classes, chances.T, strict=True)}
 
 
 def _f1(truth: np.ndarray, predicted: np.ndarray) -> Metrics:
