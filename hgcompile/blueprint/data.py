@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from hgcompile.blueprint.forecast import Forecast
+
 Key = tuple[str, ...]  # One column, or several for a composite key.
 RELATION_TYPE = "relation"
 
@@ -56,6 +58,9 @@ class Split:
     group: str | None = None
     folds: int | None = None
     files: Mapping[Literal["train", "valid", "test"], str] | None = None
+    # In place of a fraction: the date or number at which the part begins, as it was typed.
+    valid_from: str | None = None
+    test_from: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,3 +72,5 @@ class TaskSpec:
     corrupt: int = -1  # The parser turns a role or node type into a slot number from 0.
     negatives: Literal["random", "two_hop"] = "random"
     split: Split = field(default_factory=Split)
+    forecast: Forecast | None = None
+    sees: Literal["past", "part"] = "past"

@@ -6,6 +6,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from hgcompile.blueprint.data import Data, Feature, Source, TaskSpec
+from hgcompile.blueprint.forecast import FORECAST, MomentRule, SplitRule
 from hgcompile.blueprint.rules import (
     Choice,
     Either,
@@ -156,6 +157,11 @@ SPLIT = Record(
         "files": Entry(Record(FILES), "Files that list the rows of each part."),
     }
 )
+CUT = Either((FRACTION, MomentRule("the time at which the part begins, such as 2024-01-31")))
+CUTS = {
+    part: Entry(CUT, f"{SPLIT.entries[part].help} With `by: time`, also the time that begins it.")
+    for part in ("valid", "test")
+}
 TASK = Record(
     {
         "predict": Entry(_choice(TaskSpec, "predict"), "The kind of answer.", required=True),
@@ -164,7 +170,12 @@ TASK = Record(
         "separator": Entry(_optional("a separator in quotes"), "What separates a cell's labels."),
         "corrupt": Entry(Text("a role or a slot number"), "The slot that negatives replace."),
         "negatives": Entry(_choice(TaskSpec, "negatives"), "How negative links are drawn."),
-        "split": Entry(SPLIT, "Which rows are held out."),
+        "split": Entry(SplitRule({**SPLIT.entries, **CUTS}, SPLIT), "Which rows are held out."),
+        "forecast": Entry(FORECAST, "Labels that are computed from each node's later rows."),
+        "sees": Entry(
+            _choice(TaskSpec, "sees"),
+            "What a timed example is predicted from: its own past, or all its part of the split.",
+        ),
     }
 )
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hgcompile.blueprint.data import Data, Feature, Key, Source, Split, TaskSpec
+from hgcompile.blueprint.forecast import Forecast, forecast_problems, parse_moment
 from hgcompile.blueprint.grammar import INHERITED
 from hgcompile.blueprint.rules import INVALID, Keys, Problem, Reading, is_valid, label
 from hgcompile.blueprint.schema import Relation
@@ -99,13 +100,20 @@ def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -
         problem = f"the task's target {name!r} is no type; {suggest(name, types)}"
         reading.report(("task", "target"), problem)
     if is_valid(split := values.get("split", {})):
-        values["split"] = Split(**split)
+        if "forecast" in values and not any(split.get(kind) for kind in SPLIT_KINDS):
+            split = {**split, "by": "time"}
+        times = {key for key in ("valid", "test") if isinstance(split.get(key), str)}
+        values["split"] = Split(**{f"{k}_from" if k in times else k: v for k, v in split.items()})
         for keys, message in _split_problems(values["split"], data):
             reading.report(("task", "split", *keys), message)
     target = types.get(name) if isinstance(name, str) else None
     if not is_valid(values) or (name and not target):
         return None
 
+    if "forecast" in values:
+        values["forecast"] = Forecast(**values["forecast"])
+        for keys, message in forecast_problems(values, types):
+            reading.report(("task", *keys), message)
     if "separator" in values and values["predict"] != "multilabel":
         problem = "'separator' is only for `predict: multilabel`; remove it"
         reading.report(("task", "separator"), problem)
@@ -176,5 +184,12 @@ def _split_problems(split: Split, data: Data | None) -> Iterator[Problem]:
         yield (kinds[1],), f"the split has both {kinds[0]!r} and {kinds[1]!r}; keep one"
     if (held_out := (split.valid or 0) + (split.test or 0)) >= 1:
         yield (), f"`valid` and `test` add up to {held_out:g}; leave some rows for training"
+    valid, test = (parse_moment(text or "") for text in (split.valid_from, split.test_from))
+    if (valid or test) and not split.by:
+        yield ("valid" if valid else "test",), "only a split by time takes a time; add `by: time`"
+    elif valid and not test and split.test != 0:
+        yield ("valid",), "validation begins at a time; give `test` as a time too, or as 0"
+    elif valid and test and valid[1] == test[1] and valid[0] >= test[0]:
+        yield ("valid",), "validation must begin before the test; give an earlier time, or 0"
     if split.by and data and data.types and not any(s.time for s in data.types.values()):
         yield ("by",), "the split is by time, but no type has one; add `time: COLUMN` in data.types"

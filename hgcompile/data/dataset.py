@@ -15,7 +15,8 @@ Matrix: TypeAlias = np.ndarray | csr_array  # float32 [rows, width]; sparse if w
 
 @dataclass(frozen=True)
 class Target:
-    """What to predict for each unit: a row of the task's target type, or a whole graph.
+    """The examples, or units: rows of the task's target type, whole graphs, or a forecast's nodes
+    at their times.
 
     `labels` is int64 [units] for a class (-1 where unknown), float32 [units, classes] for a
     multi-label, float32 [units] for a number (NaN where unknown), and None for links.
@@ -28,6 +29,11 @@ class Target:
     classes: tuple[str, ...] = ()  # As the user's files spell them.
     group: np.ndarray | None = None  # int64 [units], for an edge target.
     test_negatives: np.ndarray | None = None  # int64 [slots, rows], if the data set fixes them.
+    # float64 [units], if each unit is predicted from its own past: its time, and the time from
+    # which its label or link may be fed in.
+    times: np.ndarray | None = None
+    known: np.ndarray | None = None
+    nodes: np.ndarray | None = None  # int64 [units], in a forecast: the node asked about.
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ def _labels_of_files(request: Request, ids: pa.Array) -> Target:
         raise table.blame(unknown, key, f"is no {name!r} of the triples; correct or remove the row")
     at = positions(ids, named)
     rows, parts = pa.array(at, mask=at < 0), table.columns[PART]
-    values = read_labels(request, table, parts.to_numpy()).take(rows)
+    values = read_labels(request, table, str(request.task.column), parts.to_numpy()).take(rows)
     given = parts.take(rows).fill_null(UNUSED).to_numpy()
     return make_target(request, values, split_units(request, is_known(values), given=given))
 

@@ -42,7 +42,7 @@ def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = No
     for node in schema.nodes:
         source = request.source(node.name)
         described = source.origin or source.key or source.features or source.time
-        if described or source.where or source.columns or request.is_target(node.name):
+        if described or source.where or source.columns or _has_task_columns(request, node.name):
             if source.key is None:
                 problem = f"{node.name!r} needs a table and its id column"
                 raise request.type_error(
@@ -80,6 +80,13 @@ def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = No
             _note_twins(request, node.name, linked.ids[node.name])
     store.refuse_idle_frames()
     return linked
+
+
+def _has_task_columns(request: Request, name: str) -> bool:
+    """A forecast makes its own labels, so its target needs a table only to be split by one."""
+    if not request.is_target(name):
+        return False
+    return bool(not request.task.forecast or request.task.split.files or request.task.split.group)
 
 
 def _note_twins(request: Request, name: str, ids: pa.Array) -> None:
@@ -194,7 +201,7 @@ def _read_type(
     rows = pa.array(at, mask=at < 0)
     brought = {c: lists.columns[c].take(rows) for c in (*labels, PART) if c in lists.columns}
     table = table.with_columns({**brought, PART: brought[PART].fill_null(UNUSED)})
-    if request.fitting and task.column not in table.columns:
+    if request.fitting and task.column and task.column not in table.columns:
         problem = f"neither {table.name} nor the split's files have a column {task.column!r}"
         raise request.error(("task", "column"), f"{problem}; name the column of labels")
     return table

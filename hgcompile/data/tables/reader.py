@@ -1,6 +1,7 @@
 """A graph from users' tables: link them, split the target, then fit the encoders."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,9 +11,17 @@ from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import Table, is_known, parted_ids
 from hgcompile.data.tables.encoders import encode
 from hgcompile.data.tables.linking import PART, Linked, link_tables
-from hgcompile.data.tables.timing import row_times, split_by_time, splits_by_time
+from hgcompile.data.tables.timing import (
+    periods,
+    row_times,
+    sees_past,
+    split_by_time,
+    splits_by_time,
+)
+from hgcompile.data.targets.forecasts import VALUE, Windows, link_for_forecast
 from hgcompile.data.targets.labels import make_target, read_labels
 from hgcompile.data.targets.leaks import note_echoes, refuse_shared_columns
+from hgcompile.data.targets.moments import shifted
 from hgcompile.data.targets.splits import split_units
 from hgcompile.data.tuples import copy_groups, with_reverses
 
@@ -21,21 +30,27 @@ def read_tables(request: Request) -> Dataset:
     task = request.blueprint.task
     if task is not None and task.target is None:
         raise request.error(("task",), "tables make one graph; name a node or edge `target`")
-    if task is not None and task.predict != "link" and task.column is None:
+    if task is not None and task.predict != "link" and not (task.column or task.forecast):
         raise request.error(("task",), f"set `column` to the label's column in {task.target!r}")
-    linked = link_tables(request)
-    if task is not None and request.fitting:
+    linked = link_for_forecast(request) if task and task.forecast else link_tables(request)
+    if task is not None and request.fitting and not task.forecast:
         refuse_shared_columns(request, linked)
     times = row_times(request, linked)
     for edge in request.blueprint.schema.edges:
         if edge.symmetric:
             _add_reverses(request, edge.name, linked, times)
-    target, period = (None, {}) if task is None else _split(request, linked, times)
+    target: Target | None = None
+    period: dict[str, np.ndarray] = {}
+    if task is not None:
+        target, period = (_forecast if task.forecast else _split)(request, linked, times)
+    undated = [name for name in linked.edges if name not in times]
+    if undated and target is not None and (period or target.times is not None):
+        request.notes.append(f"no time, so visible from the start: {', '.join(undated)}")
     ids = {
         node.name: parted_ids(linked.ids[node.name], linked.keys[node.name])
         for node in request.blueprint.schema.nodes
     }
-    features = _features(request, linked.tables, target, period)
+    features = _features(request, linked.tables, times, target, period)
     return Dataset(ids, linked.edges, features, times, period, target=target)
 
 
@@ -63,20 +78,49 @@ def _split(
 
     copies = None
     if not relation.is_node:
-        # Under a time split, labelled rows with the same ends at other times are other events.
-        events = times.get(name) if splits_by_time(request) and not is_link else None
+        # Where time counts, labelled rows with the same ends at other times are other events.
+        is_timed = splits_by_time(request) or sees_past(request)
+        events = times.get(name) if is_timed and not is_link else None
         copies = copy_groups(linked.edges[name], relation.symmetric, events)
     period: dict[str, np.ndarray] = {}
     if splits_by_time(request):
         part, period = split_by_time(request, linked, times, labelled, copies if is_link else None)
     else:
-        given = table.columns[PART].to_numpy() if PART in table.columns else None
-        groups = _groups(table, task.split.group)
-        part = split_units(request, labelled, given=given, copies=copies, groups=groups)
+        part = _dealt(request, table, labelled, copies)
     if is_link and request.fitting:
         note_echoes(request, linked, part, times)
-    values = None if is_link else read_labels(request, table, part)
-    return make_target(request, values, part, copies), period
+    values = None if is_link else read_labels(request, table, str(task.column), part)
+    target = make_target(request, values, part, copies)
+    if name in times and sees_past(request):
+        known = np.nextafter(times[name], np.inf)
+        known[np.isposinf(known)] = np.nan  # Not even at the end of time.
+        target = replace(target, times=times[name], known=known)
+    return target, period
+
+
+def _forecast(
+    request: Request, linked: Linked, times: dict[str, np.ndarray]
+) -> tuple[Target, dict[str, np.ndarray]]:
+    """Under any split but that by time, the nodes are dealt, each with all its examples."""
+    name, windows = str(request.task.target), Windows(request, linked, times)
+    if splits_by_time(request):
+        examples, part = windows.split()
+    else:
+        examples = windows.unsplit()
+        nodes = np.ones(len(linked.ids[name]), dtype=bool)
+        part = _dealt(request, linked.tables.get(name), nodes, None)[examples.nodes]
+    target = make_target(request, read_labels(request, examples.values, VALUE, part), part)
+    known = shifted(examples.times, windows.forecast.within)
+    target = replace(target, times=examples.times, known=known, nodes=examples.nodes)
+    return target, periods(request, linked, times) if splits_by_time(request) else {}
+
+
+def _dealt(
+    request: Request, table: Table | None, labelled: np.ndarray, copies: np.ndarray | None
+) -> np.ndarray:
+    given = table.columns[PART].to_numpy() if table and PART in table.columns else None
+    groups = _groups(table, request.task.split.group) if table else None
+    return split_units(request, labelled, given=given, copies=copies, groups=groups)
 
 
 def _groups(table: Table, column: str | None) -> np.ndarray | None:
@@ -90,6 +134,7 @@ def _groups(table: Table, column: str | None) -> np.ndarray | None:
 def _features(
     request: Request,
     tables: Mapping[str, Table],
+    times: Mapping[str, np.ndarray],
     target: Target | None,
     period: Mapping[str, np.ndarray],
 ) -> dict[str, Matrix]:
@@ -98,8 +143,10 @@ def _features(
         if not table.source.features:
             continue
         train = None
-        if request.fitting and target is not None and request.is_target(name):
+        if request.fitting and target and target.nodes is None and request.is_target(name):
             train = target.part == TRAIN
+        elif request.fitting and target and target.times is not None and name in times:
+            train = times[name] <= target.times[target.part == TRAIN].max()
         elif request.fitting:
             train = period[name] == TRAIN if period else np.ones(table.size, dtype=bool)
         states = request.fitted.setdefault("encoders", {}).setdefault(name, {})

@@ -8,6 +8,7 @@ from hgcompile.data.dataset import UNUSED
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.cells import may_be_unix, read_like_times, read_times
 from hgcompile.data.tables.linking import Linked
+from hgcompile.data.targets.moments import Clock
 from hgcompile.data.targets.splits import time_cuts
 
 ALWAYS = -np.inf  # The time of a row that nothing dates.
@@ -47,6 +48,24 @@ def splits_by_time(request: Request) -> bool:
     return request.blueprint.task is not None and request.task.split.by == "time"
 
 
+def sees_past(request: Request) -> bool:
+    """Whether examples, if they have times, are predicted from their own past alone."""
+    return request.blueprint.task is not None and request.task.sees == "past"
+
+
+def periods(
+    request: Request, linked: Linked, times: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """For each row of every type, the first part of a time split in which it exists."""
+    sizes = {name: len(ids) for name, ids in linked.ids.items()}
+    sizes |= {name: index.shape[1] for name, index in linked.edges.items()}
+    cuts = request.fitted["cuts"]
+    return {
+        name: np.searchsorted(cuts, times.get(name, np.full(size, ALWAYS))).astype(np.int8)
+        for name, size in sizes.items()
+    }
+
+
 def split_by_time(
     request: Request,
     linked: Linked,
@@ -67,12 +86,7 @@ def split_by_time(
         np.minimum.at(first, copies, times[target])
         again = times[target] > first[copies]
     cuts = time_cuts(request, times[target][labelled])
-    sizes = {name: len(ids) for name, ids in linked.ids.items()}
-    sizes |= {name: index.shape[1] for name, index in linked.edges.items()}
-    period = {
-        name: np.searchsorted(cuts, times.get(name, np.full(size, ALWAYS))).astype(np.int8)
-        for name, size in sizes.items()
-    }
+    period = periods(request, linked, times)
     part = period[target].copy()
     if copies is not None:
         again &= np.searchsorted(cuts, first[copies]) < part
@@ -82,10 +96,12 @@ def split_by_time(
                 f"{target}: {repeats} unused, as repeats of an earlier part's links"
             )
     part[again | ~labelled] = UNUSED
-    shown = [_show(cut, request.fitted["dates"]) for cut in cuts]
-    request.notes.append(f"split by time: training ends at {shown[0]}, validation at {shown[1]}")
-    if undated := [name for name in linked.edges if name not in times]:
-        request.notes.append(f"no time, so visible from the start: {', '.join(undated)}")
+    show, split = Clock.of(request.fitted).show, request.task.split
+    ends = [
+        f"at {show(cut)}" if start is None else f"before {start}"
+        for cut, start in zip(cuts, (split.valid_from, split.test_from), strict=True)
+    ]
+    request.notes.append(f"split by time: training ends {ends[0]}, validation {ends[1]}")
     return part, period
 
 
@@ -95,12 +111,8 @@ def _own_times(request: Request, linked: Linked) -> dict[str, np.ndarray]:
         if (column := table.source.time) is None:
             continue
         values, are_dates = read_times(table, column)
-        if splits_by_time(request) and not request.fitting and are_dates != request.fitted["dates"]:
-            read_like_times(
-                table,
-                column,
-                request.fitted["dates"] or may_be_unix(np.array(request.fitted["cuts"])),
-            )
+        if are_dates != request.fitted.get("dates", are_dates):
+            read_like_times(table, column, Clock.of(request.fitted).seconds)
         missing = np.isnan(values)
         if missing.any() and splits_by_time(request) and request.fitting:
             raise table.blame(missing, column, "is missing, and the split is by time; give a time")
@@ -117,12 +129,7 @@ def _own_times(request: Request, linked: Linked) -> dict[str, np.ndarray]:
                 f"the times of {name!r} are numbers such as {middle:.0f}, which cannot be compared "
                 f'with the dates of {dates[0]!r}; give it a `date_format`, such as "%Y" for years',
             )
-    if splits_by_time(request):
-        request.fitted.setdefault("dates", bool(dates))
+    if request.fitting and (splits_by_time(request) or (times and sees_past(request))):
+        request.fitted["dates"] = bool(dates)
+        request.fitted["seconds"] = bool(dates) or may_be_unix(np.array([m for _, m in numbers]))
     return times
-
-
-def _show(time: float, is_date: bool) -> str:
-    if is_date:
-        return str(np.datetime64(int(time), "s")).removesuffix("T00:00:00")
-    return f"{time:.15g}"

@@ -25,20 +25,19 @@ def label_column(request: Request, cells: Sequence[object]) -> pa.Array:
     return pa.array(cells, kinds[request.task.predict])
 
 
-def read_labels(request: Request, table: Table, part: np.ndarray) -> pa.Array:
-    """The task's column in the form that `make_target` takes."""
+def read_labels(request: Request, table: Table, column: str, part: np.ndarray) -> pa.Array:
+    """A column of labels in the form that `make_target` takes."""
     task = request.task
-    assert task.column is not None
-    if task.column not in table.columns:
+    if column not in table.columns:
         return label_column(request, [None] * table.size)
     if task.predict == "number":
-        return pa.array(read_numbers(table, task.column), from_pandas=True)
+        return pa.array(read_numbers(table, column), from_pandas=True)
     if task.predict == "class":
-        return table.text(task.column)
+        return table.text(column)
     if request.fitting:
         separator = task.separator
-        if separator is None and not is_list(table.columns[task.column]):
-            cells = table.text(task.column).filter(np.isin(part, (TRAIN, VALID)))
+        if separator is None and not is_list(table.columns[column]):
+            cells = table.text(column).filter(np.isin(part, (TRAIN, VALID)))
             separator = next(
                 (s for s in SEPARATORS if pc.match_substring(cells, s).true_count), None
             )
@@ -47,7 +46,7 @@ def read_labels(request: Request, table: Table, part: np.ndarray) -> pa.Array:
                     f"labels: split at {separator!r}; `task.separator` changes that"
                 )
         request.fitted["separator"] = separator or SEPARATORS[0]
-    return read_lists(table, task.column, request.fitted["separator"])
+    return read_lists(table, column, request.fitted["separator"])
 
 
 def link_target(
@@ -79,6 +78,8 @@ def make_target(
     task = request.task
     if task.target is None:
         noun = "graph"
+    elif task.forecast:
+        noun = "example"
     else:
         noun = "node" if request.blueprint.schema.types[task.target].is_node else "row"
     check_parts(request, part, noun)

@@ -122,7 +122,8 @@ def settle_split(request: Request, dataset: Dataset) -> Dataset:
         units = [dataset.ids[slot][: nodes.max(initial=-1) + 1] for slot, nodes in slots]
     else:
         graphs = pa.array([]) if dataset.graph_ids is None else dataset.graph_ids
-        units = [(dataset.ids[name] if name else graphs).take(used)]
+        rows = used if target.nodes is None else target.nodes[used]
+        units = [(dataset.ids[name] if name else graphs).take(rows)]
     for ids in map(joined_ids, units):
         text = pc.binary_join(
             pa.LargeListArray.from_arrays([0, len(ids)], ids), pa.scalar("\n", ids.type)

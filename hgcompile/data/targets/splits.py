@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import connected_components
 
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID
 from hgcompile.data.request import Request, count
+from hgcompile.data.targets.moments import Clock
 from hgcompile.data.tuples import ranks
 
 DEFAULT_VALID, DEFAULT_TEST = 0.1, 0.2
@@ -50,15 +51,31 @@ def time_cuts(request: Request, times: np.ndarray) -> list[float]:
     A cut is a time before it, never after it, so that changing later rows cannot move it.
     """
     if request.fitting:
-        moments, bundle = np.unique(times, return_inverse=True)
+        starts = given_starts(request)
+        moments, sizes = np.unique(times, return_counts=True)
         if not len(moments):
             raise request.error(("task", "split"), "no row has both a time and a label; add some")
-        sizes = np.bincount(bundle)
-        middle = (np.cumsum(sizes) - sizes / 2) / len(times)
-        part = _cut(middle, *_fractions(request))
-        last = [moments[part <= limit].max(initial=moments[0]) for limit in (TRAIN, VALID)]
-        request.fitted["cuts"] = [float(time) for time in last]
+        if starts[1] is not None:  # A share for validation is then one of the earlier units.
+            sizes = sizes[moments < starts[1]]
+        middle = (np.cumsum(sizes) - sizes / 2) / max(sizes.sum(), 1)
+        part, moments = _cut(middle, *_fractions(request)), moments[: max(len(sizes), 1)]
+        last = [moments[: len(part)][part <= n].max(initial=moments[0]) for n in (TRAIN, VALID)]
+        for number, start in enumerate(starts):
+            last[number] = last[number] if start is None else np.nextafter(start, -np.inf)
+        request.fitted["cuts"] = [float(min(last)), float(last[1])]
+        if starts[0] is not None and starts[1] is None:
+            request.fitted["cuts"] = [float(last[0]), float(max(last))]
     return list(request.fitted["cuts"])
+
+
+def given_starts(request: Request) -> list[float | None]:
+    """The times at which the blueprint has validation and the test begin."""
+    split, clock, where = request.task.split, Clock.of(request.fitted), request.blueprint.where
+    given = {"valid": split.valid_from, "test": split.test_from}
+    return [
+        None if text is None else clock.moment(text, where("task", "split", name))
+        for name, text in given.items()
+    ]
 
 
 def check_parts(request: Request, part: np.ndarray, noun: str) -> None:
@@ -78,6 +95,7 @@ def _fractions(request: Request) -> tuple[float, float]:
     split = request.task.split
     valid = DEFAULT_VALID if split.valid is None else split.valid
     test = DEFAULT_TEST if split.test is None else split.test
+    test = test if split.test_from is None else 0
     if valid + test >= 1:
         problem = f"valid ({valid}) and test ({test}) leave nothing to train on; lower one"
         raise request.error(("task", "split"), problem)

@@ -13,7 +13,9 @@ FORMAT = 2
 # What a run or checkpoint of format 1 has for each key that was added, or whose default changed,
 # after it. A key is a path of attributes in `Blueprint`, such as "train.width" or "task.split.by".
 # Its value is the parsed one, or a function from the run's blueprint to that.
-FORMAT_1: dict[str, Any] = {}
+FORMAT_1: dict[str, Any] = {
+    "task.sees": "part",
+}
 
 
 def as_trained(blueprint: Blueprint, record: Mapping[str, Any]) -> Blueprint:

@@ -1,0 +1,219 @@
+"""A forecast's examples: each node at each time of a grid, labelled from the window after it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hgcompile.blueprint.forecast import joints
+from hgcompile.data.dataset import TEST, TRAIN, VALID
+from hgcompile.data.request import Request, count
+from hgcompile.data.tables.columns import NoColumn, Table, is_known, make_table
+from hgcompile.data.tables.expressions import Expression, aggregate, parse
+from hgcompile.data.tables.linking import Linked, link_tables
+from hgcompile.data.targets.moments import Clock, length, shifted
+from hgcompile.data.targets.splits import given_starts, time_cuts
+
+MOST_TIMES = 1_000_000
+MOST_EXAMPLES = 200_000_000  # Also of the rows in all windows together.
+VALUE = "value"
+
+
+class Examples(NamedTuple):
+    """In order of time, and then of node."""
+
+    nodes: np.ndarray
+    times: np.ndarray
+    values: Table  # With the one column `VALUE`, in which none is missing.
+
+
+class Windows:
+    """The rows that make a forecast's labels, by node and then by time."""
+
+    def __init__(self, request: Request, linked: Linked, times: Mapping[str, np.ndarray]) -> None:
+        forecast, target = request.task.forecast, str(request.task.target)
+        assert forecast is not None
+        self.request, self.forecast, self.clock = request, forecast, Clock.of(request.fitted)
+        if forecast.of not in times or forecast.of not in linked.tables:
+            problem = f"{forecast.of!r} has no times; give it, or one of its ends, a `time`"
+            raise self.error("of", problem)
+        for key in ("within", "every", "active"):
+            if span := getattr(forecast, key):
+                self.clock.check(span, request.blueprint.where("task", "forecast", key))
+        self.value = value_of(request)
+        self.every = forecast.every or forecast.within
+        self.table = linked.tables[forecast.of]
+        self.born = times.get(target, np.full(len(linked.ids[target]), -np.inf))
+        self.rows, self.nodes, self.times = _joined(request, linked, times)
+        self.start, self.end = extent(*times.values())
+        self.first, self.last = extent(self.times)
+
+    def error(self, key: str, problem: str) -> Exception:
+        return self.request.error(("task", "forecast", key), problem)
+
+    def split(self) -> tuple[Examples, np.ndarray]:
+        """The examples and their parts, under a split by time."""
+        request = self.request
+        if request.fitting:
+            if self.first > self.last:
+                raise self.error("of", f"no row of {self.forecast.of!r} has a time; add some")
+            starts = given_starts(request)
+            if starts[1] is None or (starts[0] is None and request.task.split.valid != 0):
+                times = self.at(self.grid([self.end if starts[1] is None else starts[1]])).times
+                later = np.append(np.unique(times), self.end)
+                found = later[np.searchsorted(later[:-1], time_cuts(request, times), "right")]
+                starts = [
+                    time if at is None else at for at, time in zip(starts, found, strict=True)
+                ]
+            test = float(starts[1] or 0)
+            request.fitted["starts"] = [test if starts[0] is None else min(starts[0], test), test]
+            request.fitted["cuts"] = np.nextafter(request.fitted["starts"], -np.inf).tolist()
+        examples = self.at(self.grid(request.fitted["starts"]))
+        part = np.searchsorted(request.fitted["cuts"], examples.times).astype(np.int8)
+        self._check(examples, part)
+        return examples, part
+
+    def unsplit(self) -> Examples:
+        """The examples, at times that step back from the end of the data that training had."""
+        return self.at(self.grid(self.request.fitted.setdefault("starts", [self.end])))
+
+    def grid(self, cuts: list[float]) -> np.ndarray:
+        """Times that step back from the first cut and on from each, with whole windows."""
+        if self.first > self.last:
+            return np.empty(0)
+        within, step = self.forecast.within, length(self.every)
+        most = (max(self.end, *cuts) - min(self.first - length(within), *cuts)) / step
+        if most > MOST_TIMES:
+            raise self.error(
+                "every" if self.forecast.every else "within",
+                f"steps of {self.every} make {most:,.0f} times, and the limit is {MOST_TIMES:,}; "
+                "set a longer `every`",
+            )
+        steps, parts = np.arange(int(most * 1.1) + 2), []
+        runs = [shifted(cuts[0], self.every, -steps[:0:-1])]
+        runs += [shifted(cut, self.every, steps) for cut in cuts]
+        for times, limit in zip(runs, [*cuts, self.end], strict=True):
+            closes = shifted(times, within) - 1e-9 * step  # Steps such as 0.1 are not exact.
+            inside = (closes <= min(limit, self.end)) & (closes >= self.first - 2e-9 * step)
+            parts.append(times[inside & (times >= self.start)])
+        return np.concatenate(parts)
+
+    def at(self, grid: np.ndarray) -> Examples:
+        size = max(len(self.born), 1)  # An example's key is `step * size + node`.
+        first = np.searchsorted(shifted(grid, self.forecast.within), self.times)
+        first = np.maximum(first, np.searchsorted(grid, self.born[self.nodes]))
+        inside, step = self._spread(first, np.searchsorted(grid, self.times), "rows in windows")
+        keys, group = np.unique(step * size + self.nodes[inside], return_inverse=True)
+        # One more group has the value of no rows.
+        values = aggregate(self.value, self.table, self.rows[inside], group, len(keys) + 1)
+        place = np.arange(len(keys))
+        if self.forecast.active is not None or values[-1].is_valid:
+            asked = np.sort(self._asked(grid, size))
+            place = np.searchsorted(keys, asked)
+            place[np.append(keys, -1)[place] != asked] = len(keys)
+            keys = asked
+        kept = is_known(values)[place]
+        keys, values = keys[kept], values.take(place[kept])
+        where = self.value.place
+        source = replace(self.table.source, missing=(), decimal=".")
+        table = make_table(where, {VALUE: values}, len(keys), lambda row: where, source)
+        return Examples(keys % size, grid[keys // size], table)
+
+    def _asked(self, grid: np.ndarray, size: int) -> np.ndarray:
+        """The keys of all nodes at the times at which they exist and, if need be, are active."""
+        if (active := self.forecast.active) is None:
+            nodes, step = self._spread(np.searchsorted(grid, self.born), len(grid), "examples")
+            return np.asarray(step * size + nodes)
+        first = np.searchsorted(grid, self.times)
+        end = np.searchsorted(shifted(grid, active, -1), self.times)
+        again = np.flatnonzero(self.nodes[1:] == self.nodes[:-1])
+        first[again + 1] = np.maximum(first[again + 1], end[again])
+        rows, step = self._spread(first, end, "examples")
+        return np.asarray(step * size + self.nodes[rows])
+
+    def _spread(
+        self, first: np.ndarray, end: np.ndarray | int, what: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Every `(i, step)` with `first[i] <= step < end[i]`."""
+        counts = np.maximum(end - first, 0)
+        if (total := int(counts.sum())) > MOST_EXAMPLES:
+            raise self.error(
+                "every",
+                f"the forecast has {total:,} {what}, and the limit is {MOST_EXAMPLES:,}; "
+                "set a longer `every`, or ask only about nodes that are `active`",
+            )
+        owner = np.repeat(np.arange(len(counts)), counts)
+        return owner, np.arange(total) - (counts.cumsum() - counts - first)[owner]
+
+    def _check(self, examples: Examples, part: np.ndarray) -> None:
+        request, forecast, show = self.request, self.forecast, self.clock.show
+        valid, test = map(show, request.fitted["starts"])
+        request.notes.append(
+            f"forecast: {count(len(part), 'example')} at "
+            f"{count(len(np.unique(examples.times)), 'time')}; "
+            f"validation starts at {valid}, and the test at {test}"
+        )
+        if len(part) and examples.times[-1] >= self.last:
+            request.notes.append(
+                f"warning: {forecast.of} ends at {show(self.last)} and other types at "
+                f"{show(self.end)}, so later windows are empty; cut those types with `where`"
+            )
+        split, sizes = request.task.split, np.bincount(part, minlength=3)
+        for name, number, share in (
+            ("training", TRAIN, None),
+            ("validation", VALID, split.valid),
+            ("test", TEST, 0 if split.test_from is None else None),
+        ):
+            if request.fitting and share != 0 and not sizes[number]:
+                raise request.error(
+                    ("task", "split"),
+                    f"the {name} part has no example: {forecast.of} runs from {show(self.first)} "
+                    f"to {show(self.last)}, validation starts at {valid} and the test at {test}; "
+                    f"leave each part a whole window of {forecast.within}",
+                )
+
+
+def value_of(request: Request) -> Expression:
+    assert request.task.forecast is not None
+    where = request.blueprint.where("task", "forecast", "value")
+    return parse(request.task.forecast.value, where, aggregate=True)
+
+
+def link_for_forecast(request: Request) -> Linked:
+    """The linked tables, with the columns that the forecast's value reads."""
+    assert request.task.forecast is not None
+    value = value_of(request)
+    try:
+        return link_tables(request, {request.task.forecast.of: value.columns})
+    except NoColumn as error:
+        if error.column not in value.columns:
+            raise
+        raise value.error(f"cannot be computed: {error}") from None
+
+
+def extent(*times: np.ndarray) -> tuple[float, float]:
+    """The first and the last of these times, leaving out the infinite ones."""
+    first = min((t.min(where=np.isfinite(t), initial=np.inf) for t in times), default=np.inf)
+    last = max((t.max(where=np.isfinite(t), initial=-np.inf) for t in times), default=-np.inf)
+    return float(first), float(last)
+
+
+def _joined(
+    request: Request, linked: Linked, times: Mapping[str, np.ndarray]
+) -> tuple[np.ndarray, ...]:
+    """Rows, nodes and times. A row counts once for each node that it joins, in whatever slot."""
+    types, task = request.blueprint.schema.types, request.task
+    assert task.forecast is not None
+    found = []
+    for edge, own, slot in joints(types, task.forecast.of, str(task.target)):
+        index = linked.edges[edge]
+        if not (own is None and slot and types[edge].symmetric):  # Its reverse is a row too.
+            rows = np.arange(index.shape[1]) if own is None else index[own]
+            found.append((rows, index[slot], times[edge]))
+    rows, nodes, at = map(np.concatenate, zip(*found, strict=True))
+    order = np.lexsort((at, nodes))
+    if len(found) > 1 or types[task.forecast.of].is_node:
+        pairs = (nodes * (rows.max(initial=0) + 1) + rows)[order]
+        order = order[np.sort(np.unique(pairs, return_index=True)[1])]
+    return rows[order], nodes[order], at[order]

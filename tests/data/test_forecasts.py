@@ -1,0 +1,141 @@
+"""A forecast's examples, against a count made one node and one time at a time."""
+
+import numpy as np
+import pytest
+
+from hgcompile.blueprint.forecast import Span
+from hgcompile.data import TEST, TRAIN, VALID
+from hgcompile.data.targets.moments import Clock, shifted
+from hgcompile.errors import UserError
+
+LOG = """
+nodes: [user]
+edges: {pays: [user, user]}
+data:
+  types:
+    user: {key: id, time: joined}
+    pays: {ends: [a, b], time: day, features: {amount: number}}
+task:
+  predict: number
+  target: user
+  forecast: {of: pays, %s}
+  split: %s
+"""
+CUTS = "{by: time, valid: 40, test: 61}"
+
+
+def tables(seed=0):
+    rng = np.random.default_rng(seed)
+    joined = np.append([0] * 5, rng.integers(0, 60, 3))
+    a, b = rng.integers(0, 8, (2, 120))
+    day = np.maximum(rng.integers(0, 90, 120), np.maximum(joined[a], joined[b]))
+    a[0], b[0], day[0] = 0, 0, 0
+    pays = {"a": a, "b": b, "day": day, "amount": rng.integers(1, 20, 120)}
+    return {"user": {"id": np.arange(8), "joined": joined}, "pays": pays}
+
+
+@pytest.mark.parametrize(("within", "every"), [(7, 7), (10, 3), (4, 9)])
+@pytest.mark.parametrize("active", [None, 5])
+@pytest.mark.parametrize("value", ["count(*)", "max(amount)"])
+def test_the_examples_are_those_of_the_definition(load, value, within, every, active):
+    frames = tables(within)
+    keys = f'value: "{value}", within: {within}, every: {every}, active: {active or "null"}'
+    target = load(LOG % (keys, CUTS), frames=frames).target
+    pays, expected = frames["pays"], []
+    runs = [(TRAIN, range(40 - every, -1, -every), 40), (VALID, range(40, 61, every), 61)]
+    for part, times, limit in [*runs, (TEST, range(61, 99, every), pays["day"].max())]:
+        for t in sorted(t for t in times if t + within <= limit):
+            for user in np.flatnonzero(frames["user"]["joined"] <= t):
+                own = (pays["a"] == user) | (pays["b"] == user)
+                later = pays["amount"][own & (pays["day"] > t) & (pays["day"] <= t + within)]
+                recent = own & (pays["day"] <= t) & (pays["day"] > t - (active or 0))
+                if (len(later) or value == "count(*)") and (recent.any() or not active):
+                    label = len(later) if value == "count(*)" else later.max()
+                    expected.append((user, t, t + within, label, part))
+    found = zip(target.nodes, target.times, target.known, target.labels, target.part, strict=True)
+    assert list(found) == expected
+
+
+def test_shares_hold_out_the_latest_examples_and_no_window_crosses_a_cut(load):
+    target = load(LOG % ('value: "count(*)", within: 5, every: 2', "{}"), frames=tables()).target
+    for part in (TRAIN, VALID):
+        assert target.known[target.part == part].max() <= target.times[target.part > part].min()
+    assert 0.15 < np.mean(target.part == TEST) < 0.25
+
+
+def test_folds_keep_a_nodes_examples_together(load):
+    target = load(LOG % ('value: "count(*)", within: 5', "{folds: 2}"), frames=tables()).target
+    assert len(set(zip(target.nodes, target.part, strict=True))) == 8
+
+
+def test_encoders_are_fitted_on_no_row_after_the_last_training_example(load):
+    frames = tables()
+    data = load(LOG % ('value: "count(*)", within: 10', CUTS), frames=frames)
+    seen = frames["pays"]["amount"][frames["pays"]["day"] <= 30]
+    assert data.fitted["encoders"]["pays"]["amount"]["mean"] == pytest.approx(seen.mean())
+
+
+def test_a_timed_node_type_can_make_the_label(load):
+    text = """
+    nodes: [user, order]
+    edges: {places: [user, order]}
+    data:
+      types:
+        order: {from: orders.csv, key: id, time: day}
+        places: {from: orders.csv, ends: [user, id]}
+    task:
+      predict: class
+      target: user
+      forecast: {of: order, value: "sum(total) > 5", within: 1 month}
+      split: {valid: 2024-03-01, test: 2024-04-01}
+    """
+    days = ["01-01", "01-20", "02-01", "03-01", "03-02", "04-30", "05-01"]
+    orders = "id,user,day,total\n" + "".join(f"{i},u,2024-{d},4\n" for i, d in enumerate(days))
+    data = load(text, {"orders.csv": orders})
+    months = [Clock(True, True).show(time)[5:] for time in data.target.times]
+    assert months == ["01-01", "02-01", "03-01", "04-01"]
+    labels = [data.target.classes[label] for label in data.target.labels]
+    assert labels == ["true", "false", "false", "true"]
+
+
+def test_months_follow_the_calendar():
+    clock = Clock(True, True)
+    times = shifted(clock.moment("2024-01-31 06:00", ""), Span(1, "month"), np.array([-2, 1, 13]))
+    days = ["2023-11-30", "2024-02-29", "2025-02-28"]
+    assert [clock.show(time) for time in times] == [f"{day}T06:00:00" for day in days]
+
+
+def test_a_part_of_any_timed_task_may_begin_at_a_time(load):
+    text = LOG.partition("task:")[0].replace(", features: {amount: number}", "")
+    text += "task: {predict: number, target: pays, column: amount, split: {by: time, %s}}"
+    frames = tables()
+    day = frames["pays"]["day"]
+    part = load(text % "valid: 40, test: 61", frames=frames).target.part
+    assert part.tolist() == np.digitize(day, [40, 61]).tolist()
+    part = load(text % "valid: 0.5, test: 61", frames=frames).target.part
+    assert ((part == TEST) == (day >= 61)).all()
+    assert np.mean(part[day < 61] == VALID) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("keys", "split", "message"),
+    [
+        ('value: "count(*)", within: 7 days', CUTS, r":11:\d+: the data's times are plain numbers"),
+        ('value: "count(*)", within: soon', CUTS, "write a span such as 30 days"),
+        ('value: "count(*)", within: 30', CUTS, "validation part has no example"),
+        ('value: "count(*)", within: 1e-6', CUTS, "the limit is 1,000,000"),
+        ('value: "amount", within: 7', CUTS, r":11:\d+: 'amount' mixes one row with many"),
+        ('value: "max(amont)", within: 7', CUTS, r":11:\d+: .*did you mean 'amount'"),
+        ('value: "count(*)", within: 7', "{valid: 2024-01-01, test: 2025-01-01}", "is a date"),
+        ('value: "count(*)", within: 7', "{by: time, valid: 61, test: 40}", "before the test"),
+        ('value: "count(*)", within: 7', "{by: time, valid: 61}", "give `test` as a time"),
+    ],
+)
+def test_a_mistake_in_a_forecast_is_named(load, keys, split, message):
+    with pytest.raises(UserError, match=message):
+        load(LOG % (keys, split), frames=tables())
+
+
+@pytest.mark.parametrize(("name", "size"), [("dnf", 11_411), ("top3", 1_353), ("position", 7_453)])
+def test_the_f1_forecasts_have_relbenchs_training_examples(load_example, name, size):
+    assert np.sum(load_example(f"f1_{name}", "relational/f1").target.part == TRAIN) == size
