@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import GINEConv, HeteroConv, HGTConv, RGCNConv, SAGEConv
 from torch_geometric.utils import to_torch_csr_tensor
 
-from hgcompile.runtime.model.inputs import Projection, prepared
+from hgcompile.runtime.model.features import Projection, prepared
 
 Pass = Callable[[], None]
 Triple = tuple[str, str, str]

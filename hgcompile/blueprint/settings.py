@@ -1,12 +1,13 @@
 """The `train` section of a blueprint: hyperparameters and their defaults.
 
 The section's grammar is derived from the fields below. A field that defaults to None takes its
-value from the task, in `Settings.for_task`.
+value from the task or from the model's family, in `Settings.for_task`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from importlib import import_module
+from typing import Any, ClassVar, Literal, Protocol
 
 from hgcompile.blueprint.data import TaskSpec
 from hgcompile.blueprint.schema import Schema
@@ -14,9 +15,20 @@ from hgcompile.errors import suggest
 
 FAN_OUT = 10
 
+Model = Literal["ehgn", "halo"]  # Each names a module of `hgcompile.compiler.families`.
 Matrix = tuple[tuple[float, ...], ...]
 Limit = int | Literal["all"]
 Problem = tuple[tuple[str, ...], str]  # Keys within the section, and what is wrong there.
+
+
+class Rules(Protocol):
+    """The part of a `Family` that reading a blueprint needs."""
+
+    learns: ClassVar[bool]
+
+    def defaults(self, task: TaskSpec) -> dict[str, Any]: ...
+
+    def misfits(self, schema: Schema, task: TaskSpec) -> Iterator[tuple[str, str]]: ...
 
 
 def key(default: Any, help: str, **bounds: float) -> Any:
@@ -25,7 +37,7 @@ def key(default: Any, help: str, **bounds: float) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    model: Literal["ehgn", "halo"] = key("ehgn", "The kind of network.")
+    model: Model = key("ehgn", "The kind of network.")  # noqa: RUF009
     width: int = key(32, "Channels of every hidden state.", min=1, max=65_536)
     activation: Literal["relu", "leaky_relu", "gelu", "tanh"] = key("relu", "The nonlinearity.")
     dropout: float = key(0.3, "Dropout on hidden states.", min=0, below=1)
@@ -131,26 +143,29 @@ class Settings:
     )
     seed: int = key(0, "Seeds the split, the weights and every draw.", min=0, max=2**32 - 1)
 
+    @property
+    def family(self) -> Rules:
+        """The kind of model. It is looked up by name, as the compiler builds on this package."""
+        rules: Rules = import_module(f"hgcompile.compiler.families.{self.model}").family(self)
+        return rules
+
     def for_task(self, task: TaskSpec) -> "Settings":
         """These settings, with the defaults that depend on the task filled in."""
         whole, link = task.target is None, task.predict == "link"
-        fixed = self.compatibility is not None
         defaults: dict[str, Any] = {
             "feed": 0.0 if whole else 0.7 if link else 0.5,
             "embedding_degree": 2 if link else 20,
             "stop_on": "loss" if whole else "metric",
             "global_operators": whole,
-            "encoder_width": self.width,
-            "alpha": "safe" if fixed else 1.0,
-            "prox": "none" if fixed else "relu",
             "batch_size": 64 if whole else None,
+            **self.family.defaults(task),
         }
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
     def votes(self, schema: Schema, task: TaskSpec) -> bool:
         """Whether the labels that are fed in come with a vote of neighbours."""
         of_nodes = task.target is not None and schema.types[task.target].is_node
-        is_fed = self.feed != 0 and self.compatibility is None
+        is_fed = self.feed != 0 and self.family.learns
         return self.vote and is_fed and of_nodes and task.predict != "number"
 
     def problems(self, schema: Schema, task: TaskSpec | None) -> Iterator[Problem]:
@@ -186,51 +201,10 @@ class Settings:
             yield "common_neighbours", "only edges that are scored alone can use them; remove it"
         if self.encoder_width == 0 and not labels_nodes:
             yield "encoder_width", "an encoder can only predict labels of nodes; use 1 or more"
-        if self.compatibility is None:
-            return
-        if self.model != "halo":
-            yield "compatibility", "these matrices belong to HALO; set `model: halo`"
-        elif self.feed == 0:
-            yield "feed", "fixed matrices spread the labels that are fed in; remove `feed`"
-        elif not labels_nodes:
-            yield "compatibility", "fixed matrices spread the labels of a node type; remove them"
-        else:
-            for problem in fixed_widths(schema, self.compatibility)[1]:
-                yield "compatibility", problem
+        yield from self.family.misfits(schema, task)
 
 
 def fan_outs(given: Limit | Mapping[str, Limit], edges: Iterable[str]) -> dict[str, int | None]:
     """Each edge type's fan-out, with None for no limit."""
     limits = {e: given.get(e, FAN_OUT) if isinstance(given, Mapping) else given for e in edges}
     return {edge: None if limit == "all" else int(limit) for edge, limit in limits.items()}
-
-
-def fixed_widths(
-    schema: Schema, matrices: Mapping[str, Matrix]
-) -> tuple[dict[str, int], list[str]]:
-    """The width that fixed matrices give each node type, and what is wrong with them.
-
-    An edge type's matrix serves each pair of its slots, with a row for each channel of the earlier
-    slot and a column for each channel of the later one.
-    """
-    linking = {edge.name: edge for edge in schema.edges if len(edge.slots) > 1}
-    problems = [
-        f"{name!r} is not an edge type with two or more slots; {suggest(name, linking)}"
-        for name in matrices
-        if name not in linking
-    ]
-    widths: dict[str, int] = {}
-    for name, edge in linking.items():
-        matrix = matrices.get(name)
-        if not matrix or not matrix[0] or any(len(row) != len(matrix[0]) for row in matrix):
-            problems.append(f"{name!r} needs a matrix; write it as rows of equal length")
-            continue
-        claims = [(node, len(matrix)) for node in edge.slots[:-1]]
-        claims += [(node, len(matrix[0])) for node in edge.slots[1:]]
-        for node, width in claims:
-            if widths.setdefault(node, width) != width:
-                problems.append(
-                    f"the matrix of {name!r} gives {node!r} {width} channels, but it already has "
-                    f"{widths[node]}; rows belong to the first slot and columns to the second"
-                )
-    return {node.name: widths.get(node.name, 1) for node in schema.nodes}, problems

@@ -1,6 +1,6 @@
 """Which layers a task's model has, and which types each must compute to reach the target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, permutations
 from typing import Literal, NamedTuple
 
@@ -24,17 +24,23 @@ class Overlap(NamedTuple):
 
 @dataclass(frozen=True)
 class Architecture:
-    """A layer that is None is left out. HALO has no `hidden` layers and no `encoder`."""
+    """`ending` plans the head's part, and a family the rest. A layer that is None is left out."""
 
     unit: Literal["node", "tuple", "graph"]
-    inputs: Types  # These types get a first state,
-    optional: Types  # and so do these, if they have features or labels.
-    start: LayerSpec | None = None  # E-HGN: ends to edges. HALO: edges' inputs to their ends.
-    hidden: tuple[LayerSpec, ...] = ()
-    encoder: LayerSpec | None = None
-    outputs: Types = ()  # The node types that the head reads.
+    outputs: Types  # The node types that the head reads,
+    width: int  # and their channels. With 0, the encoder gives the answers itself.
     overlaps: tuple[Overlap, ...] = ()
     decoder: tuple[LayerSpec, ...] = ()  # The pooled decoder's: nodes to edges, then the others.
+    inputs: Types = ()  # These types get a first state,
+    optional: Types = ()  # and so do these, if they have features or labels.
+    start: LayerSpec | None = None  # What comes before the family's own layers or steps.
+    hidden: tuple[LayerSpec, ...] = ()
+    encoder: LayerSpec | None = None
+    edge_states: bool = False  # Whether edges have states, which a whole graph's head then reads.
+
+    def starting_from(self, schema: Schema, inputs: Types, optional: Types = ()) -> "Architecture":
+        optional = ordered(schema, *optional, *(overlap.edge for overlap in self.overlaps))
+        return replace(self, inputs=inputs, optional=tuple(n for n in optional if n not in inputs))
 
     @property
     def layers(self) -> tuple[LayerSpec, ...]:
@@ -42,71 +48,44 @@ class Architecture:
         return tuple(dict.fromkeys(spec for spec in used if spec is not None))
 
 
-def architecture(blueprint: Blueprint) -> Architecture:
-    schema, task = blueprint.schema, blueprint.task
+def ending(blueprint: Blueprint, settings: Settings) -> Architecture:
+    """What the task's head reads, whichever family computes it."""
+    schema, task, width = blueprint.schema, blueprint.task, settings.width
     assert task is not None
-    settings = blueprint.train.for_task(task)
-    nodes = tuple(node.name for node in schema.nodes)
-    target = None if task.target is None else schema.types[task.target]
-    unit: Literal["node", "tuple", "graph"]
-    unit = "graph" if target is None else "node" if target.is_node else "tuple"
+    if task.target is None:
+        return Architecture("graph", nodes_among(schema, tuple(schema.types)), width)
+    target = schema.types[task.target]
+    outputs = ordered(schema, *target.slots)
+    if target.is_node:
+        return Architecture("node", outputs, width)
+    if settings.decoder != "pooled":
+        return Architecture("tuple", outputs, width, overlaps=_overlaps(schema, target))
     local = not settings.global_operators
-
-    decoder: list[LayerSpec] = []
-    overlaps: tuple[Overlap, ...] = ()
-    outputs = nodes if target is None else _ordered(schema, *target.slots)
-    if target is not None and settings.decoder == "pooled":
-        decoder = _stack(schema, "DecoderLayer", settings.decoder_layers, (target.name,), local)
-        decoder.insert(0, _spread(schema, "Spread", decoder[0].sources))
-        outputs = _ordered(schema, *decoder[0].sources, *_nodes(schema, decoder[1].sources))
-    elif target is not None and unit == "tuple":
-        overlaps = _overlaps(schema, target)
-    overlapping = tuple(overlap.edge for overlap in overlaps)
-
-    start, hidden, encoder = None, [], None
-    if settings.model == "halo":
-        inputs = nodes
-        if settings.compatibility is None and (edges := _edges_with_inputs(blueprint, settings)):
-            summary = "Each node's mean of the inputs of its edges."
-            start = LayerSpec("Gather", summary, edges, _ends(schema, edges), local=True)
-            inputs += edges
-        optional = overlapping
-    else:
-        read = tuple(schema.types)
-        if target is not None:
-            read = sources_reaching(schema, outputs, local)
-            summary = "The encoder: the states that the prediction is made from."
-            encoder = LayerSpec("Encode", summary, read, outputs, local=local)
-        hidden = _stack(schema, "Layer", settings.layers - 1, read, local)
-        inputs = hidden[0].sources if hidden else read
-        optional = overlapping
-        if settings.edge_start == "ends" and len(inputs) > len(_nodes(schema, inputs)):
-            start = _spread(schema, "Start", inputs)
-            inputs = _ordered(schema, *start.sources, *_nodes(schema, inputs))
-            optional += start.targets
-    optional = tuple(name for name in _ordered(schema, *optional) if name not in inputs)
-    return Architecture(
-        unit, inputs, optional, start, tuple(hidden), encoder, outputs, overlaps, tuple(decoder)
-    )
+    layers = stack(schema, "DecoderLayer", settings.decoder_layers, (target.name,), local)
+    first = spread(schema, "Spread", layers[0].sources)
+    outputs = ordered(schema, *first.sources, *nodes_among(schema, layers[0].sources))
+    return Architecture("tuple", outputs, width, decoder=(first, *layers))
 
 
-def _stack(schema: Schema, name: str, depth: int, targets: Types, local: bool) -> list[LayerSpec]:
+def stack(
+    schema: Schema, name: str, depth: int, targets: Types, local: bool
+) -> tuple[LayerSpec, ...]:
     """Layers that end in `targets`, planned from the last one back. Like layers share a class."""
     reach = [targets]
     for _ in range(depth):
-        reach.insert(0, _ordered(schema, *reach[0], *sources_reaching(schema, reach[0], local)))
+        reach.insert(0, ordered(schema, *reach[0], *sources_reaching(schema, reach[0], local)))
     summary = "An equivariant layer into the types that can still reach the target."
     specs: dict[Types, LayerSpec] = {}
     for number in range(1, depth + 1):
         spec = LayerSpec(f"{name}{number}", summary, reach[number - 1], reach[number], local=local)
         specs.setdefault(reach[number], spec)
-    return [specs[targets] for targets in reach[1:]]
+    return tuple(specs[targets] for targets in reach[1:])
 
 
-def _spread(schema: Schema, name: str, types: Types) -> LayerSpec:
+def spread(schema: Schema, name: str, types: Types) -> LayerSpec:
     edges = tuple(name for name in types if not schema.types[name].is_node)
     summary = "Each edge's state from the states of its ends."
-    return LayerSpec(name, summary, _ends(schema, edges), edges, local=True)
+    return LayerSpec(name, summary, ends_of(schema, edges), edges, local=True)
 
 
 def _overlaps(schema: Schema, target: Relation) -> tuple[Overlap, ...]:
@@ -126,28 +105,13 @@ def _overlaps(schema: Schema, target: Relation) -> tuple[Overlap, ...]:
     return tuple(found)
 
 
-def _edges_with_inputs(blueprint: Blueprint, settings: Settings) -> Types:
-    """The edge types to which the blueprint gives features or labels."""
-    task, data = blueprint.task, blueprint.data
-    assert task is not None
-
-    def has_inputs(edge: Relation) -> bool:
-        if edge.name == task.target and task.predict != "link" and settings.feed:
-            return True
-        source = data.types.get(edge.name) if data else None
-        has_features = bool(edge.features or (source and source.features))
-        return has_features and (settings.features is None or edge.name in settings.features)
-
-    return tuple(edge.name for edge in blueprint.schema.edges if has_inputs(edge))
-
-
-def _ordered(schema: Schema, *names: str) -> Types:
+def ordered(schema: Schema, *names: str) -> Types:
     return tuple(name for name in schema.types if name in names)
 
 
-def _nodes(schema: Schema, types: Types) -> Types:
+def nodes_among(schema: Schema, types: Types) -> Types:
     return tuple(name for name in types if schema.types[name].is_node)
 
 
-def _ends(schema: Schema, edges: Types) -> Types:
-    return _ordered(schema, *(slot for edge in edges for slot in schema.types[edge].slots))
+def ends_of(schema: Schema, edges: Types) -> Types:
+    return ordered(schema, *(slot for edge in edges for slot in schema.types[edge].slots))

@@ -6,6 +6,7 @@ import networkx as nx
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.schema import Schema
+from hgcompile.compiler.families import family_of
 from hgcompile.compiler.wording import counted, display
 
 
@@ -22,13 +23,8 @@ def reach_warnings(blueprint: Blueprint) -> list[str]:
     schema, task, train = blueprint.schema, blueprint.task, blueprint.train
     if task is None or task.target is None:  # A whole graph is read from every type.
         return []
-    if train.model == "halo":
-        key, depth = "steps", train.steps
-    else:
-        key, depth = "layers", train.layers
-    spare = train.decoder_layers if key == "layers" and train.decoder == "pooled" else 0
-    # Edges that start from a constant spend the first layer on reading their ends.
-    delay = int(key == "layers" and train.edge_start == "constant")
+    family = family_of(train)
+    key, depth = family.depth_key, getattr(train, family.depth_key)
 
     graph, starts = type_graph(schema), set(schema.types[task.target].slots)
     distances = nx.multi_source_dijkstra_path_length(graph, starts)
@@ -41,7 +37,7 @@ def reach_warnings(blueprint: Blueprint) -> list[str]:
             warnings.append(f"{start} {problem}; add an edge type that joins them, or remove it")
             continue
         hops = (int(distances[name]) + 1) // 2
-        needed = hops + (delay if relation.is_node and hops else 0) - spare
+        needed = family.depth_needed(hops, relation.is_node)
         if needed > depth:
             problem = f"needs {counted(needed, key[:-1])} to reach the target {task.target!r}"
             remedy = f"set `train: {{{key}: {needed}}}`, or remove it"

@@ -13,9 +13,9 @@ from hgcompile.data import TRAIN
 from hgcompile.errors import UserError
 from hgcompile.training.sampling.steps import Steps
 
-# The states that a step holds at its peak, for each layer or HALO step, and the bytes of index
-# plans for each end of an edge. `benchmarks/scale.py estimate` compares the outcome with a run.
-NODE_STATES, EDGE_STATES, HALO_STATES, HEAD_STATES = 7, 2.5, 1.5, 6
+# The states that a head holds for each slot of a candidate, and the bytes of index plans for each
+# end of an edge. `benchmarks/scale.py estimate` compares the outcome with a run.
+HEAD_STATES = 6
 PLAN_BYTES = 60
 WEIGHT_COPIES = 4  # Beside each weight: its gradient, Adam's two moments, and its best value.
 MARGIN = 2  # The estimate may be off by this factor, so only beyond it is a run refused.
@@ -67,10 +67,7 @@ def footprint(steps: Steps) -> tuple[int, int]:
     nodes = sum(counts[node.name] for node in task.schema.nodes)
     edges = sum(counts[edge.name] for edge in task.schema.edges)
     ends = sum(counts[edge.name] * len(edge.slots) for edge in task.schema.edges)
-    if settings.model == "halo":
-        states = nodes * (HALO_STATES * settings.steps + NODE_STATES)
-    else:
-        states = (NODE_STATES * nodes + EDGE_STATES * edges) * settings.layers
+    states = network.family.states_held(nodes, edges)
     step = share * (4 * settings.width * states + PLAN_BYTES * ends)
     if task.name in task.dataset.edges:
         candidates = asked * (1 + task.rivals)

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hgcompile.compiler.families import family_of
 from hgcompile.data import TEST, VALID
 from hgcompile.errors import UserError
 from hgcompile.training.progress import progress_bar
@@ -17,9 +19,6 @@ from hgcompile.training.tasks.base import Batch, Metrics, Task, answers, truth_o
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 
 LOSS_LIMIT = 1e6  # Losses start near 1.
-# The share of `lr` at which HALO's matrices learn. Every step applies them again, so at the full
-# rate one update can carry them past where the steps descend.
-COMPATIBILITY_RATE = 0.1
 
 
 class Diverged(UserError):
@@ -40,14 +39,13 @@ class State:
     @staticmethod
     def start(network: nn.Module, task: Task) -> "State":
         settings = task.settings
-        others: list[Tensor] = []
-        matrices: list[Tensor] = []
+        groups: dict[frozenset[Any], list[Tensor]] = {frozenset(): []}
         for name, parameter in network.named_parameters():
-            (matrices if "halo.compatibility." in name else others).append(parameter)
-        optimizer = RowAdam(others, settings.lr, settings.weight_decay or 0.0)
-        optimizer.add_param_group(
-            {"params": matrices, "lr": COMPATIBILITY_RATE * settings.lr, "weight_decay": 0.0}
-        )
+            options = family_of(settings).optimizer_options(name)
+            groups.setdefault(frozenset(options.items()), []).append(parameter)
+        optimizer = RowAdam(groups.pop(frozenset()), settings.lr, settings.weight_decay or 0.0)
+        for special, parameters in groups.items():
+            optimizer.add_param_group({"params": parameters, **dict(special)})
         return State(network, deepcopy(network) if settings.averaging else network, optimizer)
 
 
@@ -154,10 +152,5 @@ def _average(state: State, decay: float, without: Collection[str]) -> None:
 def _checked(loss: float, epoch: int, task: Task) -> float:
     if loss < LOSS_LIMIT:
         return loss
-    settings = task.settings
-    remedy = f"lower `lr` (now {settings.lr:g})"
-    if settings.model == "halo" and settings.alpha != "safe":
-        remedy = f"set `alpha: safe`, or lower `alpha` (now {settings.alpha:g}), or {remedy}"
-    elif settings.pool == "sum":
-        remedy = f"use `pool: mean` or `norm: layer`, or {remedy}"
+    remedy = ", or ".join(family_of(task.settings).remedies())
     raise Diverged(f"training diverged in epoch {epoch}, at a loss of {loss:.3g}; {remedy}")

@@ -13,8 +13,7 @@ from scipy.sparse import issparse
 from torch import Tensor, nn
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.blueprint.settings import fixed_widths
-from hgcompile.compiler.architecture import architecture
+from hgcompile.compiler.families import architecture, family_of
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
 from hgcompile.training.sampling.streaming import Streamed
@@ -51,10 +50,9 @@ class Network(nn.Module):
         self.embedding_of = embedding_of
         self.target = blueprint.task.target or ""
         self.pools_candidates = blueprint.train.decoder == "pooled"
-        self.is_fixed = blueprint.train.compatibility is not None
-        settings, plan = blueprint.train.for_task(blueprint.task), architecture(blueprint)
-        self.settings, self.overlaps, is_halo = settings, plan.overlaps, settings.model == "halo"
-        self.depth = settings.steps + bool(plan.start) if is_halo else settings.layers  # In hops.
+        self.settings, plan = blueprint.train.for_task(blueprint.task), architecture(blueprint)
+        self.family = family_of(self.settings)
+        self.overlaps, self.depth = plan.overlaps, self.family.hops(plan)
         self.graph_class = package.Graph
         self.model: Any = package.Model(
             sizes.in_channels, sizes.out_channels, num_embeddings=sizes.num_embeddings
@@ -69,14 +67,14 @@ class Network(nn.Module):
         torch.manual_seed(task.settings.seed)
         network = Network(blueprint, package, sizes, embedding_of)
         task.prepare(network.model)
-        for part in () if network.is_fixed else network.model.inputs.parts:
+        for part in network.model.inputs.parts if network.family.learns else ():
             if part.features is not None:
                 part.features.damp(_mass(task, part.name))
         return network
 
     def forward(self, batch: Batch) -> Tensor:
         if batch.nodes is not None and self.streams(batch.visible):
-            priors = self._x_dict(batch.visible) if self.is_fixed else {}
+            priors = {} if self.family.learns else self._x_dict(batch.visible)
             rows = self._streamed(batch).forward({name: x.cpu() for name, x in priors.items()})
             return rows.take(as_tensor(batch.nodes)).to(self._device)
         if batch.candidates is None:
@@ -122,7 +120,7 @@ class Network(nn.Module):
 
     def pooling_over(self, whole: Batch) -> AbstractContextManager[None]:
         """Within this, pool-everything operators read what they pool on `whole` now."""
-        if not self.settings.global_operators or self.settings.model == "halo":
+        if not self.family.pools_everything:
             return nullcontext()
         was_training = self.training
         with torch.no_grad():
@@ -232,14 +230,11 @@ def in_channels_of(blueprint: Blueprint, task: Task) -> dict[str, int]:
             )
     plan = architecture(blueprint)
     read = {*plan.inputs, *plan.optional}
-    if task.settings.compatibility is not None:
-        read = read.intersection(chosen or ()) - {task.name}
-    elif task.reads_own_features:
+    if task.reads_own_features:
         read.add(task.name)
     wanted = [name for name in task.schema.types if chosen is None or name in chosen]
     widths = {name: features[name].shape[1] for name in wanted if name in read and name in features}
-    if task.settings.compatibility is not None:
-        _check_fixed(blueprint, task, widths)
+    family_of(task.settings).check_widths(blueprint, {**widths, task.name: task.out_channels})
     return widths
 
 
@@ -253,7 +248,7 @@ def _mass(task: Task, name: str) -> float:
 def _choose_embeddings(blueprint: Blueprint, task: Task) -> dict[str, np.ndarray]:
     """Only a node that is in enough training rows can learn more than noise about itself."""
     settings, plan, visible = task.settings, architecture(blueprint), task.training_graph()
-    if plan.unit == "graph" or settings.compatibility is not None:
+    if plan.unit == "graph" or not family_of(settings).learns:
         return {}
     names = settings.embeddings
     if names is None:
@@ -274,14 +269,3 @@ def _choose_embeddings(blueprint: Blueprint, task: Task) -> dict[str, np.ndarray
             embedding_of[name] = np.full(len(task.dataset.ids[name]), -1)
             embedding_of[name][chosen] = np.arange(len(chosen))
     return embedding_of
-
-
-def _check_fixed(blueprint: Blueprint, task: Task, in_channels: dict[str, int]) -> None:
-    widths, _ = fixed_widths(task.schema, task.settings.compatibility or {})
-    for name, width in {**in_channels, task.name: task.out_channels}.items():
-        if width != widths[name]:
-            what = "labels" if name == task.name else "features"
-            raise UserError(
-                f"{blueprint.where('train', 'compatibility')}: the matrices give {name!r} "
-                f"{widths[name]} channels, but its {what} have {width}; resize the matrices"
-            )

@@ -10,8 +10,11 @@ from torch import nn
 from torch.testing import assert_close
 
 from hgcompile.data import TRAIN
-from hgcompile.runtime.model.inputs import Projection, TypeInput, dropped
-from hgcompile.runtime.model.parts import Drop, Overlap, Units, pool_overlap
+from hgcompile.runtime.model.features import Projection, dropped
+from hgcompile.runtime.model.inputs import TypeInput
+from hgcompile.runtime.model.parts import Drop
+from hgcompile.runtime.model.tuples import Overlap, pool_overlap
+from hgcompile.runtime.model.units import Units
 from hgcompile.training.loop import State, fit
 from hgcompile.training.sampling.steps import Steps
 from hgcompile.training.tasks.baselines import neighbour_vote

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..graph.sparse import starts_of
 from ..kernels.dense import is_traced
+from ..tuples import BASE, LAST_KEY, pair_keys
 
 LOOKUPS_AT_ONCE = 2**20
 
@@ -49,7 +50,7 @@ class CommonNeighbours:
             first, second = self.slots[p], self.slots[q]
             shift = 0 if first == second else plan[f"batch:{first}"].shape[0]
             keys = [
-                (plan[f"edges:{edge}"][own] + offset) * 2**32 + plan[f"edges:{edge}"][other]
+                pair_keys(plan[f"edges:{edge}"][own] + offset, plan[f"edges:{edge}"][other])
                 for end, offset in {first: 0, second: shift}.items()
                 for edge, own, other in self.links[end, middle]
             ]
@@ -60,11 +61,11 @@ class CommonNeighbours:
 
 
 def _measures(table: Tensor, nodes: tuple[int, int], a: Tensor, b: Tensor) -> Tensor:
-    """`table` has `end * 2**32 + middle` for each two neighbours, in ascending order."""
-    middles, ones = table % 2**32, torch.ones_like(table)
-    sizes = table.new_zeros(nodes[0]).index_add(0, table // 2**32, ones)
+    """`table` has the key of `(end, middle)` for each two neighbours, in ascending order."""
+    middles, ones = table % BASE, torch.ones_like(table)
+    sizes = table.new_zeros(nodes[0]).index_add(0, table // BASE, ones)
     weights = 1 / table.new_zeros(nodes[1]).index_add(0, middles, ones).index_select(0, middles)
-    starts, padded = starts_of(sizes), F.pad(table, (0, 1), value=2**63 - 2**11)
+    starts, padded = starts_of(sizes), F.pad(table, (0, 1), value=LAST_KEY)
 
     def sums(few: Tensor, many: Tensor) -> Tensor:
         """Look up each neighbour of `few` among those of `many`."""
@@ -72,7 +73,7 @@ def _measures(table: Tensor, nodes: tuple[int, int], a: Tensor, b: Tensor) -> Te
         row = torch.repeat_interleave(counts)
         entry = (starts[few] - starts_of(counts)[:-1]).index_select(0, row)
         entry = entry + torch.arange(row.shape[0], device=row.device)
-        wanted = (many * 2**32).index_select(0, row) + middles.index_select(0, entry)
+        wanted = pair_keys(many.index_select(0, row), middles.index_select(0, entry))
         found = padded.index_select(0, torch.searchsorted(padded, wanted)) == wanted
         terms = (found.to(weights.dtype), found * weights.index_select(0, entry))
         return torch.stack([weights.new_zeros(few.shape[0]).index_add(0, row, t) for t in terms], 1)

@@ -27,16 +27,15 @@ def save_plots(
     folder: Path, network: Network, task: Task, history: Sequence[Metrics], best_epoch: int
 ) -> list[str]:
     """Returns what the user should know of what they show."""
-    notes = []
+    notes, wanted = [], network.family.plots
     with mpl.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figures = {"learning": _learning(history, task.metric, best_epoch)} if history else {}
-        halo = getattr(network.model, "halo", None)
-        if halo is not None and (matrices := halo.compatibility_state()):
+        if "compatibility" in wanted and (matrices := network.model.halo.compatibility_state()):
             figures["compatibility"] = _matrices(matrices, task)
         with torch.no_grad():
             is_small = not network.streams(task.existing(VALID))
-        if halo is not None and is_small and task.held_out(VALID):
+        if "steps" in wanted and is_small and task.held_out(VALID):
             steps, energies, scores = descent(network, task)
             figures["steps"] = _descent(steps, energies, scores, task.metric)
             # The first step may rise: it is the one that applies the ReLU to f.

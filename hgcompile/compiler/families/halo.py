@@ -1,0 +1,73 @@
+"""HALO: node states that descend an energy, with a learned matrix for each two slots of an edge."""
+
+from dataclasses import replace
+from typing import Any
+
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.data import TaskSpec
+from hgcompile.blueprint.schema import Relation
+from hgcompile.blueprint.settings import Settings
+from hgcompile.compiler.architecture import Architecture, Types, ending, ends_of
+from hgcompile.compiler.families.base import NODE_STATES, Family
+from hgcompile.compiler.families.fixed import Fixed
+from hgcompile.compiler.lowering import LayerSpec
+
+STEP_STATES = 1.5
+# The share of `lr` at which the matrices learn. Every step applies them again, so at the full
+# rate one update can carry them past where the steps descend.
+COMPATIBILITY_RATE = 0.1
+
+
+class Halo(Family):
+    title = "HALO"
+    template = "model/halo.py.j2"
+    depth_key = "steps"
+    plots = ("compatibility", "steps")
+
+    def defaults(self, task: TaskSpec) -> dict[str, Any]:
+        return {"alpha": 1.0, "prox": "relu"}
+
+    def plan(self, blueprint: Blueprint) -> Architecture:
+        schema, plan = blueprint.schema, ending(blueprint, self.settings)
+        if edges := self._edges_with_inputs(blueprint):
+            summary = "Each node's mean of the inputs of its edges."
+            gather = LayerSpec("Gather", summary, edges, ends_of(schema, edges), local=True)
+            plan = replace(plan, start=gather)
+        return plan.starting_from(schema, (*(node.name for node in schema.nodes), *edges))
+
+    def imports(self, plan: Architecture) -> set[str]:
+        return {"Halo", "plus"} if plan.start or self.settings.skip else {"Halo"}
+
+    def hops(self, plan: Architecture) -> int:
+        return self.settings.steps + (plan.start is not None)
+
+    def states_held(self, nodes: int, edges: int) -> float:
+        return nodes * (STEP_STATES * self.settings.steps + NODE_STATES)
+
+    def optimizer_options(self, parameter: str) -> dict[str, float]:
+        if "halo.compatibility." not in parameter:
+            return {}
+        return {"lr": COMPATIBILITY_RATE * self.settings.lr, "weight_decay": 0.0}
+
+    def remedies(self) -> list[str]:
+        if (alpha := self.settings.alpha) == "safe":
+            return super().remedies()
+        return ["set `alpha: safe`", f"lower `alpha` (now {alpha:g})", *super().remedies()]
+
+    def _edges_with_inputs(self, blueprint: Blueprint) -> Types:
+        """The edge types to which the blueprint gives features or labels."""
+        task, data, settings = blueprint.task, blueprint.data, self.settings
+        assert task is not None
+
+        def has_inputs(edge: Relation) -> bool:
+            if edge.name == task.target and task.predict != "link" and settings.feed:
+                return True
+            source = data.types.get(edge.name) if data else None
+            has_features = bool(edge.features or (source and source.features))
+            return has_features and (settings.features is None or edge.name in settings.features)
+
+        return tuple(edge.name for edge in blueprint.schema.edges if has_inputs(edge))
+
+
+def family(settings: Settings) -> Family:
+    return Halo(settings) if settings.compatibility is None else Fixed(settings)

@@ -1,0 +1,50 @@
+"""The heads, which turn states into answers. Each is laid out by `templates/model/heads/`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hgcompile.blueprint.data import TaskSpec
+from hgcompile.blueprint.settings import Settings
+from hgcompile.compiler.architecture import Architecture
+
+
+class Argument(NamedTuple):
+    """One of `Model.forward`, with the words that follow its name in the docstring."""
+
+    name: str
+    type: str
+    meaning: str
+
+
+TUPLES = Argument(
+    "candidates", "Tensor", "is int64 `[slots, candidates]`; each is scored by itself"
+)
+TOGETHER = Argument(
+    "candidates", "GraphLike", "is the same graph with the candidates as the target's rows"
+)
+FEATURES = Argument("features", "Features", "has the candidates' own features")
+
+
+@dataclass(frozen=True)
+class Head:
+    template: str  # It defines the macros `constants`, `parts` and `answer`, which sets `y`.
+    rows: str  # What there is one answer for.
+    imports: frozenset[str] = frozenset()  # The names that the template uses.
+    candidates: Argument | None = None  # A head that takes them is the method `score`.
+    keywords: tuple[Argument, ...] = ()
+
+
+def head_of(plan: Architecture, task: TaskSpec, settings: Settings) -> Head:
+    if plan.unit == "node":
+        return Head("node", "nodes")
+    if plan.unit == "graph":
+        names = {"Readout"} if plan.edge_states else {"Readout", "tensors_of", "with_empty_edges"}
+        return Head("graph", "graphs", frozenset(names))
+    if plan.decoder:
+        names = {"Activate", "plus"} if settings.residual else {"Activate"}
+        return Head("pooled", "candidates", frozenset(names), TOGETHER)
+    names = {"TupleHead", "tensors_of"}
+    names |= {"Overlap"} if plan.overlaps else set()
+    names |= {"CommonNeighbours"} if settings.common_neighbours else set()
+    keywords = () if task.predict == "link" else (FEATURES,)
+    return Head("tuple", "candidates", frozenset(names), TUPLES, keywords)

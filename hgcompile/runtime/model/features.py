@@ -1,0 +1,114 @@
+"""Features, dense or sparse, and their linear maps."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..graph.sparse import starts_of
+from ..kernels.dense import is_plain, product
+
+LARGEST_MASS = 10.0
+
+
+class SparseRows(NamedTuple):
+    """Sparse features in plain tensors, which can be compiled and exported.
+
+    The first three are those of a CSR matrix. `by_column` sorts the same entries by column, as
+    starts, rows and positions, which makes the gradient as quick as the product.
+    """
+
+    starts: Tensor
+    columns: Tensor
+    values: Tensor
+    by_column: tuple[Tensor, Tensor, Tensor] | None = None
+
+
+Features = Tensor | SparseRows
+
+
+def prepared(x: Tensor) -> Features:
+    """A sparse tensor as `SparseRows`. A dense one stays as it is."""
+    if x.layout == torch.strided:
+        return x
+    x = x.to_sparse_coo().coalesce()
+    rows, columns = x.indices()
+    starts, column_starts = (
+        starts_of(torch.bincount(index, minlength=size))
+        for index, size in zip((rows, columns), x.shape, strict=True)
+    )
+    order = columns.argsort(stable=True)
+    return SparseRows(starts, columns, x.values(), (column_starts, rows[order], order))
+
+
+def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
+    """Dropout. On a CPU it cuts each random word into four draws, which is ten times as fast."""
+    if not (training and rate and x.is_cpu and is_plain(x)):
+        return F.dropout(x, rate, training)
+    words = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+    kept = words.view(torch.int16)[: x.numel()].view(x.shape) >= int(rate * 2**16) - 2**15
+    return x * kept.to(x.dtype).div_(1 - rate)
+
+
+class Projection(nn.Module):
+    """A linear map, with dropout, of dense or sparse features."""
+
+    gain: Tensor
+
+    def __init__(self, what: str, in_channels: int, out_channels: int, dropout: float) -> None:
+        super().__init__()
+        self.what = what
+        self.dropout = dropout
+        bound = 1 / math.sqrt(in_channels)
+        self.weight = nn.Parameter(torch.empty(in_channels, out_channels).uniform_(-bound, bound))
+        self.register_buffer("gain", torch.ones(()))
+
+    def damp(self, mass: float) -> None:
+        """Scale down features whose rows have a mean absolute sum of `mass`, if that is large.
+
+        One step of Adam moves an output by up to that sum times the learning rate.
+        """
+        self.gain.fill_(LARGEST_MASS / max(mass, LARGEST_MASS))
+
+    def extra_repr(self) -> str:
+        return f"{self.what}, {self.weight.shape[0]} -> {self.weight.shape[1]}"
+
+    def forward(self, x: Features, rows: int) -> Tensor:
+        x = prepared(x) if isinstance(x, Tensor) else SparseRows(*x)
+        if isinstance(x, Tensor):
+            self._check(tuple(x.shape), rows)
+            x = dropped(x.to(self.weight.dtype), self.dropout, self.training)
+            return product(x, self.weight * self.gain)
+        width = self.weight.shape[0] if x.by_column is None else x.by_column[0].shape[0] - 1
+        self._check((x.starts.shape[0] - 1, width), rows)
+        values = dropped(x.values.to(self.weight.dtype), self.dropout, self.training)
+        if x.by_column is None or values.requires_grad or not is_plain(values):
+            return _weighted_sums(self.weight * self.gain, x.starts, x.columns, values)
+        result: Tensor = _SparseProduct.apply(self.weight * self.gain, x._replace(values=values))
+        return result
+
+    def _check(self, shape: tuple[int, ...], rows: int) -> None:
+        if len(shape) != 2 or shape[0] != rows or shape[1] != self.weight.shape[0]:
+            expected = [rows, self.weight.shape[0]]
+            raise ValueError(f"{self.what} has shape {list(shape)}; expected {expected}")
+
+
+def _weighted_sums(table: Tensor, starts: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    return F.embedding_bag(
+        index, table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, x: SparseRows) -> Tensor:
+        ctx.x = x
+        return _weighted_sums(weight.detach(), x.starts, x.columns, x.values)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        starts, rows, order = ctx.x.by_column
+        values = ctx.x.values.index_select(0, order)
+        return _weighted_sums(grad.contiguous(), starts, rows, values), None

@@ -1,0 +1,120 @@
+"""The head that scores tuples of nodes: links, or edges with labels."""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
+from typing import NamedTuple, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..tuples import LAST_KEY, pair_keys
+from .features import Features, Projection
+
+
+class Measures(Protocol):
+    """More that the head may see of each candidate, such as its nodes' common neighbours."""
+
+    channels: int
+
+    def __call__(self, plan: Mapping[str, Tensor], candidates: Tensor) -> list[Tensor]: ...
+
+
+class Overlap(NamedTuple):
+    """The rows of `edge` whose `slots` hold the nodes that a candidate has in `shared`."""
+
+    edge: str
+    slots: tuple[int, int]
+    shared: tuple[int, int]
+
+
+def pool_overlap(overlap: Overlap, index: Tensor, x: Tensor | None, candidates: Tensor) -> Tensor:
+    """For each candidate: the logarithm of the number of such rows, then the mean of their `x`."""
+    keys = pair_keys(index[overlap.slots[0]], index[overlap.slots[1]])
+    wanted = pair_keys(candidates[overlap.shared[0]], candidates[overlap.shared[1]])
+    ordered = F.pad(keys, (0, 1), value=LAST_KEY).sort().values  # Every search ends inside.
+    first = torch.searchsorted(ordered, wanted)
+    count = (torch.searchsorted(ordered, wanted, right=True) - first)[:, None]
+    if x is None:
+        return count.log1p()
+    sums = x.new_zeros(ordered.shape[0], x.shape[1])
+    sums = sums.index_add(0, torch.searchsorted(ordered, keys), x)
+    means = sums.index_select(0, first) * ((count > 0) / count.clamp(min=1))
+    return torch.cat([count.log1p(), means], dim=1)
+
+
+class TupleHead(nn.Module):
+    """Scores tuples of nodes, each by itself.
+
+    A sum of one term for each slot would rank items alike for every user, so the head also sees
+    the product of each two slots. It sees the graph's rows that share two nodes with the tuple,
+    which node states cannot single out, and the tuple's own features.
+    """
+
+    def __init__(
+        self,
+        slots: Sequence[str],
+        in_channels: int,
+        width: int,
+        out_channels: int,
+        *,
+        activation: type[nn.Module],
+        overlaps: Sequence[Overlap] = (),
+        with_inputs: Collection[str] = (),
+        neighbours: Measures | None = None,
+        own_channels: int = 0,
+        symmetric: bool = False,
+    ) -> None:
+        super().__init__()
+        self.slots = tuple(slots)
+        self.overlaps = tuple(overlaps)
+        self.pooled = tuple(edge for edge in with_inputs if any(o.edge == edge for o in overlaps))
+        self.neighbours = neighbours
+        self.symmetric = symmetric
+        self.pairs = tuple(combinations(range(len(slots)), 2))
+        self.ends = nn.ModuleList(nn.Linear(in_channels, width) for _ in slots)
+        self.own = Projection("features", own_channels, width, 0.0) if own_channels else None
+        seen = width * (len(slots) + len(self.pairs) + bool(own_channels))
+        seen += sum(1 + width * (overlap.edge in with_inputs) for overlap in overlaps)
+        seen += neighbours.channels if neighbours else 0
+        self.direct = nn.Linear(seen, out_channels)
+        self.hidden = nn.Sequential(
+            nn.Linear(seen, width), activation(), nn.Linear(width, out_channels)
+        )
+
+    def forward(
+        self,
+        z: Mapping[str, Tensor],
+        plan: Mapping[str, Tensor],
+        candidates: Tensor,
+        features: Features | None = None,
+    ) -> Tensor:
+        if candidates.dim() != 2 or candidates.shape[0] != len(self.slots):
+            raise ValueError(
+                f"candidates has shape {list(candidates.shape)}; expected "
+                f"[{len(self.slots)}, rows], one line for each of the slots {list(self.slots)}"
+            )
+        tables = [end(z[name]) for name, end in zip(self.slots, self.ends, strict=True)]
+        rows, own = candidates.shape[1], []
+        if self.own is not None:
+            blank = features is None
+            own = [
+                tables[0].new_zeros(rows, tables[0].shape[1]) if blank else self.own(features, rows)
+            ]
+        if self.neighbours is not None:  # The same for both orders of a symmetric pair.
+            own += [x.to(tables[0].dtype) for x in self.neighbours(plan, candidates)]
+
+        def score(index: Tensor) -> Tensor:
+            ends = [table.index_select(0, index[slot]) for slot, table in enumerate(tables)]
+            products = [ends[p] * ends[q] for p, q in self.pairs]
+            overlaps = [
+                pool_overlap(o, plan[f"edges:{o.edge}"], z.get(o.edge), index).to(ends[0].dtype)
+                for o in self.overlaps
+            ]
+            seen = torch.cat([*ends, *products, *overlaps, *own], dim=1)
+            y: Tensor = self.direct(seen) + self.hidden(seen)
+            return y
+
+        if self.symmetric:
+            return (score(candidates) + score(candidates.flip(0))) / 2
+        return score(candidates)
