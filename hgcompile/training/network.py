@@ -52,6 +52,7 @@ class Network(nn.Module):
         self.pools_candidates = blueprint.train.decoder == "pooled"
         self.settings, plan = blueprint.train.for_task(blueprint.task), architecture(blueprint)
         self.family = family_of(self.settings)
+        self.is_fixed = not self.family.learns
         self.overlaps, self.depth = plan.overlaps, self.family.hops(plan)
         self.graph_class = package.Graph
         self.model: Any = package.Model(
