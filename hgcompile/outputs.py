@@ -34,7 +34,7 @@ def check_output(
 
     Each input is a file that the command reads, after what to call it, such as "the data".
     """
-    with _writing(path):
+    with writing(path):
         if _is_stream(path) or not path.exists():
             return
         for what, file in inputs:
@@ -55,7 +55,7 @@ def write_whole(path: Path, content: bytes) -> None:
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A stream whose content becomes the file if the block ends well. Links are followed."""
-    with _writing(path):
+    with writing(path):
         if _is_stream(path):
             with path.open("ab") as stream:
                 yield stream
@@ -112,7 +112,8 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Within this, a failure of the system, such as a full disk, is a message about `path`."""
     try:
         yield
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.

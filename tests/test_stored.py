@@ -152,7 +152,7 @@ def test_text_in_the_record_leads_neither_outside_the_folder_nor_into_source(tmp
     shutil.copy(folder / "ids" / "0.parquet", tmp_path)
     ids = {**record["ids"], "item": "../0.parquet"}
     (folder / "run.json").write_text(json.dumps({**record, "ids": ids}))
-    with pytest.raises(hgcompile.UserError, match="not one of the run's files of ids"):
+    with pytest.raises(hgcompile.UserError, match="'ids' is not as hgcompile writes it"):
         hgcompile.load_run(folder)
 
 

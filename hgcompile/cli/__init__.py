@@ -1,5 +1,6 @@
 """The `hgcompile` command. A command imports what it needs when it runs, so `build` stays quick."""
 
+import sys
 from typing import Any
 
 import click
@@ -9,16 +10,30 @@ from hgcompile.cli.build import build, ops, print_json_schema
 from hgcompile.cli.draft import infer, init
 from hgcompile.cli.train import export, predict, train
 from hgcompile.errors import UserError
+from hgcompile.interrupts import interruptible
 from hgcompile.version import __version__
 
 
 class Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # A name that the console's encoding lacks, as under cp1252, is shown as an escape.
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*args, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with interruptible():
+                return super().invoke(ctx)
         except UserError as error:
             click.echo(error, err=True)
             ctx.exit(1)
+        except MemoryError:
+            click.echo("Out of memory; use less data, or a machine with more memory.", err=True)
+            ctx.exit(1)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            ctx.exit(130)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -70,7 +70,8 @@ def train(
             report=click.echo,
         )
     except KeyboardInterrupt:
-        click.echo("\nStopped. To go on, run the same command with --resume.", err=True)
+        how = "--resume in place of --force" if force else "--resume"
+        click.echo(f"\nInterrupted. To go on, run the same command with {how}.", err=True)
         raise SystemExit(130) from None
     if not ("TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["RANK"])):
         click.echo(_summary(run.metrics))
@@ -103,16 +104,13 @@ def predict(folder: Path, out: Path, device: str, **options: Any) -> None:
     """
     keep_freed_memory()
     from hgcompile.data import write_predictions
-    from hgcompile.data.predictions import refuse_to_replace_data
-    from hgcompile.errors import UserError
-    from hgcompile.training.runs.folder import BLUEPRINT, read_record
+    from hgcompile.data.predictions import check_destination, refuse_to_replace_data
     from hgcompile.training.runs.run import open_run
 
-    if options["candidates"] is not None and out.resolve() == options["candidates"].resolve():
-        raise UserError(f"{out}: this would overwrite the candidates; choose another --out")
     run = open_run(folder, device)
-    for data in (options["data"], read_record(folder)["data"]):
-        refuse_to_replace_data(out, load_blueprint(folder / BLUEPRINT), data)
+    for data in (options["data"], run._record["data"]):
+        refuse_to_replace_data(out, run._blueprint, data)
+    check_destination(out, [("the candidates", options["candidates"])])
     table = run.predict(progress=True, **options)
     write_predictions(out, table)
     click.echo(f"Wrote {len(table):,} rows to {out}")
@@ -132,9 +130,10 @@ def export(folder: Path, out: Path | None, data: Path | None, inputs: Path | Non
     Example:
       hgcompile export runs/dblp --out dblp.pt2 --inputs dblp.safetensors
     """
+    from hgcompile.training.runs.folder import PROGRAM
     from hgcompile.training.runs.run import open_run
 
-    out = out or folder / "model.pt2"
+    out = out or folder / PROGRAM
     open_run(folder).export(out, data=data, inputs=inputs)
     click.echo(f"Wrote {out}" + (f" and {inputs}" if inputs else ""))
 

@@ -6,6 +6,7 @@ after all else that the data depends on, so a change to any of that replaces the
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
@@ -23,6 +24,7 @@ from hgcompile.data.dataset import Dataset, Target
 from hgcompile.data.loading import load_dataset
 from hgcompile.data.tables.stores import Store, is_sqlite
 from hgcompile.errors import UserError
+from hgcompile.outputs import whole_file
 from hgcompile.version import __version__
 
 FORMAT = 1
@@ -66,16 +68,24 @@ def load_cached(
                     return dataset
             content = _digest(content, json.dumps(fitted, sort_keys=True))
         entry = cache / place / f"{content}-{seed}-{fold}"
+        if (dataset := _read(entry)) is not None:  # With no lock, which a reader may not make.
+            return dataset
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / f"{place}.lock"):
             if (dataset := _read(entry)) is None:
                 _write(entry, load())
                 dataset = _read(entry)
     except OSError as error:
+        if fitted is not None:  # A prediction did not ask for the cache, and can do without.
+            return load()
         reason = error.strerror or error
         raise UserError(f"{cache}: {reason}; choose a cache that can be written") from None
     assert dataset is not None
     return dataset
+
+
+def is_cache(folder: Path) -> bool:
+    return os.path.isdir(folder) and any(folder.glob(f"*/*/{MANIFEST}"))
 
 
 def derived(array: Any, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
@@ -87,10 +97,10 @@ def derived(array: Any, name: str, compute: Callable[[], np.ndarray]) -> np.ndar
     try:
         with FileLock(file.with_suffix(".lock")):
             if not file.exists():
-                np.save(partial := file.with_suffix(".partial.npy"), compute())
-                partial.replace(file)
+                with whole_file(file) as stream:
+                    np.save(stream, compute())
         mapped: np.ndarray = np.load(file, mmap_mode="r")
-    except (OSError, ValueError, EOFError):
+    except (OSError, ValueError, EOFError, UserError):
         return compute()
     return mapped
 

@@ -17,6 +17,7 @@ from hgcompile.data.request import Request, count
 from hgcompile.data.tables.reader import read_tables
 from hgcompile.data.targets.leaks import settle_split
 from hgcompile.errors import UserError
+from hgcompile.interrupts import interruptible
 
 FITTED_VERSION = 1  # Of the layout of `Dataset.fitted`, which run folders store.
 
@@ -29,6 +30,7 @@ READERS: dict[str, Callable[[Request], Dataset]] = {
 }
 
 
+@interruptible()
 def load_dataset(
     blueprint: Blueprint,
     *,

@@ -3,6 +3,8 @@
 import gzip
 import logging
 import re
+import zlib
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -34,7 +36,7 @@ from hgcompile.data.tables.columns import (
 from hgcompile.data.tables.encoders import encode
 from hgcompile.data.tables.stores import SPREADSHEETS, SUFFIXES, Store, read_file, read_frame
 from hgcompile.errors import UserError
-from hgcompile.outputs import whole_file
+from hgcompile.outputs import Kind, check_output, whole_file
 
 SHOWN_JOINT = "|"
 FORMULA = r"^'*[=+\-@\t\r\n]"  # With the apostrophes, so that the escape can always be undone.
@@ -93,10 +95,15 @@ def read_candidates(given: Any, blueprint: Blueprint, dataset: Dataset) -> Candi
 def write_predictions(path: str | PathLike[str], table: pa.Table) -> None:
     """Write a table, whole or not at all, in the format that the name says: by default CSV."""
     path = Path(path)
-    if path.suffix.lower() in SPREADSHEETS:
-        raise UserError(f"{path}: spreadsheets are not written; name a .csv file, which they open")
+    _refuse_spreadsheet(path)
     with whole_file(path) as stream:
         _write(stream, path.name.lower(), table)
+
+
+def check_destination(path: Path, inputs: Iterable[tuple[str, Path | None]]) -> None:
+    """Stop unless predictions may be written to `path`. They replace only earlier ones."""
+    _refuse_spreadsheet(path)
+    check_output(path, Kind("a table of predictions", _holds_predictions), inputs)
 
 
 def refuse_to_replace_data(out: Path, blueprint: Blueprint, path: str | Path | None) -> None:
@@ -113,8 +120,25 @@ def refuse_to_replace_data(out: Path, blueprint: Blueprint, path: str | Path | N
         files = [path / name for name in map(Store(path).find, names) if name]
         if data.format != "tables":  # Their own files have names that no table has.
             files += [file for file in path.iterdir() if not file.name.lower().endswith(SUFFIXES)]
-    if any(file.exists() and out.samefile(file) for file in files):
-        raise UserError(f"{out}: this would overwrite the data; choose another --out")
+    check_output(out, None, (("the data", file) for file in files))
+
+
+def _refuse_spreadsheet(path: Path) -> None:
+    if path.suffix.lower() in SPREADSHEETS:
+        raise UserError(f"{path}: spreadsheets are not written; name a .csv file, which they open")
+
+
+def _holds_predictions(path: Path) -> bool:
+    """Many tables have a `score`, so that counts only as we write it: last, and in quotes."""
+    try:
+        if path.name.lower().endswith((".parquet", ".pq")):
+            header = ",".join(f'"{name}"' for name in pq.read_schema(path).names).encode()
+        else:
+            with (gzip.open if path.name.lower().endswith(".gz") else open)(path, "rb") as stream:
+                header = stream.readline(2**24).rstrip()
+    except (pa.ArrowException, gzip.BadGzipFile, EOFError, zlib.error):
+        return False
+    return re.search(rb'[,\t]("?prediction"?([,\t:]|$)|"score"$)', header) is not None
 
 
 def _write(stream: BinaryIO, name: str, table: pa.Table) -> None:

@@ -43,8 +43,10 @@ def with_settings(blueprint: Blueprint, changes: Mapping[str, Any]) -> Blueprint
 def _entry(key: str, value: Any) -> str:
     """`key: value` as JSON, which is YAML too. Arrays and NumPy's numbers count as their values."""
     try:
-        return json.dumps({key: value}, ensure_ascii=False, default=lambda x: x.tolist())[1:-1]
-    except (AttributeError, TypeError, ValueError):
+        entry = json.dumps({key: value}, ensure_ascii=False, default=lambda x: x.tolist())
+        yaml.compose(entry)
+        return entry[1:-1]
+    except (AttributeError, TypeError, ValueError, RecursionError, yaml.YAMLError):
         remedy = "give a number, text, or a list or dict of those"
         raise UserError(f"train.{key} cannot be {reprlib.repr(value)}; {remedy}") from None
 

@@ -5,6 +5,7 @@ tensor as a keyword.
 """
 
 import io
+import zipfile
 from collections.abc import Mapping
 from copy import deepcopy
 from inspect import Parameter, Signature
@@ -12,15 +13,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves, tree_map
 
 from hgcompile.compiler.naming import Names
-from hgcompile.outputs import write_whole
+from hgcompile.outputs import Kind, write_whole
+from hgcompile.version import __version__
 
 SPARSE_PARTS = ("starts", "columns", "values")
+MARK = "hgcompile"  # An extra file in each program.
 
 
 def flatten(arguments: Mapping[str, Any], names: Names) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -73,5 +77,29 @@ def exported(
 
 
 def save_program(program: ExportedProgram, path: Path) -> None:
-    torch.export.save(program, buffer := io.BytesIO())
+    torch.export.save(program, buffer := io.BytesIO(), extra_files={MARK: __version__})
     write_whole(path, buffer.getvalue())
+
+
+def is_our_program(path: Path) -> bool:
+    return any(name.endswith(f"/extra/{MARK}") for name in _members(path))
+
+
+def _members(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return []
+
+
+def _holds_inputs(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as tensors:
+            return "graph_0" in tensors.keys()  # noqa: SIM118
+    except SafetensorError:
+        return False
+
+
+PROGRAM = Kind("an exported program", lambda p: any("/models/" in name for name in _members(p)))
+INPUTS = Kind("a file of exported inputs", _holds_inputs)

@@ -1,7 +1,6 @@
 """The files of a run. Each is written whole or not at all, and none is a pickle."""
 
 import json
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from hgcompile.errors import UserError
 from hgcompile.outputs import write_whole
 from hgcompile.training.loop import State
 from hgcompile.training.runs.formats import FORMAT
+from hgcompile.training.runs.record import check_record, damaged
 
 RECORD = "run.json"  # Written first, and marked as finished last.
 BLUEPRINT = "blueprint.yaml"
@@ -26,27 +26,29 @@ METRICS = "metrics.json"
 HISTORY = "history.json"
 PLOTS = "plots"
 CHECKPOINT = "checkpoint.safetensors"
+PROGRAM = "model.pt2"  # Where `export` writes by default.
+NEXT = ".next"  # A run that is to replace this one: see `writer`.
 
 
-def check_free(folder: Path, force: bool) -> None:
-    """Stop unless a new run may be written to `folder`."""
-    if (folder / RECORD).is_file():
-        if not force:
-            raise UserError(
-                f"{folder}: a run is already here; continue it with --resume, replace it with "
-                "--force, or choose another --out"
-            )
-    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder}: this exists and is not a run; choose a new or empty folder")
+def peek(path: Path) -> dict[str, Any]:
+    """What can be read of a record that may be absent, damaged or another tool's."""
+    try:
+        record = read_json(path)
+    except UserError:
+        return {}
+    return record if isinstance(record, dict) else {}
 
 
-def clear(folder: Path, keep: str | None = None) -> None:
-    """Remove a run's own files, and leave any others."""
-    for name in (GENERATED, IDS, PLOTS):
-        shutil.rmtree(folder / name, ignore_errors=True)
-    for name in (CHECKPOINT, WEIGHTS, METRICS, HISTORY, BLUEPRINT, RECORD):
-        if name != keep:
-            (folder / name).unlink(missing_ok=True)
+def is_run(folder: Path) -> bool:
+    """Other tools have a `run.json` too. One that is beyond reading is told by what is near it."""
+    if record := peek(folder / RECORD):
+        return len(record.keys() & {"hgcompile", "data_checksum", "format", "finished"}) > 2
+    return all((folder / name).exists() for name in (RECORD, BLUEPRINT, GENERATED))
+
+
+def home_of(folder: Path) -> Path:
+    """The folder that holds the run's files: `folder`, unless a writer was killed late."""
+    return folder / NEXT if peek(folder / NEXT / RECORD).get("finished") is True else folder
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -61,7 +63,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
 def reading(path: Path) -> Iterator[Path]:
     try:
         yield path
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, RecursionError, SafetensorError) as error:
         reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
         raise UserError(f"{path}: cannot be read ({reason}); restore it, or train again") from None
 
@@ -80,13 +82,14 @@ def read_record(folder: Path) -> dict[str, Any]:
     if not (folder / RECORD).is_file():
         raise UserError(f"{folder}: there is no run here; give the --out of `hgcompile train`")
     record: dict[str, Any] = read_json(folder / RECORD)
-    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+    if not isinstance(record, dict) or type(record.get("format")) is not int:
         raise UserError(f"{folder / RECORD}: hgcompile did not write this; give a run's folder")
     if record["format"] > FORMAT:
         raise UserError(
             f"{folder}: this run has format {record['format']}, and this release reads up to "
             f"{FORMAT}; upgrade hgcompile"
         )
+    check_record(record, folder / RECORD)
     return record
 
 
@@ -109,9 +112,23 @@ class Checkpoint:
         for name, tensor in read_tensors(folder / CHECKPOINT).items():
             group, _, key = name.partition("/")
             self.groups.setdefault(group, {})[key] = tensor
-        self.notes: dict[str, Any] = json.loads(self.groups["notes"][""].numpy().tobytes())
+        self.path = folder / CHECKPOINT
+        try:
+            self.notes: dict[str, Any] = json.loads(self.groups["notes"][""].numpy().tobytes())
+        except (KeyError, ValueError):
+            raise damaged(self.path, "this is not a checkpoint") from None
+
+    @property
+    def place(self) -> str:
+        return f"after epoch {len(self.notes['history'])}"
 
     def restore(self, state: State) -> None:
+        try:
+            self._restore(state)
+        except (KeyError, RuntimeError):
+            raise damaged(self.path, "this does not belong to the run's model") from None
+
+    def _restore(self, state: State) -> None:
         state.network.load_state_dict(self.groups["network"])
         state.average.load_state_dict(self.groups.get("average", self.groups["network"]))
         # The file numbers parameters as the network does, and the optimizer group by group.

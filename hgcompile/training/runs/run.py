@@ -1,6 +1,7 @@
 """A trained model with all that it needs to predict, in memory and in its folder."""
 
 import logging
+import os
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
@@ -21,15 +22,16 @@ from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.writing import edited_files
 from hgcompile.data import Dataset
-from hgcompile.data.cache import load_cached
+from hgcompile.data.cache import is_cache, load_cached
 from hgcompile.data.tables.columns import joined_ids, positions
 from hgcompile.errors import UserError
-from hgcompile.outputs import write_whole
+from hgcompile.outputs import check_output, write_whole
 from hgcompile.training.network import Network, Sizes
 from hgcompile.training.preparing import device_named, imported, task_of
 from hgcompile.training.runs import folder as files
-from hgcompile.training.runs.exporting import exported, flatten, save_program
+from hgcompile.training.runs.exporting import INPUTS, PROGRAM, exported, flatten, save_program
 from hgcompile.training.runs.formats import as_trained
+from hgcompile.training.runs.record import blaming, damaged, ids_file
 from hgcompile.training.tasks import task_class
 from hgcompile.training.tasks.base import Metrics, Question, Task
 
@@ -111,6 +113,11 @@ class Run:
         inputs: Location | None = None,
     ) -> None:
         """Do what `hgcompile export` does."""
+        check_output(Path(out), PROGRAM)
+        if inputs is not None:
+            check_output(Path(inputs), INPUTS)
+            if os.path.realpath(inputs) == os.path.realpath(out):
+                raise UserError(f"{out}: the program and its inputs need a file each; name two")
         arguments = self.inputs(data=data, frames=frames)
         flat, layout = flatten(arguments, Names(self._blueprint.schema))
         save_program(exported(self.model, flat, layout), Path(out))
@@ -118,7 +125,7 @@ class Run:
             files.write_tensors(Path(inputs), flat)
 
     def _save(self, folder: Path) -> None:
-        names = {name: _ids_file(number) for number, name in enumerate(self._ids)}
+        names = {name: ids_file(number) for number, name in enumerate(self._ids)}
         for name, table in self._ids.items():
             pq.write_table(table, buffer := pa.BufferOutputStream())
             write_whole(folder / names[name], buffer.getvalue().to_pybytes())
@@ -131,15 +138,16 @@ class Run:
         if data is None and frames is None and self._dataset is not None:
             return self._dataset
         path = self._record["data"] if data is None else data
-        if data is None and frames is None and (path is None or not Path(path).exists()):
+        if data is None and frames is None and (path is None or not os.path.exists(path)):
             was = "data frames" if path is None else f"{path}, which is no longer there"
             raise UserError(f"this run was trained on {was}; name the data with --data")
         seed, fitted = self._blueprint.train.seed, self._record["fitted"]
-        cache = self._record.get("cache")
-        cache = Path(cache) if cache and Path(cache).is_dir() else None
-        dataset = load_cached(
-            self._blueprint, cache, path=path, frames=frames, seed=seed, fitted=fitted
-        )
+        cache = self._record["cache"]
+        cache = Path(cache) if cache and is_cache(Path(cache)) else None
+        with blaming(self._record):
+            dataset = load_cached(
+                self._blueprint, cache, path=path, frames=frames, seed=seed, fitted=fitted
+            )
         for note in dataset.notes if data is not None or frames is not None else ():
             if ": skipped " in note or note.startswith("warning: "):
                 logging.getLogger("hgcompile").warning(note)
@@ -168,8 +176,14 @@ class Run:
 
 def trained_blueprint(folder: Path) -> Blueprint:
     """A run's blueprint with the settings that it was trained with, named as its package is."""
-    record = files.read_record(folder)
-    return as_trained(load_blueprint(folder / files.BLUEPRINT), record)
+    folder = files.home_of(folder)
+    record, blueprint = files.read_record(folder), load_blueprint(folder / files.BLUEPRINT)
+    if blueprint.task is None:
+        raise damaged(folder / files.BLUEPRINT, "the `task` is missing")
+    try:
+        return as_trained(blueprint, record)
+    except UserError as error:
+        raise damaged(folder / files.RECORD, f"its settings are wrong ({error})") from None
 
 
 def rebuilt_package(blueprint: Blueprint, folder: Path) -> ModuleType:
@@ -184,33 +198,46 @@ def rebuilt_package(blueprint: Blueprint, folder: Path) -> ModuleType:
 
 
 def open_run(folder: Path, device: str | torch.device = "cpu") -> Run:
+    folder = files.home_of(folder)
     record = files.read_record(folder)
     if not record["finished"]:
         raise UserError(f"{folder}: training has not finished; go on with `train --resume`")
     blueprint = trained_blueprint(folder)
+    weights = files.read_tensors(folder / files.WEIGHTS)
+    given = record["sizes"]
+    sizes = Sizes(given["in_channels"], given["out_channels"], given["num_embeddings"])
+    misfit = damaged(folder / files.WEIGHTS, "these weights do not belong to the run's model")
+    counts = [*sizes.in_channels.values(), *sizes.num_embeddings.values(), sizes.out_channels]
+    if weights and max(counts) > sum(map(torch.numel, weights.values())):
+        raise misfit  # Before a model of that size is made.
     package = rebuilt_package(blueprint, folder)
-    with torch.random.fork_rng(devices=[]):
-        network = Network(blueprint, package, Sizes(**record["sizes"]), {})
     try:
-        network.model.load_state_dict(files.read_tensors(folder / files.WEIGHTS))
-    except RuntimeError:
-        problem = "these weights do not belong to the run's model"
-        raise UserError(f"{folder / files.WEIGHTS}: {problem}; restore the file") from None
-    ids = {}
-    allowed = [_ids_file(number) for number in range(len(record["ids"]))]
-    for name, file in record["ids"].items():
-        if file not in allowed:
-            problem = f"{file!r} is not one of the run's files of ids"
-            raise UserError(f"{folder / files.RECORD}: {problem}; restore the file")
-        with files.reading(folder / file) as path:
-            ids[name] = pq.read_table(pa.BufferReader(path.read_bytes()))
+        with torch.random.fork_rng(devices=[]):
+            network = Network(blueprint, package, sizes, {})
+        network.model.load_state_dict(weights)
+    except (RuntimeError, ValueError, KeyError):
+        raise misfit from None
+    ids = _read_ids(folder, record["ids"], sizes)
     metrics, history = (files.read_json(folder / n) for n in (files.METRICS, files.HISTORY))
+    for name, value, kind in ((files.METRICS, metrics, dict), (files.HISTORY, history, list)):
+        if not isinstance(value, kind):
+            raise damaged(folder / name, "this is not as hgcompile writes it")
     network.to(device_named(device)).eval()
     return Run(blueprint, package, network, record, ids, metrics, history)
 
 
-def _ids_file(number: int) -> str:
-    return f"{files.IDS}/{number}.parquet"
+def _read_ids(folder: Path, names: Mapping[str, str], sizes: Sizes) -> dict[str, pa.Table]:
+    if missing := sizes.num_embeddings.keys() - names.keys():
+        raise damaged(folder / files.RECORD, f"'ids' lacks {min(missing)!r}")
+    tables = {}
+    for name, file in names.items():
+        with files.reading(folder / file) as path:
+            table = tables[name] = pq.read_table(pa.BufferReader(path.read_bytes()))
+        last = sizes.num_embeddings.get(name, 0) - 1
+        is_ours = table.column_names == ["id", "embedding"]
+        if not is_ours or table["embedding"].to_numpy().max(initial=-1) != last:
+            raise damaged(folder / file, f"these are not the run's ids of {name!r}")
+    return tables
 
 
 def embedding_tables(

@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -15,22 +15,21 @@ import torch
 from scipy.sparse import issparse
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.compiler.build import compile_blueprint
 from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.type_graph import reach_warnings
-from hgcompile.compiler.writing import write_package
 from hgcompile.data import Dataset
 from hgcompile.data.cache import load_cached
 from hgcompile.errors import UserError
-from hgcompile.outputs import write_whole
 from hgcompile.training.footprint import checked_footprint
 from hgcompile.training.loop import Diverged, State, evaluate, evaluate_network, fit
-from hgcompile.training.network import Network, in_channels_of
-from hgcompile.training.preparing import device_named, imported, package_of, task_of, with_settings
+from hgcompile.training.network import Network
+from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
 from hgcompile.training.ranks import ALONE, Ranks, own_device
 from hgcompile.training.runs import folder as files
 from hgcompile.training.runs.formats import FORMAT, as_trained
+from hgcompile.training.runs.record import sealed
 from hgcompile.training.runs.run import Run, embedding_tables, open_run, rebuilt_package
+from hgcompile.training.runs.writer import Writer, only_writer
 from hgcompile.training.sampling.row_adam import make_large_tables_sparse
 from hgcompile.training.sampling.steps import Steps
 from hgcompile.training.tasks.base import Metrics, Task
@@ -109,74 +108,102 @@ def train_run(
     ranks = Ranks.join(device)
     report = report if ranks.rank == 0 else None
     say = report or (lambda line: None)
-    settled, earlier = ranks.first(_open, blueprint, changes, out, resume, force, ranks)
-    blueprint = replace(settled, path=blueprint.path)
-    if out is not None and earlier is not None:
-        if earlier["finished"]:
-            say(f"{out} has already finished.")
-            return open_run(out, device)
-        data = data or (earlier["data"] and Path(earlier["data"]))
-        cache = cache or (Path(earlier["cache"]) if earlier.get("cache") else None)
-    out = out if ranks.rank == 0 else None  # The other ranks never touch the folder.
-    if data is None and blueprint.data is not None and blueprint.data.path is not None:
-        data = blueprint.path.parent / Path(blueprint.data.path).expanduser()
+    with ExitStack() as stack:
+        writers: list[Writer] = []  # Only the first rank ever touches the folder.
+        if out is not None:
+            ranks.first(lambda: writers.append(stack.enter_context(only_writer(out, say))))
+        writer = writers[0] if writers else None
+        settled, earlier = ranks.first(_open, blueprint, changes, writer, resume, force, ranks)
+        blueprint = replace(settled, path=blueprint.path)
+        if out is not None and earlier is not None:
+            if earlier["finished"]:
+                say(f"{out} has already finished.")
+                return open_run(out, device)
+            data = data or (earlier["data"] and Path(earlier["data"]))
+            cache = cache or (Path(earlier["cache"]) if earlier["cache"] else None)
+        source = DataSource(data_path(blueprint, data), frames, cache)
+        return _train(blueprint, source, writer, earlier, device, ranks, report)
 
-    def load(fold: int) -> Dataset:
-        seed = blueprint.train.seed
-        return load_cached(blueprint, cache, path=data, frames=frames, seed=seed, fold=fold)
 
+def data_path(blueprint: Blueprint, given: Path | None) -> Path | None:
+    if given is None and blueprint.data is not None and blueprint.data.path is not None:
+        return blueprint.path.parent / Path(blueprint.data.path).expanduser()
+    return given
+
+
+@dataclass(frozen=True)
+class DataSource:
+    path: Path | None
+    frames: Mapping[str, Any] | None = None
+    cache: Path | None = None
+
+    def load(self, blueprint: Blueprint, fold: int = 0) -> Dataset:
+        options = {"path": self.path, "frames": self.frames, "seed": blueprint.train.seed}
+        return load_cached(blueprint, self.cache, fold=fold, **options)  # type: ignore[arg-type]
+
+
+def _train(
+    blueprint: Blueprint,
+    source: DataSource,
+    writer: Writer | None,
+    earlier: Mapping[str, Any] | None,
+    device: torch.device,
+    ranks: Ranks,
+    report: Report | None,
+) -> Run:
     assert blueprint.task is not None
-    dataset = load(0)
+    say = report or (lambda line: None)
+    dataset = source.load(blueprint)
     for line in (*reach_warnings(blueprint), *dataset.notes):
         say(line)
-    in_channels_of(blueprint, task_of(blueprint, dataset))  # Before an old run is replaced.
     record: dict[str, Any] = {
         "format": FORMAT if earlier is None else earlier["format"],
         "finished": False,
         "hgcompile": __version__,
         "package": package_name(blueprint.name),
         "settings": asdict(blueprint.train.for_task(blueprint.task)),
-        "data": None if data is None else str(data.expanduser().resolve()),
+        "data": source.path and str(source.path.expanduser().resolve()),
         "data_checksum": _checksum(dataset),
-        "cache": None if cache is None else str(cache.resolve()),
+        "cache": source.cache and str(source.cache.resolve()),
     }
     if ranks.first(record.get, "data_checksum") != record["data_checksum"]:
         raise UserError(f"rank {ranks.rank} has other data than rank 0; give all the same files")
-    checkpoint = ranks.first(_checkpoint, out, earlier, record)
-    if out is not None and earlier is not None and checkpoint is not None:
-        say(f"Resuming after epoch {len(checkpoint.notes['history'])}.")
-        package = rebuilt_package(blueprint, out)
+    checkpoint = ranks.first(_checkpoint, writer and writer.work, earlier, record)
+    if writer is not None and checkpoint is not None:
+        say(f"Resuming {checkpoint.place}.")
+        package = rebuilt_package(blueprint, writer.work)
+        files.write_json(writer.work / files.RECORD, sealed(record))  # `epochs` may have changed.
     else:
-        package = package_of(blueprint) if out is None else _begin(out, blueprint, record)
+        package = package_of(blueprint)
 
     # Fold 0, whose model is kept, comes last, so that a checkpoint holds only one model.
     done: list[dict[str, Any]] = checkpoint.notes["done"] if checkpoint else []
     folds, started = blueprint.task.split.folds or 1, time.monotonic()
     try:
+        if writer is not None and checkpoint is None:
+            writer.begin(blueprint, sealed(record), replaces=earlier is None)
         for fold in reversed(range(folds - len(done))):
             if folds > 1:
                 say(f"Fold {folds - fold} of {folds}")
             fitted = fit_dataset(
                 blueprint,
-                load(fold) if fold else dataset,
+                source.load(blueprint, fold) if fold else dataset,
                 package,
                 device=device,
                 progress=report is not None,
                 checkpoint=checkpoint,
-                after_epoch=None if out is None else _Keeper(out, {"done": list(done)}),
+                after_epoch=writer and _Keeper(writer.work, {"done": list(done)}),
                 ranks=ranks,
                 report=None if done else report,
             )
             done.append(ranks.first(fitted.metrics))
             fitted.task.threshold = ranks.first(float, fitted.task.threshold)
             checkpoint = None
-    except UserError as error:  # Nothing here could be resumed.
-        if out is not None and (
-            isinstance(error, Diverged) or not (out / files.CHECKPOINT).exists()
+    except UserError as error:
+        if writer and (
+            isinstance(error, Diverged) or not (writer.work / files.CHECKPOINT).exists()
         ):
-            files.clear(out)
-            with suppress(OSError):
-                out.rmdir()
+            writer.abandon(blueprint)
         raise
 
     record |= {
@@ -189,16 +216,19 @@ def train_run(
     }
     metrics = done[0] if folds == 1 else {**_mean(done), "folds": done[::-1]}
     tables = embedding_tables(dataset, fitted.network.embedding_of)
+    record = sealed(record)
     run = Run(blueprint, package, fitted.network, record, tables, metrics, fitted.history, dataset)
-    if out is not None:
+    if writer is not None:
         from hgcompile.training.runs.plots import save_plots  # Loading matplotlib takes a while.
 
+        work = writer.work
         for warning in save_plots(
-            out / files.PLOTS, fitted.network, fitted.task, fitted.history, fitted.best_epoch
+            work / files.PLOTS, fitted.network, fitted.task, fitted.history, fitted.best_epoch
         ):
-            say(warning)
-        run._save(out)
-        (out / files.CHECKPOINT).unlink(missing_ok=True)
+            say(warning.replace(str(work), str(writer.out)))
+        run._save(work)
+        (work / files.CHECKPOINT).unlink(missing_ok=True)
+        writer.finish()
     return run
 
 
@@ -217,22 +247,22 @@ class _Keeper:
 def _open(
     blueprint: Blueprint,
     changes: Mapping[str, Any],
-    out: Path | None,
+    writer: Writer | None,
     resume: bool,
     force: bool,
     ranks: Ranks,
 ) -> tuple[Blueprint, dict[str, Any] | None]:
     """The blueprint with the run's settings, and the record of any run that it continues."""
     earlier = None
-    if out is not None and (resume or ranks.restarted) and (out / files.RECORD).exists():
-        earlier = files.read_record(out)
+    if writer and (resume or ranks.restarted) and (writer.work / files.RECORD).exists():
+        earlier = files.read_record(writer.work)
         earlier = earlier if resume or not earlier["finished"] else None
-    if out is not None and earlier is not None:
-        blueprint = _resumed(blueprint, changes, out, earlier)
+    if writer and earlier is not None:
+        blueprint = _resumed(blueprint, changes, writer.work, earlier)
     else:
         blueprint = with_settings(blueprint, changes)
-        if out is not None:
-            files.check_free(out, force)
+        if writer:
+            writer.check_free(force)
     assert blueprint.task is not None
     if ranks.size > 1 and blueprint.train.for_task(blueprint.task).batch_size is None:
         problem = f"{ranks.size} processes cannot share a step on the whole graph"
@@ -248,15 +278,6 @@ def _checkpoint(
     if earlier["data_checksum"] != record["data_checksum"]:
         raise UserError(f"{out}: the data has changed since this run began; use --force")
     return files.Checkpoint(out)
-
-
-def _begin(out: Path, blueprint: Blueprint, record: Mapping[str, Any]) -> ModuleType:
-    package = compile_blueprint(blueprint)
-    files.write_json(out / files.RECORD, record)
-    files.clear(out, keep=files.RECORD)
-    write_whole(out / files.BLUEPRINT, blueprint.text.encode())
-    write_package(package, out / files.GENERATED)
-    return imported(package)
 
 
 def _resumed(

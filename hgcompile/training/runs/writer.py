@@ -1,0 +1,145 @@
+"""The one writer of a run's folder. It replaces only what a run wrote, and only by a whole run.
+
+A run that replaces another is trained in the subfolder `NEXT`. Once its `run.json` says that it has
+finished it is the folder's run, and its files are moved up. Swapping the folder itself would fail
+where it is a mount point or the working directory.
+"""
+
+import re
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from hgcompile.blueprint import Blueprint
+from hgcompile.compiler.build import compile_blueprint
+from hgcompile.compiler.header import is_untouched
+from hgcompile.compiler.naming import package_name
+from hgcompile.compiler.writing import write_package
+from hgcompile.errors import UserError
+from hgcompile.outputs import PARTIAL, link_or_copy, write_whole, writing
+from hgcompile.training.runs import folder as files
+from hgcompile.training.runs.exporting import is_our_program
+
+LOCK = ".hgcompile.lock"
+OWN_FILES = (files.CHECKPOINT, files.WEIGHTS, files.METRICS, files.HISTORY, files.BLUEPRINT)
+OWN_INSIDE = {files.IDS: r"\d+\.parquet", files.PLOTS: r"(learning|steps|compatibility)\.png"}
+
+
+class Writer:
+    """Made by `only_writer`. `work` is the folder that training writes to."""
+
+    def __init__(self, out: Path, say: Callable[[str], object]) -> None:
+        self.out, self.say, self._next = out, say, out / files.NEXT
+        self.finish()  # An earlier writer may have been killed while it moved its files.
+        self.work = self._next if (self._next / files.RECORD).exists() else out
+
+    def check_free(self, force: bool) -> None:
+        if (self.out / files.RECORD).exists() and not force:
+            raise UserError(
+                f"{self.out}: a run is already here; continue it with --resume, replace it with "
+                "--force, or choose another --out"
+            )
+
+    def begin(self, blueprint: Blueprint, record: Mapping[str, Any], replaces: bool) -> None:
+        with writing(self.out):
+            shutil.rmtree(self._next, ignore_errors=True)
+            if replaces and (self.out / files.RECORD).exists():
+                self.work = self._next
+            _remove_run(self.work, keep=files.BLUEPRINT)
+        files.write_json(self.work / files.RECORD, record)
+        write_whole(self.work / files.BLUEPRINT, blueprint.text.encode())
+        write_package(compile_blueprint(blueprint), self.work / files.GENERATED)
+
+    def finish(self) -> None:
+        """Let a finished run in `NEXT` take the place of the old one. This can be repeated."""
+        if files.home_of(self.out) == self.out:
+            return
+        with writing(self.out):
+            _remove_run(self.out)
+            for program in sorted(self.out.glob("*.pt2")):
+                if program.name == files.PROGRAM or is_our_program(program):
+                    self._set_aside(program, "was exported from the earlier weights")
+            for file in sorted(filter(Path.is_file, self._next.rglob("*"))):
+                place = self.out / file.relative_to(self._next)
+                if place != self.out / files.RECORD and file.name != files.CHECKPOINT:
+                    if place.exists():
+                        self._set_aside(place, "was not as the earlier run wrote it")
+                    place.parent.mkdir(parents=True, exist_ok=True)
+                    link_or_copy(file, place)
+            (self._next / files.RECORD).replace(self.out / files.RECORD)
+            shutil.rmtree(self._next, ignore_errors=True)
+
+    def abandon(self, blueprint: Blueprint) -> None:
+        """Remove a run that could not be resumed, unless its blueprint is the user's own."""
+        with suppress(OSError):
+            if blueprint.path.resolve() == (self.work / files.BLUEPRINT).resolve():
+                return
+            _remove_run(self.work)
+            (self.work / files.RECORD).unlink(missing_ok=True)
+            shutil.rmtree(self._next, ignore_errors=True)
+
+    def _set_aside(self, file: Path, reason: str) -> None:
+        names = (file.with_name(f"{file.name}.old{number or ''}") for number in count())
+        aside = file.rename(next(name for name in names if not name.exists()))
+        self.say(f"note: {file} {reason}, and is now {aside.name}")
+
+
+@contextmanager
+def only_writer(out: Path, say: Callable[[str], object]) -> Iterator[Writer]:
+    """Stop unless `out` is new, empty or a run, and no other process writes to it."""
+    with ExitStack() as stack:
+        with writing(out):
+            is_new = not out.exists()
+            if not is_new and not (out.is_dir() and (files.is_run(out) or _is_empty(out))):
+                raise UserError(
+                    f"{out}: this exists and is not a run; choose a new or empty folder"
+                )
+            out.mkdir(parents=True, exist_ok=True)
+            try:
+                with suppress(NotImplementedError):  # Some network file systems have no locks.
+                    stack.enter_context(FileLock(out / LOCK, timeout=0))
+            except Timeout:
+                problem = "another process is training into this folder"
+                raise UserError(f"{out}: {problem}; wait for it, or choose another --out") from None
+        try:
+            for litter in out.glob(f".*{PARTIAL}"):  # Of a writer that was killed.
+                if litter.name[1:].startswith((files.RECORD, *OWN_FILES)):
+                    litter.unlink()
+            yield Writer(out, say)
+        finally:
+            with suppress(OSError):
+                (out / LOCK).unlink(missing_ok=True)
+                if is_new:
+                    out.rmdir()
+
+
+def _is_empty(folder: Path) -> bool:
+    return all(f.name == LOCK or f.match(f".{files.RECORD}*{PARTIAL}") for f in folder.iterdir())
+
+
+def _remove_run(folder: Path, keep: str = "") -> None:
+    """Remove what a run wrote, but for its `run.json`, which marks the folder as a run's."""
+    own = [folder / name for name in OWN_FILES if name != keep]
+    for name, pattern in OWN_INSIDE.items():
+        own += [file for file in (folder / name).glob("*") if re.fullmatch(pattern, file.name)]
+    for record in (folder / files.RECORD, folder / files.NEXT / files.RECORD):
+        name = files.peek(record).get("package")
+        package = folder / files.GENERATED / package_name(str(name))
+        for file in filter(Path.is_file, package.rglob("*")) if name else ():
+            if file.suffix == ".pyc" or (
+                file.stat().st_size < 2**27
+                and is_untouched(
+                    file.relative_to(package).as_posix(), file.read_text("utf-8-sig", "replace")
+                )
+            ):
+                own.append(file)
+    for file in own:
+        file.unlink(missing_ok=True)
+        with suppress(OSError):  # At the first folder that holds something else.
+            for parent in file.relative_to(folder).parents[:-1]:
+                (folder / parent).rmdir()
