@@ -104,8 +104,8 @@ class SplitRule(Record):
         return self.untimed.convert(node, keys, reading)
 
     def json_schema(self) -> dict[str, Any]:
-        shares = {part: {"minimum": 0, "exclusiveMaximum": 1} for part in ("valid", "test")}
-        return {**super().json_schema(), "if": {"required": ["by"]}, "else": {"properties": shares}}
+        shares = {"patternProperties": {"^(valid|test)$": {"minimum": 0, "exclusiveMaximum": 1}}}
+        return {**super().json_schema(), "if": {"required": ["by"]}, "else": shares}
 
 
 FORECAST = Record(
