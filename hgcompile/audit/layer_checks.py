@@ -64,7 +64,9 @@ class Bench:
         outs = {end.name: 2 - number % 3 // 2 for number, end in enumerate(targets)}
         self.layer = getattr(package, kind)(widths, 2 if kind == "Readout" else outs, pool=pool)
         self.layer.double()
-        self.package, self.pool = package, pool
+        self.pool = pool
+        # Its place in the runtime depends on the release that built the package.
+        self.sparse = getattr(package.runtime, "sparse", None) or package.runtime.graph.sparse
         self.weights = {
             key: torch.randn_like(weight) for key, weight in self.layer.operator_state().items()
         }
@@ -85,7 +87,7 @@ class Bench:
 
     def run(self, x: Mapping[str, Tensor], graph: Any) -> dict[str | None, Tensor]:
         # Long pools are summed in pieces. With pieces of 2, small graphs take that path too.
-        with patch.object(self.package.runtime.sparse, "LONGEST_BAG", 2):
+        with patch.object(self.sparse, "LONGEST_BAG", 2):
             y = self.layer(x, graph)
         return {None: y} if isinstance(y, Tensor) else y
 

@@ -18,6 +18,7 @@ from hgcompile.compiler.wording import (
     declaration,
     describe,
     display,
+    formula,
     heading,
 )
 
@@ -28,7 +29,9 @@ Row = Sequence[str]
 NOTATION = """\
 A signature has a letter for each slot of the source, then for each slot of the target. Slots with
 one letter hold one node. Letters only on the left are pooled over (the contraction), and letters
-only on the right are broadcast over (the expansion). The last column names the variables that
+only on the right are broadcast over (the expansion). In a formula, `x` is the source, `y` is the
+target and `W` is the operator's own weight. `Σ` stands for the layer's pool (sum, mean or max) over
+the rows that are stored, which takes in repeated rows too. The last column names the values that
 compute the operator in `layers.py`."""
 
 SEE_MORE = "`hgcompile ops BLUEPRINT --source TYPE` lists those of one type, and `--full` all"
@@ -81,11 +84,13 @@ def as_markdown(blueprint: Blueprint, pairs: Sequence[Pair], summary: bool = Fal
         parts.append(f"## Into {_escaped(display(target.name))}")
         for pair in (pair for pair in pairs if pair.target is target):
             parts += [f"### {_escaped(heading(pair))}", arithmetic(pair)]
-            lines = ["| Signature | Contraction | Expansion | Code |", "|---|---|---|---|"]
+            lines = ["| Signature | Formula | Contraction | Expansion | Code |", "|---" * 5 + "|"]
             for operator in pair.operators:
                 words = " | ".join(map(_escaped, describe(operator, pair)))
                 code = _code(names.locate(operator))
-                lines.append(f"| `{operator.signature}` | {words} | {code} |")
+                lines.append(
+                    f"| `{operator.signature}` | `{formula(operator)}` | {words} | {code} |"
+                )
             if pair.operators:
                 parts.append("\n".join(lines))
     return "\n\n".join(parts)
@@ -156,7 +161,7 @@ def _code(text: str) -> str:
     """Backticks admit no escapes, so code that holds a name with punctuation is written as HTML."""
     return (
         f"`{text}`"
-        if re.fullmatch(r'(x\["[-\w .]+"\])?[-\w >]*', text)
+        if re.fullmatch(r'(x\["[-\w .]+"\])?[-\w .>]*', text)
         else f"<code>{_escaped(text)}</code>"
     )
 

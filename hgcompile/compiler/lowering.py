@@ -95,6 +95,7 @@ def lower(schema: Schema, pairs: Iterable[Pair], names: Names, spec: LayerSpec) 
         targets=spec.targets,
         identities={name: names.identity(name) for name in kept},
         carriers=tuple(carriers),
+        names=names.views,
     )
 
 

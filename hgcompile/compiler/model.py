@@ -12,7 +12,7 @@ from hgcompile.compiler.families import architecture, family_of
 from hgcompile.compiler.heads import Argument, head_of
 from hgcompile.compiler.lowering import LayerSpec
 from hgcompile.compiler.naming import Names
-from hgcompile.compiler.templating import render_template, runtime_files
+from hgcompile.compiler.templating import render_template
 
 COLUMNS = 100
 
@@ -100,7 +100,7 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
         listed=_listed,
         **family.context(schema),
     )
-    return {"model.py": source, **runtime_files("model")}
+    return {"model.py": source}
 
 
 def _class_of(blueprint: Blueprint, spec: LayerSpec) -> str:

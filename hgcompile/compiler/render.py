@@ -9,9 +9,7 @@ from hgcompile.compiler.model import model_files, model_layers
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair
 from hgcompile.compiler.statements import declaration, layer_source
-from hgcompile.compiler.templating import render_template, runtime_files
-
-RUNTIME = ("", "graph", "halo", "kernels", "layers")
+from hgcompile.compiler.templating import render_template, with_runtime
 
 
 def render_source(blueprint: Blueprint, pairs: Sequence[Pair]) -> dict[str, str]:
@@ -21,10 +19,15 @@ def render_source(blueprint: Blueprint, pairs: Sequence[Pair]) -> dict[str, str]
         for specs in (standard_layers(schema), model_layers(blueprint) if blueprint.task else ())
     )
     render = partial(render_template, schema=schema, names=names, halo=lower_halo(schema))
+    layers = standard + of_model
+    carriers = [carrier for layer in layers for carrier in layer.wiring.carriers.values()]
+    used = {view for carrier in carriers for view in carrier.contractions + carrier.expansions}
     files = {
         "__init__.py": render("init.py.j2", has_model=blueprint.task is not None),
-        "graph.py": render("graph.py.j2", layers=standard + of_model),
-        "wiring.py": render("wiring.py.j2", layers=standard + of_model),
+        "graph.py": render(
+            "graph.py.j2", layers=layers, has_matches=any(c.matched for c in carriers)
+        ),
+        "wiring.py": render("wiring.py.j2", layers=layers, used_views=sorted(used)),
         "layers.py": render("layers.py.j2", layers=standard, of_model=False),
         "halo.py": render("halo.py.j2", declaration=partial(declaration, names=names)),
     }
@@ -32,4 +35,4 @@ def render_source(blueprint: Blueprint, pairs: Sequence[Pair]) -> dict[str, str]
         files["model_layers.py"] = render("layers.py.j2", layers=of_model, of_model=True)
     if blueprint.task:
         files |= model_files(blueprint, names)
-    return files | runtime_files(*RUNTIME)
+    return with_runtime(files)

@@ -7,24 +7,40 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from hgcompile.compiler.lowering import LayerSpec
-from hgcompile.compiler.naming import Names, literal
+from hgcompile.compiler.naming import Names
 from hgcompile.runtime.views import View
 from hgcompile.runtime.wiring import WHOLE_GRAPH, Carrier, Wiring
 
 
-class Line(NamedTuple):
-    code: str
-    note: str = ""
+class Pool(NamedTuple):
+    """`variable = g[type].pool(x[type])`"""
+
+    variable: str
+    type: str
+    notes: list[str]
 
 
-@dataclass(frozen=True)
-class Call:
-    """`results = function(arguments)`, under a comment."""
+class Argument(NamedTuple):
+    """`keyword=value`, where the value is a member of a variable, or comes from an input."""
 
+    keyword: str
+    note: str
+    variable: str = ""
+    member: str = ""
+    input: str | None = None  # The type whose `x` is read, and pooled if there is a `member`.
+    weight: str = ""  # The parameter that multiplies it.
+
+
+class Mix(NamedTuple):
+    variable: str
+    carrier: Carrier
     comment: str
-    results: list[Line]
-    function: str
-    arguments: list[Line]
+    arguments: list[Argument]
+
+
+class Spread(NamedTuple):
+    type: str
+    arguments: list[Argument]
 
 
 @dataclass(frozen=True)
@@ -33,13 +49,9 @@ class LayerSource:
     wiring: Wiring
     constant: str  # The name of its wiring in wiring.py.
     operators: int
-    contractions: list[Call]
-    mixes: list[Call]
-    expansions: list[Call]
-
-    @property
-    def reads_input(self) -> bool:
-        return self.operators > 0
+    pools: list[Pool]
+    mixes: list[Mix]
+    spreads: list[Spread]
 
     @property
     def is_readout(self) -> bool:
@@ -47,15 +59,16 @@ class LayerSource:
 
 
 def layer_source(spec: LayerSpec, wiring: Wiring, names: Names) -> LayerSource:
-    carriers = wiring.carriers.values()
+    carriers, types = wiring.carriers.values(), names.schema.types
+    pooled = [name for name in spec.sources if name in wiring.contracted]
     return LayerSource(
         spec,
         wiring,
         re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", spec.name).upper(),
         len(wiring.identities) + sum(map(_count, carriers)),
-        [_contraction(name, wiring, names) for name in spec.sources if name in wiring.contracted],
+        [_pool(name, wiring, names) for name in pooled if not types[name].is_node],
         [_mix(carrier, names) for carrier in carriers],
-        [_expansion(name, wiring, names) for name in spec.targets if name in wiring.expanded],
+        [_spread(name, wiring, names) for name in spec.targets if name in wiring.expanded],
     )
 
 
@@ -66,80 +79,61 @@ def declaration(name: str, names: Names) -> str:
     return names.of(name) if relation.is_node else f"{names.of(name)}({slots})"
 
 
-def _contraction(name: str, wiring: Wiring, names: Names) -> Call:
+def _pool(name: str, wiring: Wiring, names: Names) -> Pool:
     views = wiring.contracted[name].views
-    results = [Line(names.pooled(v), f"{v.as_contraction}  {_shape(v, names)}") for v in views]
-    arguments = [f"x[{literal(name)}]", f"plan.sources[{literal(name)}]", "self.pool"]
-    if name in wiring.identities:
-        letters = _letters(name, names)
-        note = f"{letters}->{letters}  [rows, out], row by row"
-        results.insert(0, Line(names.identity(name), note))
-        arguments.append(f"self.{names.identity(name)}")
-    return Call(declaration(name, names), results, "contract", [Line(a) for a in arguments])
+    notes = [f".{names.views[view][0]} {view.as_contraction}" for view in views]
+    return Pool(names.pools(name), name, notes)
 
 
-def _mix(carrier: Carrier, names: Names) -> Call:
-    arguments = [
-        Line(
-            f"x[{literal(view.type)}]" if carrier.nodes == (view.type,) else names.pooled(view),
-            view.as_contraction,
-        )
-        for view in carrier.contractions
-    ]
-    if carrier.matched:
-        arguments.append(Line(f"matches=plan.matches[{literal(carrier.name)}]"))
-    if not carrier.contractions:
-        arguments.append(Line("graphs=plan.num_graphs"))
-    results = [
-        Line("readout", "[graph, out]")
-        if view == WHOLE_GRAPH
-        else Line(names.message(view), view.as_expansion)
-        for view in carrier.expansions
-    ]
-    return Call(_mix_comment(carrier, names), results, f"self.{carrier.name}", arguments)
+def _mix(carrier: Carrier, names: Names) -> Mix:
+    def argument(view: View) -> Argument:
+        key, keyword = names.views[view]
+        if not names.schema.types[view.type].is_node:
+            return Argument(keyword, view.as_contraction, names.pools(view.type), key)
+        member = "" if carrier.nodes else key
+        return Argument(keyword, view.as_contraction, member=member, input=view.type)
+
+    arguments = list(map(argument, carrier.contractions))
+    return Mix(names.messages(carrier.nodes), carrier, _mix_comment(carrier, names), arguments)
 
 
 def _mix_comment(carrier: Carrier, names: Names) -> str:
     if not carrier.contractions:
-        return "the biases alone."
+        return "The biases alone."
     gaps = f" - {len(carrier.without)}" if carrier.without else ""
     count = _count(carrier)
     arithmetic = f"{len(carrier.contractions)} x {len(carrier.expansions)}{gaps} = {count}"
     ending = " that occurs" if carrier.matched else "" if carrier.nodes else ", with the biases"
     return (
-        f"{arithmetic} operator{'s' * (count != 1)}, at each {_key(carrier.nodes, names)}{ending}."
+        f"{arithmetic} operator{'s' * (count != 1)} at each {_key(carrier.nodes, names)}{ending}."
     )
 
 
-def _expansion(name: str, wiring: Wiring, names: Names) -> Call:
-    arguments = [Line(f"plan.targets[{literal(name)}]")]
-    arguments += [Line(names.message(v), v.as_expansion) for v in wiring.expanded[name].views]
-    function = "expand"
+def _spread(name: str, wiring: Wiring, names: Names) -> Spread:
+    slots = names.schema.types[name].slots
+
+    def argument(keyword: str, view: View) -> Argument:
+        variable = names.messages(tuple(slots[slot] for slot in view.key_slots))
+        return Argument(keyword, view.as_expansion, variable, names.views[view][1])
+
+    arguments = [argument(names.views[view][0], view) for view in wiring.expanded[name].views]
     itself = View(name, "a", "a")
-    own = wiring.carriers.get(names.mix((name,))) if names.schema.types[name].is_node else None
+    own = wiring.carriers.get(names.mix((name,))) if slots == (name,) else None
     if own is not None and itself in own.expansions:
-        function = f"{names.message(itself)} + expand"
+        arguments.append(argument("onto", itself))
     if name in wiring.identities:
-        has_contractions = name in wiring.contracted
-        identity = names.identity(name)
-        onto = identity if has_contractions else f"x[{literal(name)}] @ self.{identity}"
-        arguments.append(Line(f"onto={onto}", "{0}->{0}".format(_letters(name, names))))
-    return Call(declaration(name, names), [Line(f"y[{literal(name)}]")], function, arguments)
-
-
-def _shape(view: View, names: Names) -> str:
-    slots = names.schema.types[view.type].slots
-    return f"[{_key([slots[slot] for slot in view.key_slots], names)}, in]"
+        note = "{0}->{0}".format(ascii_lowercase[: len(slots)])
+        identity = Argument("onto", note, input=name, weight=names.identity(name))
+        if name in wiring.contracted:
+            identity = identity._replace(variable=names.pools(name), member="own", input=None)
+        arguments.append(identity)
+    return Spread(name, arguments)
 
 
 def _key(nodes: Sequence[str], names: Names) -> str:
     """What one key stands for: `graph`, `paper` or `(author, paper)`."""
     listed = ", ".join(map(names.of, nodes))
     return f"({listed})" if len(nodes) > 1 else listed or "graph"
-
-
-def _letters(name: str, names: Names) -> str:
-    return ascii_lowercase[: len(names.schema.types[name].slots)]
 
 
 def _count(carrier: Carrier) -> int:

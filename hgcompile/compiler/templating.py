@@ -1,8 +1,10 @@
 """The two sources of generated text: templates, and runtime modules that are copied as they are."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from textwrap import wrap
 
 import jinja2
 
@@ -20,9 +22,35 @@ def render_template(name: str, /, **context: object) -> str:
     return source
 
 
-def runtime_files(*folders: str) -> dict[str, str]:
-    paths = (path for name in folders for path in (PACKAGE / "runtime" / name).glob("*.py"))
-    return {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in paths}
+def with_runtime(files: Mapping[str, str]) -> dict[str, str]:
+    """A package's files, and those of the runtime that they import, directly or not."""
+    found, unread = dict(files), list(files)
+    while unread:
+        name = unread.pop()
+        for path in _imported(PACKAGE / name, found[name]):
+            if (needed := path.relative_to(PACKAGE).as_posix()) not in found:
+                found[needed] = path.read_text("utf-8")
+                unread.append(needed)
+    return found
+
+
+def _imported(path: Path, source: str) -> Iterator[Path]:
+    """The runtime's files that one file needs: its relative imports, and their packages."""
+    paths = [path.parent / "__init__.py", path.parent.parent / "__init__.py"]
+    if path.name == "__init__.py":
+        paths += path.parent.glob("*.c")
+    for dots, module, names in re.findall(r"(?m)^from (\.+)([\w.]*) import (.*)", source):
+        home = path.parents[len(dots) - 1].joinpath(*module.split("."))
+        paths += [home.with_suffix(".py"), home / "__init__.py"]
+        paths += [home / f"{name}.py" for name in re.findall(r"\w+", names)]
+    return (p for p in paths if p.is_relative_to(PACKAGE / "runtime") and p.is_file())
+
+
+def commented(items: Iterable[str], indent: int) -> list[str]:
+    """The lines of a comment that lists the items, and breaks none."""
+    text = ", ".join(item.replace(" ", "\0") for item in items)
+    lines = wrap(text, LINE_LENGTH - indent - 2, break_long_words=False, break_on_hyphens=False)
+    return ["# " + line.replace("\0", " ") for line in lines]
 
 
 def tuple_of(items: Iterable[str], indent: int = 0, taken: int = 0) -> str:
@@ -51,5 +79,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"literal": literal, "tuple_of": tuple_of}
+    environment.filters |= {"literal": literal, "tuple_of": tuple_of, "commented": commented}
     return environment

@@ -45,6 +45,13 @@ def describe(operator: Operator, pair: Pair) -> tuple[str, str]:
     return _contraction(left, right, pair.source), _expansion(left, right, pair.target)
 
 
+def formula(operator: Operator) -> str:
+    """`y[b,c] += Σ_a x[a,b] W`"""
+    left, right = operator.signature.split("->")
+    pooled = "".join(letter for letter in dict.fromkeys(left) if letter not in right)
+    return f"y[{','.join(right)}] += {f'Σ_{pooled} ' if pooled else ''}x[{','.join(left)}] W"
+
+
 def _contraction(left: str, right: str, source: Relation) -> str:
     names = _letter_names(left, source)
     kept = _grouped(name for letter, name in names.items() if letter in right)

@@ -68,7 +68,7 @@ class SchemaModule(nn.Module):
             x = x_dict[name]
             kind = "batch" if name in self.graph_class.node_types else "edges"
             rows = tensors[f"{kind}:{name}"].shape[-1]
-            if not isinstance(x, Tensor):
+            if not torch.overrides.is_tensor_like(x):
                 raise TypeError(f"{what}[{name!r}] is a {type(x).__name__}; give a tensor")
             if x.layout != torch.strided:
                 raise ValueError(f"{what}[{name!r}] is sparse; project it to dense channels first")

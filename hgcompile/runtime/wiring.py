@@ -10,6 +10,9 @@ from .views import View
 
 WHOLE_GRAPH = View("", "", "")  # The target of a readout: one row for each graph.
 
+# What `forward` calls a view: among the views of its type, and among those of its carrier.
+ViewNames = tuple[str, str]
+
 
 class Carrier(NamedTuple):
     """The operators whose shared letters have the node types `nodes`.
@@ -46,8 +49,10 @@ class Wiring:
         targets: tuple[str, ...],
         identities: Mapping[str, str],
         carriers: tuple[Carrier, ...],
+        names: Mapping[View, ViewNames],
     ) -> None:
         self.name = plan_name("layer", carriers)
+        self.names = names
         self.sources = sources
         self.targets = targets
         self.identities = identities  # Edge type -> the name of its parameter.
@@ -78,7 +83,7 @@ def _bundles(uses: Iterable[tuple[View, Carrier]]) -> dict[str, Bundle]:
 
 
 Slot = tuple[str, int]  # An edge type, and one of its slots.
-SlotPair = tuple[str, int, int]  # An edge type, and two different slots p and q.
+SlotPair = tuple[str, int, int]  # An edge type, and two of its slots p and q.
 
 
 class HaloWiring:
@@ -114,3 +119,8 @@ class HaloWiring:
         for node in wide:
             self.neighbours[node].setdefault(node, [])  # A node's own terms go with these.
         self.number = {name: i for i, name in enumerate([*node_types, *edge_types])}
+
+    def stacked(self, node: str, other: str) -> list[SlotPair]:
+        """The terms of `node` that read `other`. Its own terms, which have p = q, come first."""
+        own = [(edge, p, p) for edge, p in self.slots[node]] if other == node else []
+        return own + self.neighbours[node].get(other, [])

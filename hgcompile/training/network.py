@@ -16,7 +16,7 @@ from hgcompile.blueprint import Blueprint
 from hgcompile.compiler.families import architecture, family_of
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
-from hgcompile.training.sampling.streaming import Streamed
+from hgcompile.training.sampling.streaming import Streamed, pinned
 from hgcompile.training.sampling.subgraphs import Sampled, around
 from hgcompile.training.tasks.base import Batch, Task
 from hgcompile.training.visible import Visible
@@ -125,10 +125,9 @@ class Network(nn.Module):
             return nullcontext()
         was_training = self.training
         with torch.no_grad():
-            streamed = self.eval()._streamed(whole)
-            streamed.encode()
+            pooled = self.eval()._streamed(whole).pooled()
         self.train(was_training)
-        return streamed.pinned()
+        return pinned(self.model, pooled)
 
     def arguments(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """What to call the model itself with."""

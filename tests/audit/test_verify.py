@@ -40,7 +40,7 @@ def folder(tmp_path):
 
 
 def plant_in_mix(folder, old, new):
-    plant(folder / "layers.py", old, new, after="self.via_paper(")
+    plant(folder / "layers.py", old, new, after="self.via_paper,")
 
 
 @pytest.mark.parametrize(
@@ -60,8 +60,8 @@ def test_a_fresh_build_passes(blueprint, tmp_path):
 
 
 def test_swapped_indices(folder):
-    plant_in_mix(folder, "cites_by_paper1,", "cites_by_paper0,")
-    plant_in_mix(folder, "cites_by_paper0,", "cites_by_paper1,")
+    plant_in_mix(folder, "=cites.paper1,", "=cites.paper0,")
+    plant_in_mix(folder, "=cites.paper0,", "=cites.paper1,")
     found = faults(folder)
     # The basis is still complete and equivariant: only its labels are wrong.
     assert found.keys() == {("EquivariantLayer", "agreement"), ("EquivariantLayer", "entries")}
@@ -72,7 +72,7 @@ def test_swapped_indices(folder):
 
 
 def test_a_dropped_operator(folder):
-    plant_in_mix(folder, "cites_aa_by_paper0,", "0 * cites_aa_by_paper0,")
+    plant_in_mix(folder, "=cites.aa_paper0,", "=0 * cites.aa_paper0,")
     assert faults(folder)["EquivariantLayer", "rank"][0] == (
         "cites -> paper, operator aa->a: computes nothing, so the pair has rank 4, not 5"
     )
@@ -88,20 +88,20 @@ def test_an_operator_that_the_layer_does_not_have(folder, tmp_path):
 
 
 def test_a_duplicated_operator(folder):
-    plant_in_mix(folder, "cites_by_paper1,", "cites_by_paper0,")
+    plant_in_mix(folder, "=cites.paper1,", "=cites.paper0,")
     assert faults(folder)["EquivariantLayer", "rank"][0] == (
         "cites -> paper, operator ab->a: is not independent of ab->b, so the pair has rank 4, not 5"
     )
 
 
 def test_an_operator_that_depends_on_numbering(folder):
-    plant_in_mix(folder, "writes_by_paper,", "writes_by_paper.roll(1, 0),")
+    plant_in_mix(folder, "writes.paper,", "writes.paper.roll(1, 0),")
     found = faults(folder)["EquivariantLayer", "equivariance"]
     assert re.match(r"writes -> \w+, operator ab->b\w?: depends on how nodes", found[0])
 
 
 def test_a_fault_in_one_pool_or_in_the_gradient_alone(folder):
-    plant_in_mix(folder, "writes_by_paper,", 'writes_by_paper * (1 + (self.pool == "max")),')
+    plant_in_mix(folder, "writes.paper,", 'writes.paper * (1 + (self.pool == "max")),')
     plant(folder / "layers.py", 'x["paper"],', 'x["paper"].detach(),', after="class Decoder")
     found = faults(folder)
     assert found.keys() == {("EquivariantLayer", "agreement"), ("Decoder", "agreement")}
@@ -112,18 +112,18 @@ def test_a_fault_in_one_pool_or_in_the_gradient_alone(folder):
 @pytest.mark.parametrize(
     ("file", "old", "new", "check"),
     [
-        ("passes", "= summed_outer(", "= -summed_outer(", ("EquivariantLayer", "agreement")),
-        ("halo_terms", " summed_outer(scaled", " -summed_outer(scaled", ("Halo", "gradient")),
-        ("sparse", "    if has_tails:", "    if False:", ("Readout", "agreement")),
+        ("tuned", "= summed_outer(", "= -summed_outer(", ("EquivariantLayer", "agreement")),
+        ("tuned", "(summed_outer(scaled", "(-summed_outer(scaled", ("Halo", "gradient")),
+        ("bags", "    if has_tails:", "    if False:", ("Readout", "agreement")),
     ],
 )
 def test_a_fault_in_the_gradient_of_weights_or_in_long_pools(folder, file, old, new, check):
-    plant(folder / "runtime" / f"{file}.py", old, new)
+    plant(folder / "runtime" / "kernels" / f"{file}.py", old, new)
     assert check in faults(folder)
 
 
 def test_a_wrong_sign_in_halo(folder):
-    plant(folder / "halo.py", 'y["author"]', '-y["author"]', after='("writes", 1, 0)')
+    plant(folder / "halo.py", "lam * (H[1, 0].T", "-lam * (H[1, 0].T", after='matrices["writes"]')
     found = faults(folder)
     assert {module for module, _ in found} == {"Halo"}
     assert [fault.split(":")[0] for fault in found["Halo", "gradient"]] == [
@@ -172,7 +172,7 @@ def test_the_command_prints_a_table_and_exits_1_on_a_fault(folder, tmp_path):
     assert status == 0
     assert re.search(r"EquivariantLayer +rank +ok +16 pairs against the Bell product", output)
 
-    plant_in_mix(folder, "writes_by_paper,", "undefined,")
+    plant_in_mix(folder, "writes.paper,", "undefined,")
     status, output = run()
     assert status == 1 and re.search(r"agreement +FAILED", output)
     assert re.search(r"raised NameError: .* \(at layers\.py:\d+\)", output)

@@ -87,7 +87,7 @@ def test_names_stay_text_in_markdown(name):
     markdown = listing.as_markdown(blueprint, enumerate_schema(blueprint.schema))
     assert name not in markdown
     assert html.unescape(markdown).startswith(f"# Operators of {name}\n")
-    assert {line.count("|") for line in markdown.splitlines() if line.startswith("|")} == {5}
+    assert {line.count("|") for line in markdown.splitlines() if line.startswith("|")} == {6}
 
 
 def test_a_line_break_in_a_name_breaks_no_line():

@@ -1,6 +1,8 @@
 """The emitted source: any text is a name, it passes the linters, and it stays linear in size."""
 
+import ast
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +18,8 @@ from hgcompile.compiler.naming import Names, package_name
 from hgcompile.compiler.operators import enumerate_schema
 
 ROOT = Path(__file__).parents[2]
-WORDS = ["class", "None", "Global", "forward", "training", "type", "torch", "2fa", "用户", "graph"]
+WORDS = ["x", "g", "whole", "own", "onto", "self", "l", "y"]
+WORDS += ["class", "None", "Global", "forward", "training", "type", "torch", "2fa", "用户", "graph"]
 TWINS = ["a-b", "a_b", "a", "b_c", "c", "a_by_graph", "\ufb01", "fi", "__x", "-", "\u0430"]
 MARKUP = [
     'say "hi"',
@@ -83,16 +86,44 @@ def test_the_output_passes_ruff_and_mypy(build, library):
 def test_every_operator_can_be_followed_into_the_source(library):
     schema, package = library
     source = (Path(package.__file__).parent / "layers.py").read_text()
-    mixes = source.split("class Encoder")[0].split("# Mix")[1:]
+    forward = source.split("class Encoder")[0]
     names = Names(schema)
     for operator in (op for pair in enumerate_schema(schema) for op in pair.operators):
         if " -> " not in names.locate(operator):
-            assert f"onto={names.locate(operator)}," in source
+            assert f".own @ self.{names.locate(operator)}," in forward
             continue
         pooled, mix, message = names.locate(operator).split(" -> ")
-        (statement,) = [text for text in mixes if f"self.{mix}(" in text]
-        assert f" {pooled},  # {operator.contraction.as_contraction}\n" in statement
-        assert f" {message},  # {operator.expansion.as_expansion}\n" in statement
+        variable = message.partition(".")[0]
+        statement = re.search(rf"(?s) {variable} = g.mix\(\s+self.{mix},.*?\n {{8}}\)", forward)[0]
+        note = re.escape(operator.contraction.as_contraction)
+        assert re.search(rf"{re.escape(pooled)}(\)\.graph)?,  # {note}\n", statement)
+        spread = forward.split(f'g["{operator.target}"].spread(')[1].split(")")[0]
+        assert re.search(rf"={message}\b", spread)
+
+
+def test_dblps_forward_is_short():
+    source = (ROOT / "generated" / "dblp" / "layers.py").read_text()
+    layer = next(node for node in ast.parse(source).body if isinstance(node, ast.ClassDef))
+    assert layer.body[-1].name == "forward"
+    assert layer.body[-1].end_lineno - layer.body[-1].lineno < 70
+
+
+def test_a_package_holds_only_the_runtime_that_it_uses():
+    def runtime(text):
+        files = compile_blueprint(parse_blueprint(text)).files
+        return {Path(name).stem for name in files if name.startswith("runtime/")}
+
+    optional = {"matches", "matched", "tiles", "wide", "inputs", "blockwise", "rows"}
+    assert runtime("nodes: [u, v]\nedges: {p: [u, v]}") & optional == set()
+    assert runtime("nodes: [u]\nedges: {p: [u, u]}") & optional == {"matches", "matched", "tiles"}
+
+
+def test_private_torch_calls_stand_in_one_file_and_have_fallbacks():
+    runtime = ROOT / "hgcompile" / "runtime"
+    for path in runtime.rglob("*.py"):
+        for line in path.read_text("utf-8").splitlines():
+            if re.search(r"\btorch\._[A-Za-z]", line):
+                assert path.name == "modes.py" and "getattr(" in line
 
 
 def test_source_length_is_linear_in_edge_types():

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from hgcompile.audit.samples import random_graph
-from hgcompile.runtime.graph import plans
+from hgcompile.runtime.graph import keying
 
 NODES = {"author": 3, "paper": 2, "venue": 2}
 
@@ -171,5 +171,5 @@ def test_plans_are_made_once_and_outlive_inference_mode(library):
 
 def test_tuples_too_large_for_one_integer_are_told_apart():
     columns = torch.tensor([[0, 2**32, 0], [2**32 - 1, 2**32 - 1, 2**32 - 1], [5, 5, 5]])
-    numbers, count = plans._number_columns(columns)
+    numbers, count = keying._number_columns(columns)
     assert (numbers.tolist(), count) == ([0, 1, 0], 2)

@@ -135,8 +135,8 @@ def test_a_label_enters_times_its_weight_and_half_of_the_votes_are_dropped():
     part = TypeInput("user", 3)
     part.labels, part.label_channels = passing_on(3), 1
     labels = torch.tensor([[3.0, 0.25, 2.0]]).repeat(4000, 1)
-    assert part.eval()({}, 4000, None, labels, None)[0].tolist() == [6, 1, 2]
-    mean = part.train()({}, 4000, None, labels, None).mean(0)
+    assert part.eval()(4000, None, labels, None)[0].tolist() == [6, 1, 2]
+    mean = part.train()(4000, None, labels, None).mean(0)
     assert mean.tolist() == pytest.approx([6, 0.5, 2], abs=0.03)
 
 
@@ -144,14 +144,14 @@ def test_a_tenth_of_the_embeddings_is_left_out_in_training_only():
     part = TypeInput("user", 1)
     part.embedding = nn.Embedding.from_pretrained(torch.tensor([[0.0], [1.0]]))
     ids = torch.zeros(10_000, dtype=torch.int64)
-    assert part.train()({}, len(ids), None, None, ids).mean().item() == pytest.approx(0.9, abs=0.01)
-    assert part.eval()({}, 2, None, None, torch.tensor([0, -1])).tolist() == [[1], [0]]
+    assert part.train()(len(ids), None, None, ids).mean().item() == pytest.approx(0.9, abs=0.01)
+    assert part.eval()(2, None, None, torch.tensor([0, -1])).tolist() == [[1], [0]]
 
 
 def test_degrees_enter_as_a_quarter_of_their_logarithm():
     part = TypeInput("user", 2)
     part.degrees, part.ends = passing_on(2), [("knows", 0), ("knows", 1)]
-    h = part({"edges:knows": torch.tensor([[0, 0, 0], [1, 1, 0]])}, 2, None, None, None)
+    h = part(2, None, None, None, torch.tensor([3, 0]), torch.tensor([1, 2]))
     assert_close(h, torch.tensor([[4.0, 2], [1, 3]]).log() / 4)
 
 

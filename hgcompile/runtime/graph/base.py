@@ -1,7 +1,6 @@
 """A graph of one schema: its checked indices, and the plans that modules have asked of it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -10,10 +9,13 @@ import torch
 from torch import Tensor
 
 from ..checks import as_count, as_index, check_names, check_range
-from ..halo.plans import halo_plans
+from ..modes import lasting
 from ..wiring import HaloWiring, Wiring
-from .plans import Planner, size_tensor
+from .keying import Keyer
+from .plans import size_tensor
 from .pyg import read_pyg
+
+Planner = Callable[[Any, Keyer], Mapping[str, Tensor]]  # From a wiring to some of its plans.
 
 
 class BaseGraph:
@@ -23,6 +25,8 @@ class BaseGraph:
     edge_types: ClassVar[Mapping[str, tuple[str, ...]]]
     fingerprint: ClassVar[str]
     _wirings: ClassVar[tuple[Wiring | HaloWiring, ...]]
+    _layer_planners: ClassVar[tuple[Planner, ...]]
+    _halo_planners: ClassVar[tuple[Planner, ...]]
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class BaseGraph:
         given = [*edge_index.values(), *(batch or {}).values()]
         device = next((t.device for t in given if isinstance(t, Tensor)), torch.device("cpu"))
 
-        with _lasting():
+        with lasting():
             self._tensors = {f"schema:{self.fingerprint}": size_tensor(1, device)}
             self._planned: set[str] = set()
             self._add_nodes(num_nodes, batch, num_graphs, device)
@@ -110,7 +114,7 @@ class BaseGraph:
     def to(self, device: torch.device | str | int) -> Self:
         """The same graph, with its plans, on `device`."""
         moved, device = copy(self), torch.device(device)
-        with _lasting():
+        with lasting():
             moved._tensors = {name: tensor.to(device) for name, tensor in self._tensors.items()}
         moved._planned = set(self._planned)
         return moved
@@ -136,11 +140,12 @@ class BaseGraph:
         if getattr(graph, "fingerprint", None) == cls.fingerprint and not isinstance(
             graph, Mapping
         ):
-            if torch.compiler.is_exporting():
+            # Asked first, since under Dynamo some releases of torch always say that they export.
+            if torch.compiler.is_dynamo_compiling():
+                graph._plan_all()
+            elif torch.compiler.is_exporting():
                 if wiring is not None and wiring.name not in graph._planned:
                     raise ValueError("a Graph cannot plan during an export; give graph.tensors()")
-            elif torch.compiler.is_compiling():
-                graph._plan_all()
             elif wiring is not None:
                 graph._plan(wiring)
         tensors = getattr(graph, "_tensors", graph)
@@ -162,11 +167,10 @@ class BaseGraph:
     def _plan(self, wiring: Wiring | HaloWiring) -> None:
         if wiring.name in self._planned:
             return
-        with _lasting():
-            if isinstance(wiring, Wiring):
-                self._tensors.update(Planner(self.slots(), self._tensors).missing(wiring))
-            else:
-                self._tensors.update(halo_plans(wiring, self._tensors))
+        with lasting():
+            keyer = Keyer(self.slots(), self._tensors)
+            for plan in self._layer_planners if isinstance(wiring, Wiring) else self._halo_planners:
+                self._tensors.update(plan(wiring, keyer))
         self._planned.add(wiring.name)
 
     def _add_nodes(
@@ -245,10 +249,3 @@ class _Copies(Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         return repr(self._tensors)
-
-
-@contextmanager
-def _lasting() -> Iterator[None]:
-    """Tensors made here outlive any inference mode or `torch.func` transform around the call."""
-    with torch.inference_mode(False), torch._C._DisableFuncTorch():
-        yield

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..views import View
 from ..wiring import Bundle, Carrier, Wiring
-from .sparse import Sparse, starts_of
-from .tiles import tile
+from .keying import Keyer, Keying
+from .sparse import Sparse
 
 
 class Keys(NamedTuple):
@@ -96,146 +95,45 @@ def operator_grid(carrier: Carrier) -> Tensor:
     return (present.flatten().cumsum(0).view_as(present) - 1).masked_fill(~present, -1)
 
 
-class _Keying(NamedTuple):
-    rows: Tensor  # The rows on the view's diagonal,
-    key: Tensor  # the key of each,
-    size: int  # the number of keys,
-    nodes: Tensor  # and in a matched carrier [carrier slots, keys]: what each key stands for.
+def plan_keys(wiring: Wiring, keyer: Keyer) -> dict[str, Tensor]:
+    """The layer's pools and spreads that the graph has no plan for yet."""
+    plans: dict[str, Tensor] = {}
+    for bundle in dict.fromkeys([*wiring.contracted.values(), *wiring.expanded.values()]):
+        if f"{bundle.name}.counts" not in keyer.tensors:
+            plans |= _keys(keyer, bundle)
+    return plans
 
 
-class Planner:
-    """Builds the plans of one graph."""
+def named_sizes(name: str, keyings: Sequence[Keying]) -> dict[str, Tensor]:
+    return {f"{name}.size{i}": size_tensor(k.size, k.key.device) for i, k in enumerate(keyings)}
 
-    def __init__(self, slots: Mapping[str, tuple[str, ...]], tensors: Mapping[str, Tensor]) -> None:
-        self.slots = slots
-        self.tensors = tensors
-        self.device = tensors["graphs"].device
-        self.keyings: dict[tuple[View, bool], _Keying] = {}
-        self.diagonals: dict[tuple[str, str], tuple[Tensor, Tensor]] = {}
 
-    def missing(self, wiring: Wiring) -> dict[str, Tensor]:
-        """The plans of `wiring` that the graph does not hold yet."""
-        plans: dict[str, Tensor] = {}
-        bundles = [*wiring.contracted.values(), *wiring.expanded.values()]
-        for bundle in dict.fromkeys(bundles):
-            if f"{bundle.name}.counts" not in self.tensors:
-                plans |= self._keys(bundle)
-        for carrier, name in wiring.matches.items():
-            if f"{name}.operator" not in self.tensors:
-                plans |= self._matches(wiring.carriers[carrier], name)
-        return plans
+def _keys(keyer: Keyer, bundle: Bundle) -> dict[str, Tensor]:
+    keyings = list(map(keyer.keying, bundle.views, bundle.matched))
+    total, keys = 0, []
+    for keying in keyings:
+        keys.append(keying.key + total)
+        total += keying.size
+    key, row = torch.cat(keys), torch.cat([keying.row_numbers() for keying in keyings])
+    shape = (total, keyer.count(bundle.views[0].type))
+    counts = torch.bincount(key, minlength=total).clamp(min=1)
+    return {
+        f"{bundle.name}.counts": counts[:, None],
+        **Sparse.build(key, row, shape).named(bundle.name),
+        **named_sizes(bundle.name, keyings),
+        **_weights(keyer, bundle, keyings),
+    }
 
-    def _keys(self, bundle: Bundle) -> dict[str, Tensor]:
-        keyings = list(map(self._keying, bundle.views, bundle.matched))
-        total, keys = 0, []
-        for keying in keyings:
-            keys.append(keying.key + total)
-            total += keying.size
-        key, row = torch.cat(keys), torch.cat([keying.rows for keying in keyings])
-        shape = (total, self._index(bundle.views[0].type).shape[1])
-        counts = torch.bincount(key, minlength=total).clamp(min=1)
-        return {
-            f"{bundle.name}.counts": counts[:, None],
-            **Sparse.build(key, row, shape).named(bundle.name),
-            **self._sizes(bundle.name, keyings),
-            **self._weights(bundle, keyings),
-        }
 
-    def _weights(self, bundle: Bundle, keyings: Sequence[_Keying]) -> dict[str, Tensor]:
-        if f"degrees:{bundle.views[0].type}:0" not in self.tensors:
-            return {}
-        weights = []
-        for view, matched, keying in zip(bundle.views, bundle.matched, keyings, strict=True):
-            is_node = len(view.keeps) == 1
-            by_node = sample_weights(self.tensors, view.type, *view.key_slots) if is_node else None
-            if by_node is None:
-                weights.append(torch.ones(keying.size, device=self.device))
-            else:
-                weights.append(by_node[keying.nodes[0]] if matched else by_node)
-        return {f"{bundle.name}.weights": torch.cat(weights)[:, None]}
-
-    def _matches(self, carrier: Carrier, name: str) -> dict[str, Tensor]:
-        sources = [self._keying(view, True) for view in carrier.contractions]
-        targets = [self._keying(view, True) for view in carrier.expansions]
-        source_view, target_view = self._view_of_key(sources), self._view_of_key(targets)
-        tuples, distinct = _number_columns(torch.cat([k.nodes for k in sources + targets], dim=1))
-        source, target = _join(tuples[: len(source_view)], tuples[len(source_view) :], distinct)
-
-        operator = operator_grid(carrier).to(self.device)[source_view[source], target_view[target]]
-        present = operator >= 0
-        tiling = tile(operator[present])
-        results = Sparse.build(target[present], tiling.place, (len(target_view), tiling.places))
-        return {
-            f"{name}.operator": tiling.matrix,
-            f"{name}.source": tiling.arrange(source[present]),
-            **results.named(name),
-            **self._sizes(name, targets),
-        }
-
-    def _keying(self, view: View, matched: bool) -> _Keying:
-        if (view, matched) not in self.keyings:
-            self.keyings[view, matched] = self._new_keying(view, matched)
-        return self.keyings[view, matched]
-
-    def _new_keying(self, view: View, matched: bool) -> _Keying:
-        rows, index = self._diagonal(view.type, view.slots)
-        node_types = self.slots[view.type]
-        if matched:
-            nodes = index[list(view.key_slots)]
-            key, size = _number_columns(nodes)
-            distinct = nodes.new_empty(len(nodes), size).index_copy_(1, key, nodes)
-            return _Keying(rows, key, size, distinct)
-        if view.keeps:
-            (slot,) = view.key_slots
-            key, size = index[slot], len(self.tensors[f"batch:{node_types[slot]}"])
+def _weights(keyer: Keyer, bundle: Bundle, keyings: Sequence[Keying]) -> dict[str, Tensor]:
+    if f"degrees:{bundle.views[0].type}:0" not in keyer.tensors:
+        return {}
+    weights = []
+    for view, keying in zip(bundle.views, keyings, strict=True):
+        is_node = len(view.keeps) == 1
+        by_node = sample_weights(keyer.tensors, view.type, *view.key_slots) if is_node else None
+        if by_node is None:
+            weights.append(torch.ones(keying.size, device=keyer.device))
         else:
-            key, size = (
-                self.tensors[f"batch:{node_types[0]}"][index[0]],
-                len(self.tensors["graphs"]),
-            )
-        return _Keying(rows, key, size, index[:0])
-
-    def _diagonal(self, name: str, pattern: str) -> tuple[Tensor, Tensor]:
-        """The rows whose slots are equal wherever `pattern` repeats a letter, and their nodes."""
-        if (name, pattern) not in self.diagonals:
-            index = self._index(name)
-            rows = torch.arange(index.shape[1], device=self.device)
-            for slot, letter in enumerate(pattern):
-                if pattern.index(letter) != slot:
-                    tied = index[slot] == index[pattern.index(letter)]
-                    rows, index = rows[tied], index[:, tied]
-            self.diagonals[name, pattern] = rows, index
-        return self.diagonals[name, pattern]
-
-    def _index(self, name: str) -> Tensor:
-        if self.slots[name] == (name,):
-            return torch.arange(len(self.tensors[f"batch:{name}"]), device=self.device)[None]
-        return self.tensors[f"edges:{name}"]
-
-    def _view_of_key(self, keyings: Sequence[_Keying]) -> Tensor:
-        return torch.repeat_interleave(torch.tensor([k.size for k in keyings], device=self.device))
-
-    def _sizes(self, name: str, keyings: Sequence[_Keying]) -> dict[str, Tensor]:
-        return {f"{name}.size{i}": size_tensor(k.size, self.device) for i, k in enumerate(keyings)}
-
-
-def _number_columns(columns: Tensor) -> tuple[Tensor, int]:
-    """Number the distinct columns from 0, in dictionary order, and count them."""
-    code, bound = columns[0], 1
-    if len(code) == 0:
-        return code, 0
-    for position, (row, top) in enumerate(zip(columns, columns.amax(1).tolist(), strict=True)):
-        if bound * (top + 1) >= 2**63:
-            code, bound = _number_columns(code[None])
-        code, bound = code * (top + 1) + row if position else code, bound * (top + 1)
-    distinct, number = code.unique(return_inverse=True)
-    return number, len(distinct)
-
-
-def _join(left: Tensor, right: Tensor, values: int) -> tuple[Tensor, Tensor]:
-    """Every pair of positions `(i, j)` with `left[i] == right[j]`."""
-    counts = torch.bincount(right, minlength=values)
-    partners = counts[left]
-    i = torch.repeat_interleave(partners)
-    nth = torch.arange(len(i), device=i.device) - starts_of(partners)[i]
-    return i, right.argsort(stable=True)[starts_of(counts)[left[i]] + nth]
+            weights.append(by_node if keying.nodes is None else by_node[keying.nodes[0]])
+    return {f"{bundle.name}.weights": torch.cat(weights)[:, None]}

@@ -1,23 +1,18 @@
-"""Sparse matrices of ones, and their products with dense rows.
+"""Sparse matrices of ones.
 
-Pooling rows into keys, spreading keys onto rows and summing over neighbours are all this one
-product. A matrix is stored sorted both ways, so the product and its gradient are the same call to
-`embedding_bag`, which is several times as fast as `index_add_` and needs no atomic adds.
+Pooling rows into keys, spreading keys onto rows and summing over neighbours are all products with
+one. It is stored sorted both ways, so that a product's gradient is the same kind of product.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import isqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..kernels.dense import is_traced, widened
-from ..kernels.memory import fresh, is_large
-
 LONGEST_BAG = 512
-CHUNK_VALUES = 2**19  # A block of output that stays in the processor's cache.
 
 
 class Bags(NamedTuple):
@@ -107,84 +102,6 @@ def starts_of(counts: Tensor) -> Tensor:
     return F.pad(counts.cumsum(0), (1, 0))
 
 
-def multiply(matrix: Sparse, x: Tensor, onto: Tensor | None = None) -> Tensor:
-    """`matrix @ x`, or `onto + matrix @ x`, which may overwrite `onto`."""
-    if onto is not None:
-        x = x.to(onto.dtype)
-    if x.shape[1] == 0:
-        return x.new_zeros(matrix.rows.size, 0)
-    if not is_traced():
-        product: Tensor = _Multiply.apply(onto, x, matrix)
-        return product
-    bags, wide = matrix.rows, widened(x)
-    tails = _bag_sums(wide, bags.tail_index, bags.tail_starts)
-    product = _bag_sums(wide, bags.head_index, bags.starts).index_add(0, bags.tail_owner, tails)
-    return product.to(x.dtype) if onto is None else onto + product.to(x.dtype)
-
-
 def gather(x: Tensor, index: Tensor) -> Tensor:
     """`x[index]`, with a faster gradient."""
     return x.index_select(0, index.flatten()).view(*index.shape, x.shape[1])
-
-
-def largest(matrix: Sparse, x: Tensor) -> Tensor:
-    """Like `matrix @ x` with the maximum of each channel for the sum. No entries give 0."""
-    owner, index = matrix.rows.entries()
-    values = x.index_select(0, index)
-    # Starting from 0 instead would share the gradient of a maximum of 0 with the start.
-    lowest = x.new_full((matrix.rows.size, x.shape[1]), -torch.inf)
-    maxima = lowest.scatter_reduce(0, owner[:, None].expand_as(values), values, "amax")
-    return maxima.masked_fill(matrix.rows.starts.diff()[:, None] == 0, 0)
-
-
-def sum_bags(bags: Bags, x: Tensor, onto: Tensor | None = None) -> Tensor:
-    """The work of `multiply`, with no gradient."""
-    dtype, x = x.dtype, x.detach().contiguous()
-    has_tails = bags.tail_owner.shape[0] > 0
-    if has_tails and widened(x[:0]).dtype != dtype:
-        sums = sum_bags(bags, widened(x)).to(dtype)
-        return sums if onto is None else onto.add_(sums)
-
-    shape = (bags.size, x.shape[1])
-    if onto is None and is_large(x, shape):
-        onto = _by_blocks(Tensor.copy_, fresh(x, shape), bags, x)
-    elif onto is None:
-        onto = _bag_sums(x, bags.head_index, bags.starts)
-    elif x.is_cpu and onto.numel() > 2 * CHUNK_VALUES:
-        _by_blocks(Tensor.add_, onto, bags, x)
-    else:
-        onto.add_(_bag_sums(x, bags.head_index, bags.starts))
-    if has_tails:
-        onto.index_add_(0, bags.tail_owner, _bag_sums(x, bags.tail_index, bags.tail_starts))
-    return onto
-
-
-def _by_blocks(
-    put: Callable[[Tensor, Tensor], Tensor], result: Tensor, bags: Bags, x: Tensor
-) -> Tensor:
-    """`embedding_bag` cannot write to memory that exists, so it gets one small block at a time."""
-    rows = max(1, CHUNK_VALUES // x.shape[1])
-    for first in range(0, bags.size, rows):
-        starts = bags.starts[first : first + rows + 1]
-        index = bags.head_index[int(starts[0]) : int(starts[-1])]
-        put(result[first : first + rows], _bag_sums(x, index, starts - starts[0]))
-    return result
-
-
-def _bag_sums(x: Tensor, index: Tensor, starts: Tensor) -> Tensor:
-    return F.embedding_bag(index, x, starts, mode="sum", include_last_offset=True)
-
-
-class _Multiply(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, onto: Tensor | None, x: Tensor, matrix: Sparse) -> Tensor:
-        ctx.matrix = matrix
-        if onto is not None:
-            ctx.mark_dirty(onto)
-        return sum_bags(matrix.rows, x, onto)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        needs_onto, needs_x, _ = ctx.needs_input_grad
-        grad_x = multiply(ctx.matrix.transposed(), grad) if needs_x else None
-        return grad if needs_onto else None, grad_x, None

@@ -1,24 +1,20 @@
 """What every generated `Halo` shares: its matrices, its energy, and what is known of its steps."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping
 from math import prod
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from ..checks import as_count, as_weight, check_names
+from ..checks import as_count, as_weight
 from ..graph.base import GraphLike
-from ..kernels.dense import is_traced, widened
+from ..modes import widened, without_autocast
 from ..module import Channels, SchemaModule, copy_state
 from ..wiring import HaloWiring, SlotPair
-from .plans import HaloPlan
-from .recompute import recomputed
+from .descent import Descent, Values
 from .solvers import at_root, conjugate_gradients, largest_eigenvalue
-from .terms import Terms
-
-Values = Mapping[str, Tensor]  # Node type -> [nodes, channels].
+from .terms import Forces, Matrices
 
 
 class BaseHalo(SchemaModule):
@@ -79,7 +75,7 @@ class BaseHalo(SchemaModule):
         y = _widened(self.checked("y_dict", y_dict, self.channels, tensors))
         f = _widened(self.checked("f_dict", f_dict, self.channels, tensors))
         total = torch.stack([(y[node] - f[node]).square().sum() for node in y]).sum()
-        with _without_autocast(total):
+        with without_autocast(total.device):
             for (edge, p, q), matrix in self._matrices().items():
                 slots, index = self.wiring.edge_types[edge], tensors[f"edges:{edge}"]
                 mapped = y[slots[p]] @ matrix.to(total.dtype)
@@ -89,13 +85,13 @@ class BaseHalo(SchemaModule):
 
     def solve(self, f_dict: Values, graph: GraphLike) -> dict[str, Tensor]:
         """The energy's minimiser, which the steps approach when `prox=None`. It has gradients."""
-        f, plan = self._prepare(f_dict, graph)
-        terms = Terms(self.wiring, plan, self._matrices(), self.lam, torch.float64)
+        f, g = self.bind(f_dict, graph, torch.float64)
+        force = g.linear(self.force(g.y, g.matrices, self.lam))
         shapes = {node: tuple(values.shape) for node, values in f.items()}
-        diagonal = _flat({node: terms.scale[node].expand(shapes[node]) for node in f})
+        diagonal = _flat({n: (1 + self.lam * g.degree[n]).expand(shapes[n]) for n in f})
 
         def hessian(y: Tensor) -> Tensor:
-            return diagonal * y - _flat(self._forces(_shaped(y, shapes), terms, f))
+            return diagonal * y - _flat(force(_shaped(y, shapes)))
 
         def solve(b: Tensor) -> Tensor:
             return conjugate_gradients(hessian, b, diagonal)
@@ -113,91 +109,39 @@ class BaseHalo(SchemaModule):
         `sigma` the largest eigenvalue of the paper's `Q - P`. With self-loops `sigma` can be
         negative, and the bound as printed is then unsafe.
         """
-        plan = HaloPlan(self.wiring, self.graph_class.tensors_for(graph, self.wiring))
-        terms = Terms(self.wiring, plan, self._matrices(), 1.0, torch.float64)
-        shapes = {node: (len(plan.degree[node]), width) for node, width in self.channels.items()}
-        degrees, size = _flat(plan.degree), sum(map(prod, shapes.values()))
+        tensors = self.graph_class.tensors_for(graph, self.wiring)
+        g = Descent(self, tensors, (), torch.float64)
+        force = g.linear(self.force(g.y, g.matrices, 1.0))
+        shapes = {node: (len(g.degree[node]), width) for node, width in self.channels.items()}
+        degrees, size = _flat(g.degree), sum(map(prod, shapes.values()))
         if size == 0:
             return 2.0
         generator = torch.Generator().manual_seed(0)
         start = torch.randn(size, dtype=torch.float64, generator=generator).to(degrees.device)
-        sigma = largest_eigenvalue(
-            lambda y: -_flat(self._forces(_shaped(y, shapes), terms, shapes)), start
-        )
+        sigma = largest_eigenvalue(lambda y: -_flat(force(_shaped(y, shapes))), start)
         least = int(degrees.min())
         return (2 + 2 * self.lam * least) / (1 + self.lam * (least + max(sigma, 0)))
 
-    def _forces(self, y: Values, terms: Terms, nodes: Collection[str]) -> dict[str, Tensor]:
+    def force(
+        self, y: Mapping[str, str], matrices: Mapping[str, Matrices], lam: float | Tensor
+    ) -> Forces:
         raise NotImplementedError
 
-    def _step(
-        self, y: Values, f: Values, terms: Terms, alpha: float | Tensor, nodes: Collection[str]
-    ) -> dict[str, Tensor]:
-        raise NotImplementedError
+    def bind(
+        self, f_dict: Values, graph: GraphLike, dtype: torch.dtype | None = None
+    ) -> tuple[dict[str, Tensor], Descent]:
+        """The checked inputs, and the matrices and degrees of `graph`, in at least float32."""
+        tensors = self.graph_class.tensors_for(graph, self.wiring)
+        f = self.checked("f_dict", f_dict, self.channels, tensors)
+        dtype = dtype or torch.promote_types(f[self.wiring.node_types[0]].dtype, torch.float32)
+        return f, Descent(self, tensors, f.values(), dtype)
 
-    def _descend(
-        self, f_dict: Values, graph: GraphLike, targets: Collection[str] | None
-    ) -> dict[str, Tensor]:
-        """Start from `y = f` and take all the steps."""
-        given, plan = self._prepare(f_dict, graph)
-        targets = self.wiring.node_types if targets is None else targets
-        targets = [targets] if isinstance(targets, str) else targets
-        check_names("targets", targets, needed=(), known=self.wiring.node_types)
-        schedule, f = self._schedule(targets), _widened(given)
-        first = f[self.wiring.node_types[0]]
-        y = f
-        if self.recompute and schedule and torch.is_grad_enabled() and not is_traced():
-            y = self._descend_again(f, plan, schedule)
-        else:
-            with _without_autocast(first):
-                terms = Terms(self.wiring, plan, self._matrices(), self.lam, first.dtype)
-                alpha = self._step_size(list(self.compatibility))
-                for nodes in schedule:
-                    y = self._step(y, f, terms, alpha, nodes)
-        return {node: y[node].to(given[node].dtype) for node in targets}
-
-    def _descend_again(
-        self, f: Values, plan: HaloPlan, schedule: list[list[str]]
-    ) -> dict[str, Tensor]:
-        settings: dict[str, object] = {"lam": self.lam, "alpha": self.alpha}
-        learned = {n: x for n, x in settings.items() if isinstance(x, Tensor) and x.requires_grad}
-
-        def step(k: int, state: Sequence[Tensor], constants: Sequence[Tensor]) -> list[Tensor]:
-            y, rest = dict(zip(f, state, strict=True)), iter(constants)
-            start = {node: next(rest) for node in f}
-            matrices = {pair: next(rest) for pair in self.wiring.pairs}
-            given = {name: next(rest) for name in learned}
-            with _without_autocast(state[0]):
-                lam = given.get("lam", self.lam)
-                terms = Terms(self.wiring, plan, matrices, lam, state[0].dtype)
-                alpha = given.get("alpha", self._step_size(list(matrices.values())))
-                return list((y | self._step(y, start, terms, alpha, schedule[k])).values())
-
-        values = list(f.values())
-        constants = [*values, *self.compatibility, *learned.values()]
-        final = recomputed(step, len(schedule), values, constants)
-        return dict(zip(f, final, strict=True))
-
-    def _schedule(self, targets: Collection[str]) -> list[list[str]]:
-        """For each step, the node types that still reach a target in the steps that are left."""
-        schedule: list[list[str]] = []
-        for _ in range(self.steps):
-            schedule.insert(0, [node for node in self.wiring.node_types if node in targets])
-            targets = [n for node in schedule[0] for n in (node, *self.wiring.neighbours[node])]
-        return schedule
-
-    def _step_size(self, matrices: list[Tensor]) -> float | Tensor:
+    def step_size(self) -> float | Tensor:
         """Any step below `2 / (1 + h)^2` descends, with `h` the largest spectral norm of an H."""
         if not isinstance(self.alpha, str):
             return self.alpha
-        norms = [torch.linalg.svdvals(widened(h))[0] for h in matrices if h.numel()]
+        norms = [torch.linalg.svdvals(widened(h))[0] for h in self.compatibility if h.numel()]
         return 1.9 / (1 + torch.stack(norms).max()) ** 2 if norms else 1.9
-
-    def _prepare(self, f_dict: Values, graph: GraphLike) -> tuple[dict[str, Tensor], HaloPlan]:
-        tensors = self.graph_class.tensors_for(graph, self.wiring)
-        return self.checked("f_dict", f_dict, self.channels, tensors), HaloPlan(
-            self.wiring, tensors
-        )
 
     def _matrices(self) -> dict[SlotPair, Tensor]:
         return dict(zip(self.wiring.pairs, self.compatibility, strict=True))
@@ -205,15 +149,6 @@ class BaseHalo(SchemaModule):
 
 def _widened(values: Values) -> dict[str, Tensor]:
     return {node: widened(y) for node, y in values.items()}
-
-
-def _without_autocast(x: Tensor) -> torch.autocast | nullcontext[None]:
-    device = x.device.type
-    return (
-        torch.autocast(device, enabled=False)
-        if torch.is_autocast_enabled(device)
-        else nullcontext()
-    )
 
 
 def _flat(values: Values) -> Tensor:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..graph.keying import Keyer
 from ..graph.plans import column, read_weights, sample_weights
-from ..graph.sparse import Sparse
-from ..graph.tiles import tile
+from ..graph.sparse import Sparse, gather
 from ..wiring import HaloWiring, Slot, SlotPair
 
 
@@ -21,11 +21,17 @@ class Occurrences(NamedTuple):
     target: Sparse  # [nodes, tiles * height]
     weights: Tensor | None  # [terms, 1], in a sample.
 
+    def times(self, sums: Tensor, matrices: Tensor) -> Tensor:
+        """`[tiles * height, channels]`: each term's sum times its matrix."""
+        rows = gather(sums if self.weights is None else sums * self.weights, self.source)
+        return (rows @ matrices.index_select(0, self.matrix)).flatten(0, 1)
+
 
 class HaloPlan:
     """HALO's plans for one graph, read from the graph's flat tensors."""
 
     def __init__(self, wiring: HaloWiring, tensors: Mapping[str, Tensor]) -> None:
+        self.edge_types = wiring.edge_types
         self.degree: dict[str, Tensor] = {}  # [nodes, 1]
         self.slot_degrees: dict[str, Tensor] = {}  # [nodes, slots that the node type fills]
         self.adjacency: dict[SlotPair, Sparse] = {}  # [nodes of slot p, nodes of slot q]
@@ -55,7 +61,8 @@ class HaloPlan:
                     self.adjacency[edge, p, q] = matrix if p < q else matrix.transposed()
 
 
-def halo_plans(wiring: HaloWiring, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def plan_halo(wiring: HaloWiring, keyer: Keyer) -> dict[str, Tensor]:
+    tensors = keyer.tensors
     index = {edge: tensors[f"edges:{edge}"] for edge in wiring.edge_types}
     size = {node: len(tensors[f"batch:{node}"]) for node in wiring.node_types}
     plans = {}
@@ -74,13 +81,6 @@ def halo_plans(wiring: HaloWiring, tensors: Mapping[str, Tensor]) -> dict[str, T
         if node not in wiring.wide:
             stacked = torch.stack(counts, dim=1) if counts else degree.new_zeros(size[node], 0)
             plans[f"{name}.slot_degrees"] = stacked
-            continue
-        for other, pairs in wiring.neighbours[node].items():
-            own = [(edge, p, p) for edge, p in slots] if other == node else []
-            ends = [(index[edge][p], index[edge][q]) for edge, p, q in own + pairs]
-            terms = f"{name}.terms{wiring.number[other]}"
-            by_end = [weights[edge, p] for edge, p, _ in own + pairs] if weights else []
-            plans |= _occurrences(terms, ends, size[node], size[other], by_end)
 
     for edge, p, q in wiring.pairs:
         node, other = wiring.edge_types[edge][p], wiring.edge_types[edge][q]
@@ -92,22 +92,3 @@ def halo_plans(wiring: HaloWiring, tensors: Mapping[str, Tensor]) -> dict[str, T
 
 def _adjacency_name(wiring: HaloWiring, edge: str, p: int, q: int) -> str:
     return f"halo{wiring.number[edge]}.slots{min(p, q)}_{max(p, q)}"
-
-
-def _occurrences(
-    name: str, ends: list[tuple[Tensor, Tensor]], nodes: int, others: int, weights: list[Tensor]
-) -> dict[str, Tensor]:
-    """Matrix `i` multiplies, for each node of `ends[i][0]`, the sum over its `ends[i][1]`."""
-    stride = max(nodes, 1)
-    code = torch.cat([i * stride + node for i, (node, _) in enumerate(ends)])
-    terms, term = code.unique(return_inverse=True)
-    sums = Sparse.build(term, torch.cat([other for _, other in ends]), (len(terms), others))
-    tiling = tile(terms // stride)
-    target = Sparse.build(terms % stride, tiling.place, (nodes, tiling.places))
-    return {
-        **sums.named(f"{name}.sums"),
-        f"{name}.source": tiling.arrange(torch.arange(len(terms), device=terms.device)),
-        f"{name}.matrix": tiling.matrix,
-        **target.named(f"{name}.target"),
-        **({f"{name}.weights": torch.cat(weights)[terms, None]} if weights else {}),
-    }

@@ -39,8 +39,11 @@ class _Recomputed(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
-        constants = [tensor.detach().requires_grad_() for tensor in saved[ctx.kept :]]
-        totals = [torch.zeros_like(tensor) for tensor in constants]
+        needed = ctx.needs_input_grad[3 + ctx.size :]
+        pairs = zip(saved[ctx.kept :], needed, strict=True)
+        constants = [tensor.detach().requires_grad_(needs) for tensor, needs in pairs]
+        learned = [tensor for tensor in constants if tensor.requires_grad]
+        totals = [torch.zeros_like(tensor) for tensor in learned]
         for k in reversed(range(ctx.steps)):
             nearest = k // ctx.stride
             state = saved[nearest * ctx.size : (nearest + 1) * ctx.size]
@@ -49,8 +52,9 @@ class _Recomputed(torch.autograd.Function):
             inputs = [tensor.detach().requires_grad_() for tensor in state]
             with torch.enable_grad():
                 outputs = ctx.step(k, inputs, constants)
-            found = torch.autograd.grad(outputs, inputs + constants, grads, materialize_grads=True)
+            found = torch.autograd.grad(outputs, inputs + learned, grads, materialize_grads=True)
             grads = found[: ctx.size]
             for total, part in zip(totals, found[ctx.size :], strict=True):
                 total += part
-        return None, None, None, *grads, *totals
+        each = iter(totals)
+        return None, None, None, *grads, *(next(each) if needs else None for needs in needed)

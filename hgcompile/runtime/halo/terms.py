@@ -1,132 +1,97 @@
-"""The two kinds of term in HALO's gradient, and the kernels that add them up."""
+"""HALO's step as data. `halo.py` states it once, and a back end takes it at every step."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..graph.sparse import gather, multiply
-from ..kernels.dense import is_plain, product, summed_outer
-from ..kernels.memory import fresh, is_large
-from ..wiring import HaloWiring, Slot, SlotPair
-from .plans import HaloPlan
+from ..wiring import HaloWiring, SlotPair
 
 
-class Terms:
-    """All that stays the same from step to step. The small matrices already hold `lam`.
+class Matrices(NamedTuple):
+    """One edge type's matrices, by slots. `A` and `D` are only named: the plans hold them."""
 
-    `D_p` counts a node's rows in slot p, and `A_pq` counts the rows that join two nodes.
-    """
-
-    def __init__(
-        self,
-        wiring: HaloWiring,
-        plan: HaloPlan,
-        compatibility: Mapping[SlotPair, Tensor],
-        lam: float | Tensor,
-        dtype: torch.dtype,
-    ) -> None:
-        h = {pair: matrix.to(dtype) for pair, matrix in compatibility.items()}
-        self.plan = plan
-        self.scale = {node: 1 + lam * degree.to(dtype) for node, degree in plan.degree.items()}
-        self.slot_degrees = {node: counts.to(dtype) for node, counts in plan.slot_degrees.items()}
-        self.coupling = {(e, p, q): lam * (h[e, p, q].T + h[e, q, p]) for e, p, q in h}
-
-        gram: dict[Slot, Tensor] = {}
-        for (edge, p, _), matrix in h.items():
-            gram[edge, p] = gram.get((edge, p), 0) - lam * (matrix @ matrix.T)
-        grams = {node: [gram[slot] for slot in slots] for node, slots in wiring.slots.items()}
-        self.grams = {node: torch.cat(grams[node]) for node in self.slot_degrees if grams[node]}
-        self.stacks = {
-            (node, other): torch.stack(
-                (grams[node] if other == node else [])
-                + [self.coupling[pair] for pair in wiring.neighbours[node][other]]
-            )
-            for node, other in plan.occurrences
-        }
-
-    def own(self, node: str, y: Tensor) -> Tensor:
-        """`-lam D_p y H_pq H_pq^T`, summed over the slots p that `node` fills and all q."""
-        if not is_plain(y):
-            return _by_degree(y, self.slot_degrees[node]) @ self.grams[node]
-        force: Tensor = _Own.apply(y, self.grams[node], self.slot_degrees[node])
-        return force
-
-    def add_neighbours(self, force: Tensor, pair: SlotPair, y_q: Tensor) -> Tensor:
-        """`force + lam A_pq y_q (H_pq^T + H_qp)`, multiplied on the side with fewer nodes."""
-        adjacency, coupling = self.plan.adjacency[pair], self.coupling[pair]
-        if pair[:2] in self.plan.weights:
-            sums = multiply(adjacency, y_q) * self.plan.weights[pair[:2]]
-            return force.add_(product(sums, coupling))
-        if is_plain(y_q) and len(force) < len(y_q):
-            return force.add_(product(multiply(adjacency, y_q), coupling))
-        return multiply(adjacency, product(y_q, coupling), onto=force)
-
-    def occurring(self, node: str, other: str, y: Tensor) -> Tensor:
-        """For a wide `node`: all its terms, of both kinds, that read the values `y` of `other`."""
-        terms = self.plan.occurrences[node, other]
-        sums = multiply(terms.sums, y)
-        sums = sums if terms.weights is None else sums * terms.weights
-        rows = gather(sums, terms.source)  # [tiles, height, channels]
-        tiles = rows @ self.stacks[node, other].index_select(0, terms.matrix)
-        return multiply(terms.target, tiles.flatten(0, 1))
+    A: Mapping[tuple[int, int], SlotPair]
+    D: Mapping[int, SlotPair]  # D_p is A_pp.
+    H: Mapping[tuple[int, int], Tensor]
 
 
-def _by_degree(y: Tensor, degrees: Tensor) -> Tensor:
-    """`[D_1 y | D_2 y | ...]`"""
-    out = _room(y, (*degrees.shape, y.shape[1]))
-    return torch.mul(degrees[:, :, None], y[:, None, :], out=out).flatten(1)
+class Term(NamedTuple):
+    counts: SlotPair
+    source: str
+    matrix: Tensor
 
 
-def _room(like: Tensor, shape: Sequence[int]) -> Tensor | None:
-    """Memory for a large result that needs no gradient of its own."""
-    is_free = is_plain(like) and not torch.is_grad_enabled()
-    return fresh(like, shape) if is_free and is_large(like, shape) else None
+Forces = dict[str, list[Term]]  # For each node type, the terms to add up.
 
 
-def scaled_relu(x: Tensor, scale: Tensor) -> Tensor:
-    """`relu(x * scale)`. It may overwrite `x`."""
-    if scale.requires_grad or not is_plain(x):
-        return (x * scale).relu()
-    result: Tensor = _ScaledRelu.apply(x, scale)
-    return result
+def product(counts: SlotPair, y: str, matrix: Tensor) -> list[Term]:
+    """`counts @ y @ matrix`, as a sum of one term."""
+    return [Term(counts, y, matrix)]
 
 
-class _ScaledRelu(torch.autograd.Function):
-    """Its gradient allocates one tensor, where the two operations' would allocate two."""
+class Step(NamedTuple):
+    """`y <- prox(keep * y + rate * (f + force))`, for one node type."""
+
+    keep: float | Tensor
+    rate: Tensor  # [nodes, 1]
+    force: list[Term]
+
+
+class Update(NamedTuple):
+    """A `Step` with its small matrices arranged as the plans list its terms."""
+
+    keep: float | Tensor
+    rate: Tensor
+    relu: bool
+    own: Tensor | None  # [slots * channels, channels]: those of D_0, D_1, ..., stacked.
+    neighbours: dict[SlotPair, Tensor]  # That of each A_pq.
+    stacks: dict[str, Tensor]  # In their place for a wide node type: by the type that they read.
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, scale: Tensor) -> Tensor:
-        ctx.mark_dirty(x)
-        ctx.save_for_backward(x.mul_(scale).relu_(), scale)
-        return x
+    def of(
+        node: str, step: Step, relu: bool, wiring: HaloWiring, channels: Mapping[str, int]
+    ) -> "Update":
+        matrices: dict[SlotPair, Tensor] = {}
+        for pair, source, matrix in step.force:
+            edge, p, q = pair
+            slots = wiring.edge_types[edge]
+            if (slots[p], slots[q]) != (node, source):
+                raise ValueError(
+                    f"the force on {node!r} has a term that reads {source!r}, but slots {p} and "
+                    f"{q} of {edge!r} hold {slots[p]!r} and {slots[q]!r}"
+                )
+            matrices[pair] = matrices[pair] + matrix if pair in matrices else matrix
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        y, scale = ctx.saved_tensors
-        grad = torch.mul(grad, scale, out=_room(grad, grad.shape))
-        if torch.is_grad_enabled():
-            return grad * (y > 0), None
-        return torch.ops.aten.threshold_backward.grad_input(grad, y, 0, grad_input=grad), None
+        def stacked(other: str, *pairs: SlotPair) -> Tensor:
+            zeros = step.rate.new_zeros(channels[other], channels[node])
+            return torch.stack([matrices.get(pair, zeros) for pair in pairs])
 
+        if node in wiring.wide:
+            stacks = {n: stacked(n, *wiring.stacked(node, n)) for n in wiring.neighbours[node]}
+            return Update(step.keep, step.rate, relu, None, {}, stacks)
+        diagonals = [(edge, p, p) for edge, p in wiring.slots[node]]
+        own = stacked(node, *diagonals).flatten(0, 1) if diagonals else None
+        neighbours = {pair: matrix for pair, matrix in matrices.items() if pair[1] != pair[2]}
+        return Update(step.keep, step.rate, relu, own, neighbours, {})
 
-class _Own(torch.autograd.Function):
-    """Each gram matrix is symmetric, so the gradient is the same product and only `y` is kept."""
+    @property
+    def keeps(self) -> bool:
+        """Whether any of `y` is kept."""
+        return isinstance(self.keep, Tensor) or self.keep != 0
 
-    @staticmethod
-    def forward(ctx: Any, y: Tensor, grams: Tensor, degrees: Tensor) -> Tensor:
-        ctx.save_for_backward(y, grams, degrees)
-        return product(_by_degree(y, degrees), grams)
+    def tensors(self) -> list[Tensor]:
+        parts = [self.keep, self.rate, self.own, *self.neighbours.values(), *self.stacks.values()]
+        return [part for part in parts if isinstance(part, Tensor)]
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        y, grams, degrees = ctx.saved_tensors
-        needs_y, needs_grams, _ = ctx.needs_input_grad
-        scaled = _by_degree(grad, degrees)
-        # This is each block's gradient transposed, which H H^T does not tell apart.
-        return (
-            product(scaled, grams) if needs_y else None,
-            summed_outer(scaled, y) if needs_grams else None,
-            None,
+    def with_tensors(self, given: Iterator[Tensor]) -> "Update":
+        """The same update, with the next of `given` in the place of each of `tensors()`."""
+        return Update(
+            next(given) if isinstance(self.keep, Tensor) else self.keep,
+            next(given),
+            self.relu,
+            None if self.own is None else next(given),
+            {pair: next(given) for pair in self.neighbours},
+            {other: next(given) for other in self.stacks},
         )

@@ -1,4 +1,4 @@
-"""Calls on dense matrices, and the questions that decide which kernel may run."""
+"""The fastest calls on dense matrices."""
 
 import platform
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..modes import is_plain
 from .memory import fresh, is_large
 
 # oneDNN beats the default BLAS by a third or more on AMD's processors, and can lose on Intel's. It
@@ -20,21 +21,6 @@ ONEDNN_MULTIPLICATIONS = 2**23
 # For the gradient of a weight, oneDNN is the faster only with these instructions.
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 PIECES = 16
-
-
-def is_traced() -> bool:
-    """Under `torch.compile`, `torch.export` and `torch.func`, only torch's own calls will do."""
-    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-
-
-def is_plain(x: Tensor) -> bool:
-    """Whether a hand-written kernel may run: nothing traces it, and nothing changes its dtype."""
-    return not is_traced() and not torch.is_autocast_enabled(x.device.type)
-
-
-def widened(x: Tensor) -> Tensor:
-    """`x` in at least float32, as long sums need."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def product(x: Tensor, weight: Tensor) -> Tensor:

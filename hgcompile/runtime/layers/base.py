@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from ..checks import as_count
 from ..graph.base import GraphLike
-from ..graph.plans import Plan
+from ..kernels.choice import back_end
 from ..module import Channels, SchemaModule, copy_state
 from ..views import signature
 from ..wiring import WHOLE_GRAPH, Wiring
-from .weights import DenseMix, GraphMix, MatchedMix, Mix
+from .primitives import Primitives
+from .weights import DenseMix, GraphMix, Mix
 
 POOLS = ("sum", "mean", "max")
 
@@ -76,17 +77,18 @@ class Layer(SchemaModule):
             raise ValueError("a layer with a rank shares factors between operators; use state_dict")
         copy_state(dict(self._weights()), state)
 
-    def _prepare(
+    def bind(
         self, x_dict: Mapping[str, Tensor], graph: GraphLike
-    ) -> tuple[dict[str, Tensor], Plan]:
+    ) -> tuple[dict[str, Tensor], Primitives]:
+        """The checked inputs, and `pool`, `mix` and `spread` for this layer on `graph`."""
         tensors = self.graph_class.tensors_for(graph, self.wiring)
-        return self.checked("x_dict", x_dict, self.in_channels, tensors), Plan(self.wiring, tensors)
+        x = self.checked("x_dict", x_dict, self.in_channels, tensors)
+        return x, Primitives(self, back_end(tensors, x.values()), tensors)
 
-    def _mix(self, name: str) -> Mix:
+    def _mix(self, name: str, kind: type[Mix] = DenseMix) -> Mix:
         carrier = self.wiring.carriers[name]
         if not carrier.nodes:
             return GraphMix(carrier, self.in_channels, self.out_channels, self.rank, self._has_bias)
-        kind = MatchedMix if carrier.matched else DenseMix
         return kind(carrier, self.in_channels, self.out_channels, self.rank)
 
     def _identity(self, name: str) -> nn.Parameter:

@@ -1,17 +1,12 @@
 """The weights of a carrier's operators, and the step that applies them all at once."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..graph.plans import Matches, operator_grid
-from ..graph.sparse import gather, multiply
-from ..kernels.dense import joined, parted, product
+from ..graph.plans import operator_grid
 from ..wiring import Carrier
 
 Block = tuple[int, int, Tensor]  # A contraction, an expansion, and their operator's [in, out].
@@ -76,8 +71,8 @@ class Mix(nn.Module):
         if self.rank is None:
             self._reset_stored(by_expansion)
         else:
-            _draw(self.left, by_expansion.new_tensor(self.rank**-0.5))
-            _draw(self.right, _repeated(by_expansion, self.outs))
+            draw(self.left, by_expansion.new_tensor(self.rank**-0.5))
+            draw(self.right, _repeated(by_expansion, self.outs))
 
     def _stored_blocks(self) -> Iterator[Block]:
         raise NotImplementedError
@@ -104,14 +99,15 @@ class DenseMix(Mix):
         present = operator_grid(self.carrier) >= 0
         return {"mask": _repeated(_repeated(present, self.ins), self.outs, dim=1)}
 
-    def forward(self, *pooled: Tensor) -> tuple[Tensor, ...]:
-        return parted(self.mixed(joined(pooled, dim=1)), self.outs, dim=1)
-
-    def mixed(self, x: Tensor) -> Tensor:
+    def forward(self, *pooled: Tensor, kernels: Any, plan: Any) -> Sequence[Tensor]:
+        weight: Tensor
         if self.rank is not None and self.mask is None:
-            return product(product(x, self.left), self.right)
-        weight = self.weight if self.rank is None else self.left @ self.right
-        return product(x, weight if self.mask is None else weight * self.mask)
+            pooled, weight = kernels.mix(pooled, self.left, [self.rank]), self.right
+        else:
+            weight = self.weight if self.rank is None else self.left @ self.right
+            weight = weight if self.mask is None else weight * self.mask
+        messages: Sequence[Tensor] = kernels.mix(pooled, weight, self.outs)
+        return messages
 
     def _stored_blocks(self) -> Iterator[Block]:
         gaps = set(self.carrier.without)
@@ -121,7 +117,7 @@ class DenseMix(Mix):
                     yield i, j, block
 
     def _reset_stored(self, deviations: Tensor) -> None:
-        _draw(self.weight, _repeated(deviations, self.outs))
+        draw(self.weight, _repeated(deviations, self.outs))
 
 
 class GraphMix(DenseMix):
@@ -138,12 +134,16 @@ class GraphMix(DenseMix):
         super().__init__(carrier, ins, outs, rank)
         self.bias = nn.Parameter(torch.empty(sum(self.outs))) if bias else None
 
-    def forward(self, *pooled: Tensor, graphs: int = 1) -> tuple[Tensor, ...]:
+    def forward(self, *pooled: Tensor, kernels: Any, plan: Any) -> Sequence[Tensor]:
         if pooled:
-            y = self.mixed(torch.cat(pooled, dim=1))
+            messages = super().forward(*pooled, kernels=kernels, plan=plan)
         else:
-            y = (self.weight if self.rank is None else self.right).new_zeros(graphs, sum(self.outs))
-        return parted(y if self.bias is None else y + self.bias.to(y.dtype), self.outs, dim=1)
+            like = self.weight if self.rank is None else self.right
+            messages = [like.new_zeros(plan.num_graphs, width) for width in self.outs]
+        if self.bias is None:
+            return messages
+        biases = self.bias.to(messages[0].dtype).split_with_sizes(self.outs)
+        return [y + bias for y, bias in zip(messages, biases, strict=True)]
 
     def reset(self, deviations: list[float]) -> None:
         super().reset(deviations)
@@ -151,89 +151,9 @@ class GraphMix(DenseMix):
             nn.init.zeros_(self.bias)
 
 
-class MatchedMix(Mix):
-    """Applies an operator only at keys where both its contraction and its expansion occur.
-
-    Operators of one shape are stacked in one parameter; with equal widths there is only one.
-    """
-
-    cell: Tensor  # [operators, 2]: each operator's contraction and expansion.
-    stack: Tensor  # [operators]: which shape it has,
-    position: Tensor  # [operators]: and where it stands among those of that shape.
-
-    def __init__(
-        self, carrier: Carrier, ins: Mapping[str, int], outs: Mapping[str, int], rank: int | None
-    ) -> None:
-        super().__init__(carrier, ins, outs, rank)
-        cells = (operator_grid(carrier) >= 0).nonzero().tolist()
-        counts = Counter((self.ins[i], self.outs[j]) for i, j in cells)
-        self.shapes = sorted(counts)
-        stored = self.shapes if rank is None else []
-        self.weights = nn.ParameterList(torch.empty(counts[shape], *shape) for shape in stored)
-        self.first_in = list(accumulate(self.ins, initial=0))[:-1]
-        self.first_out = list(accumulate(self.outs, initial=0))[:-1]
-
-    def _layout(self) -> dict[str, Tensor]:
-        cell = (operator_grid(self.carrier) >= 0).nonzero()
-        ins, outs = cell.new_tensor(self.ins)[cell[:, 0]], cell.new_tensor(self.outs)[cell[:, 1]]
-        stack, position = torch.zeros_like(ins), torch.zeros_like(ins)
-        for number, (width_in, width_out) in enumerate(self.shapes):
-            members = (ins == width_in) & (outs == width_out)
-            stack[members], position[members] = number, members.cumsum(0)[members] - 1
-        return {"cell": cell, "stack": stack, "position": position}
-
-    def forward(self, *pooled: Tensor, matches: Matches) -> tuple[Tensor, ...]:
-        widest_in, widest_out = max(self.ins), max(self.outs)
-        x = joined([_padded(values, widest_in) for values in pooled])
-        if self.shapes == [(widest_in, widest_out)]:
-            tiles = self._products(0, x, matches.source, matches.operator)
-        else:
-            tiles = x.new_zeros(*matches.source.shape, widest_out)
-            for number, (width, _) in enumerate(self.shapes):
-                own = (self.stack[matches.operator] == number).nonzero().squeeze(1)
-                y = self._products(number, x[:, :width], matches.source[own], matches.operator[own])
-                tiles = tiles.index_copy(0, own, _padded(y, widest_out).to(x.dtype))
-        messages = parted(multiply(matches.target, tiles.flatten(0, 1)), matches.sizes)
-        return tuple(
-            y if width == widest_out else y[:, :width]
-            for y, width in zip(messages, self.outs, strict=True)
-        )
-
-    def _products(self, number: int, x: Tensor, source: Tensor, operator: Tensor) -> Tensor:
-        rows = gather(x, source)  # [tiles, height, in]
-        if self.rank is None:
-            return rows @ self.weights[number].index_select(0, self.position[operator])
-        cell = self.cell[operator]
-        left = _factors(self.left, self.first_in, cell[:, 0], self.shapes[number][0])
-        right = _factors(self.right.T, self.first_out, cell[:, 1], self.shapes[number][1])
-        return rows @ left @ right.mT
-
-    def _stored_blocks(self) -> Iterator[Block]:
-        for number, weights in enumerate(self.weights):
-            cells = self.cell[self.stack == number].tolist()
-            for (i, j), block in zip(cells, weights.detach(), strict=True):
-                yield i, j, block
-
-    def _reset_stored(self, deviations: Tensor) -> None:
-        layout = self._layout()
-        by_operator = deviations[layout["cell"][:, 1]]
-        for number, weights in enumerate(self.weights):
-            _draw(weights, by_operator[layout["stack"] == number, None, None])
-
-
-def _factors(stacked: Tensor, firsts: list[int], which: Tensor, width: int) -> Tensor:
-    """[len(which), width, rank]: the factors that start at the rows `firsts[which]`."""
-    first = torch.tensor(firsts, device=which.device)[which]
-    return gather(stacked, first[:, None] + torch.arange(width, device=which.device))
-
-
 def _repeated(x: Tensor, times: list[int], dim: int = 0) -> Tensor:
     return x.repeat_interleave(torch.tensor(times, device=x.device), dim)
 
 
-def _padded(x: Tensor, width: int) -> Tensor:
-    return x if x.shape[-1] == width else F.pad(x, (0, width - x.shape[-1]))
-
-
-def _draw(weight: Tensor, deviation: Tensor) -> None:
+def draw(weight: Tensor, deviation: Tensor) -> None:
     weight.uniform_(-(3**0.5), 3**0.5).mul_(deviation.to(weight.device))

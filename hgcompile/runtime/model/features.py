@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..graph.sparse import starts_of
-from ..kernels.dense import is_plain, product
+from ..kernels.dense import product
+from ..modes import is_plain
 
 LARGEST_MASS = 10.0
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..checks import check_names
 from ..graph.base import BaseGraph, GraphLike
+from ..kernels.choice import back_end
 from .features import Features, Projection
 
 # The share of embeddings left out of each training step, so that a node without one is no novelty.
@@ -33,11 +34,11 @@ class TypeInput(nn.Module):
 
     def forward(
         self,
-        plan: Mapping[str, Tensor],
         rows: int,
         x: Features | None,
         labels: Tensor | None,
         ids: Tensor | None,
+        *degrees: Tensor,
     ) -> Tensor:
         h = self.bias.expand(rows, -1)
         if self.features is not None:
@@ -49,8 +50,7 @@ class TypeInput(nn.Module):
                 vote = vote * (torch.rand_like(weight) >= VOTE_DROPOUT)
             h = h + self.labels(torch.cat([label * weight, vote * 4, weight], dim=1), rows)
         if self.degrees is not None:
-            counts = [_degrees(plan, edge, slot, rows) for edge, slot in self.ends]
-            h = h + self.degrees(torch.stack(counts, dim=1).log1p() / 4, rows)
+            h = h + self.degrees(torch.stack(degrees, dim=1).log1p() / 4, rows)
         if self.embedding is not None:
             h = h + self.embedding(self._table_rows(ids, rows, self.embedding.num_embeddings - 1))
         return h if self.hidden is None else self.hidden(h)
@@ -73,7 +73,7 @@ def _degrees(plan: Mapping[str, Tensor], edge: str, slot: int, nodes: int) -> Te
     if f"degrees:{edge}:{slot}" in plan:
         return plan[f"degrees:{edge}:{slot}"]
     end = plan[f"edges:{edge}"][slot]
-    return end.new_zeros(nodes).index_add(0, end, torch.ones_like(end))
+    return end.new_zeros(nodes).index_add(0, end, end.new_ones(1).expand_as(end))
 
 
 class Inputs(nn.Module):
@@ -143,12 +143,20 @@ class Inputs(nn.Module):
     ) -> dict[str, Tensor]:
         check_names("x_dict", x_dict, needed=self.with_features, known=self.known)
         plan = self.graph_class.tensors_for(graph)
-        h = {}
+        h, kernels = {}, back_end(plan, ())
         for part in self._parts():
-            kind = "batch" if part.name in self.graph_class.node_types else "edges"
-            rows = plan[f"{kind}:{part.name}"].shape[-1]
-            own_ids = None if ids is None else ids.get(part.name)
-            h[part.name] = part(plan, rows, x_dict.get(part.name), labels, own_ids)
+            is_node = part.name in self.graph_class.node_types
+            rows = plan[f"{'batch' if is_node else 'edges'}:{part.name}"].shape[-1]
+            ends = () if part.degrees is None else part.ends
+            h[part.name] = kernels.first_states(
+                part,
+                rows,
+                None if part.features is None else x_dict[part.name],
+                None if part.labels is None else labels,
+                None if ids is None else ids.get(part.name),
+                *[_degrees(plan, edge, slot, rows) for edge, slot in ends],
+                keep=is_node,
+            )
         return h
 
     def _parts(self) -> list[TypeInput]:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..graph.sparse import starts_of
-from ..kernels.dense import is_traced
+from ..modes import is_traced
 from ..tuples import BASE, LAST_KEY, pair_keys
 
 LOOKUPS_AT_ONCE = 2**20

@@ -1,17 +1,17 @@
-"""A generated `Model`, evaluated exactly with no edge's state in memory beyond one block."""
+"""A generated `Model` on the blockwise back end: exact, with no edge's state held whole."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from copy import copy, deepcopy
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from hgcompile.data.dataset import Matrix
-from hgcompile.training.sampling.rows import Index, Rows, stored
-from hgcompile.training.sampling.streamed_layers import Half, Keying, StreamedHalo, StreamedLayer
+from hgcompile.runtime.kernels.blockwise import Blocks
+from hgcompile.runtime.kernels.rows import Index, Rows, numbers
+from hgcompile.training.sampling.indices import viewed
 from hgcompile.training.visible import Visible
 
 
@@ -29,79 +29,64 @@ class Streamed:
         tensor_of: Callable[[Matrix], Tensor],
         known: Mapping[str, Any],
     ) -> None:
-        self.original, self.known = model, known
-        self.keying = Keying(visible)
-        self.graph = graph_class(visible.num_nodes)  # The stand-ins know the edges.
+        self.known = known
         is_on_host = all(weight.is_cpu for weight in model.parameters())
-        self.model = copy(model) if is_on_host else deepcopy(model).cpu()
-        self.layers: dict[str, StreamedLayer] = {}
-        for name, part in self.model.named_children():
-            if hasattr(part, "operator_state"):
-                vars(self.model)[name] = self.layers[name] = StreamedLayer(part, self.keying)
-            elif hasattr(part, "compatibility_state"):
-                vars(self.model)[name] = StreamedHalo(part, self.keying)
-            elif name == "inputs":
-                vars(self.model)[name] = _Inputs(part, self.keying, tensor_of)
+        self.model = model if is_on_host else deepcopy(model).cpu()
+        self.graph = _blocks(graph_class, visible)
+
+        def features(name: str, rows: Index) -> Tensor:
+            kept, some = visible.kept.get(name), numbers(rows).numpy()
+            return tensor_of(visible.dataset.features[name][some if kept is None else kept[some]])
+
+        self.x_dict = {
+            name: Rows(visible.count(name), partial(features, name))
+            for name in visible.dataset.features
+        }
 
     def encode(self) -> dict[str, Rows]:
-        z: dict[str, Rows] = self.model.encode({}, self.graph, **self.known)
+        z: dict[str, Rows] = self.model.encode(self.x_dict, self.graph, **self.known)
         return z
 
-    def forward(self, x_dict: Mapping[str, Tensor]) -> Rows:
-        """Only a model without `inputs` reads `x_dict`."""
-        y: Rows = self.model.forward(x_dict, self.graph, **self.known)
+    def forward(self, whole: Mapping[str, Tensor]) -> Rows:
+        """`whole` has any features that the model needs all at once."""
+        y: Rows = self.model({**self.x_dict, **whole}, self.graph, **self.known)
         return y
 
-    @contextmanager
-    def pinned(self) -> Iterator[None]:
-        """After `encode`: within this, the model's pool-everything operators read what they pooled
-        here, whatever graph they are given."""
+    def pooled(self) -> dict[str, tuple[Tensor, ...]]:
+        """What the operators that pool everything read, by the name of their module."""
+        found: dict[str, tuple[Tensor, ...]] = {}
         with ExitStack() as hooks:
-            for name, layer in self.layers.items():
-                if layer.pooled:
-                    mix = getattr(self.original, name).via_graph
-                    views, device = mix.carrier.contractions, next(mix.parameters()).device
-                    pooled = tuple(layer.pooled[Half.of(v.type, v.slots)].to(device) for v in views)
-                    hooks.enter_context(mix.register_forward_pre_hook(partial(_replace, pooled)))
-            del self.model, self.layers
-            yield
+            for name, module in self.model.named_modules():
+                if name.endswith(".via_graph"):
+                    hooks.enter_context(
+                        module.register_forward_pre_hook(partial(_keep, found, name))
+                    )
+            self.encode()
+        return found
 
 
-def _replace(pooled: tuple[Tensor, ...], module: object, args: object) -> tuple[Tensor, ...]:
-    return pooled
+@contextmanager
+def pinned(model: Any, pooled: Mapping[str, tuple[Tensor, ...]]) -> Iterator[None]:
+    """Within this, the operators that pool everything read `pooled`, on whatever graph."""
+    with ExitStack() as hooks:
+        for name, parts in pooled.items():
+            mix = model.get_submodule(name)
+            parts = tuple(part.to(next(mix.parameters()).device) for part in parts)
+            hooks.enter_context(mix.register_forward_pre_hook(partial(_replace, parts)))
+        yield
 
 
-class _Inputs:
-    """Takes the place of a model's `inputs`."""
+def _blocks(graph_class: Any, visible: Visible) -> Blocks:
+    """The edges are checked already, and may lie in a file, so they go in without a copy."""
+    batch = {name: viewed(graph) for name, graph in (visible.batch or {}).items()} or None
+    nodes = graph_class(visible.num_nodes, batch=batch, num_graphs=visible.num_graphs)
+    edges = {f"edges:{name}": viewed(index) for name, index in visible.edge_index.items()}
+    return Blocks(graph_class.slots(), {**graph_class.tensors_for(nodes), **edges})
 
-    def __init__(self, inputs: Any, keying: Keying, tensor_of: Callable[[Matrix], Tensor]) -> None:
-        self.parts, self.keying, self.tensor_of = inputs.parts, keying, tensor_of
 
-    def __call__(
-        self, x_dict: object, graph: object, labels: Tensor | None, ids: Mapping[str, Tensor] | None
-    ) -> dict[str, Rows]:
-        states = {}
-        for part in self.parts:
-            own_labels = None if part.labels is None else labels
-            compute = partial(self._block, part, own_labels, (ids or {}).get(part.name))
-            state = Rows(self.keying.counts[part.name], compute)
-            if part.name not in self.keying.edges:
-                state = Rows(len(state), stored(state).__getitem__)
-            states[part.name] = state
-        return states
+def _keep(found: dict[str, Any], name: str, module: object, parts: tuple[Tensor, ...]) -> None:
+    found[name] = parts
 
-    def _block(self, part: Any, labels: Tensor | None, ids: Tensor | None, rows: Index) -> Tensor:
-        rows = torch.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        visible, x = self.keying.visible, None
-        if part.features is not None:
-            kept, numbers = visible.kept.get(part.name), rows.numpy()
-            x = visible.dataset.features[part.name][numbers if kept is None else kept[numbers]]
-        ends = () if part.degrees is None else part.ends
-        state: Tensor = part(
-            {f"degrees:{edge}:{slot}": self.keying.degree(edge, slot)[rows] for edge, slot in ends},
-            len(rows),
-            None if x is None else self.tensor_of(x),
-            None if labels is None else labels[rows],
-            None if ids is None else ids[rows],
-        )
-        return state
+
+def _replace(parts: tuple[Tensor, ...], module: object, args: object) -> tuple[Tensor, ...]:
+    return parts

@@ -6,9 +6,9 @@ import torch
 
 import hgcompile
 from hgcompile.data import TEST
+from hgcompile.runtime.kernels import blockwise, rows
 from hgcompile.training import network as networks
 from hgcompile.training.loop import answers
-from hgcompile.training.sampling import rows, streamed_layers
 from hgcompile.training.sampling.steps import Steps
 
 CASES = [
@@ -86,7 +86,7 @@ def test_fixed_matrices_spread_labels_in_blocks(untrained, in_blocks):
 
 
 def test_a_hubs_mean_stays_right():
-    pool = streamed_layers._Pool(1, torch.zeros(0, 1), "mean")
+    pool = blockwise.RunningPool(1, torch.zeros(0, 1), "mean")
     for _ in range(20):
         pool.add(torch.zeros(50_000, dtype=torch.int64), torch.full((50_000, 1), 0.1))
     assert pool.result().item() == pytest.approx(0.1, rel=1e-6)

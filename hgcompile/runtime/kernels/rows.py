@@ -1,10 +1,11 @@
 """States that are computed a block of rows at a time, and never held whole."""
 
+import mmap
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from tempfile import TemporaryFile
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,12 +20,37 @@ class Rows:
 
     A torch function of `Rows` is `Rows` again: it is taken to work row by row, with any plain
     tensor among its arguments as a constant. That holds for all that a model in evaluation mode
-    does between its layers, so the generated source runs on these unchanged.
+    does between its primitives, so the generated source runs on these unchanged.
     """
 
     def __init__(self, count: int, compute: Callable[[Index], Tensor]) -> None:
         self.count, self.compute = count, compute
+        self.whole: Tensor | None = None
         self._last: tuple[Index, Tensor] | None = None  # A residual reads each block twice.
+
+    @staticmethod
+    def of(x: "Rows | Tensor") -> "Rows":
+        if isinstance(x, Rows):
+            return x
+        rows = Rows(
+            len(x), lambda some: x[some] if isinstance(some, slice) else x.index_select(0, some)
+        )
+        rows.whole = x
+        return rows
+
+    @cached_property
+    def like(self) -> Tensor:
+        """No rows, with the others' width and dtype."""
+        return self.compute(slice(0, 0))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.count, *self.like.shape[1:])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("dtype", "device", "layout", "dim", "is_floating_point"):
+            raise AttributeError(f"rows that come in blocks have no {name!r}")
+        return getattr(self.like, name)
 
     def __len__(self) -> int:
         return self.count
@@ -38,6 +64,9 @@ class Rows:
         """Any number of rows."""
         return torch.cat([self[some] for some in rows.split(BLOCK)])
 
+    def to(self, dtype: torch.dtype) -> "Rows":
+        return self if dtype == self.dtype else by_rows(Tensor.to, self, dtype)
+
     @classmethod
     def __torch_function__(
         cls,
@@ -46,23 +75,28 @@ class Rows:
         args: tuple[Any, ...] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> "Rows":
-        counts: list[int] = []
-        _replaced([args, kwargs], lambda state: counts.append(state.count))
-
-        def compute(rows: Index) -> Any:
-            block_args, block_kwargs = _replaced([args, kwargs or {}], lambda state: state[rows])
-            return func(*block_args, **block_kwargs)
-
-        return Rows(counts[0], compute)
+        return by_rows(func, *args, **(kwargs or {}))
 
     def __add__(self, other: Any) -> "Rows":
-        return self.__torch_function__(torch.add, (), (self, other))
+        return by_rows(torch.add, self, other)
 
     def __mul__(self, other: Any) -> "Rows":
-        return self.__torch_function__(torch.mul, (), (self, other))
+        return by_rows(torch.mul, self, other)
 
     def __matmul__(self, other: Tensor) -> "Rows":
-        return self.__torch_function__(torch.matmul, (), (self, other))
+        return by_rows(torch.matmul, self, other)
+
+
+def by_rows(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Rows:
+    """`function`, called with each block of the `Rows` among its arguments."""
+    counts: list[int] = []
+    _replaced([args, kwargs], lambda state: counts.append(state.count))
+
+    def compute(rows: Index) -> Any:
+        block_args, block_kwargs = _replaced([args, kwargs], lambda state: state[rows])
+        return function(*block_args, **block_kwargs)
+
+    return Rows(counts[0], compute)
 
 
 def _replaced(value: Any, replace: Callable[[Rows], Any]) -> Any:
@@ -79,22 +113,27 @@ def blocks(count: int) -> Iterator[slice]:
     return (slice(first, min(first + BLOCK, count)) for first in range(0, count, BLOCK))
 
 
+def numbers(rows: Index) -> Tensor:
+    return torch.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
 def table(count: int, channels: int, dtype: torch.dtype) -> Tensor:
     """Zeros. Many of them lie in a temporary file, so that the system can page them out."""
     size = count * channels * dtype.itemsize
     if size <= LARGEST_IN_MEMORY:
         return torch.zeros(count, channels, dtype=dtype)
     with TemporaryFile() as file:
-        mapped = np.memmap(file, np.uint8, "w+", shape=size)
-    return torch.from_numpy(mapped).view(dtype).view(count, channels)
+        file.truncate(size)
+        mapped = mmap.mmap(file.fileno(), size)
+    return torch.frombuffer(mapped, dtype=dtype).view(count, channels)
 
 
 def stored(state: Rows | Tensor) -> Tensor:
     """All rows, computed once."""
-    if isinstance(state, Tensor):
-        return state
-    like = state[slice(0, 0)]
-    values = table(len(state), like.shape[1], like.dtype)
+    state = Rows.of(state)
+    if state.whole is not None:
+        return state.whole
+    values = table(len(state), state.like.shape[1], state.dtype)
     for rows in blocks(len(state)):
         values[rows] = state[rows]
     return values

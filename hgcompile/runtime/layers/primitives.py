@@ -1,0 +1,86 @@
+"""`pool`, `mix` and `spread` as a layer's `forward` calls them: with values reached by name."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from .weights import Mix
+
+
+class Named:
+    """Tensors as attributes."""
+
+    def __init__(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        for name, value in zip(names, values, strict=True):
+            setattr(self, name, value)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Primitives:
+    """The `g` of a `forward`: one layer on one graph. `g[type]` pools and spreads that type."""
+
+    def __init__(self, layer: Any, kernels: Any, tensors: Mapping[str, Tensor]) -> None:
+        self._layer = layer
+        self._kernels = kernels
+        self._plan = kernels.layer_plan(layer.wiring, tensors)
+
+    def __getitem__(self, name: str) -> "TypePrimitives":
+        return TypePrimitives(name, self._layer, self._kernels, self._plan)
+
+    def mix(self, weights: Mix, /, **pooled: Tensor) -> Named:
+        """Apply every operator of a carrier: each pool times a weight, into each message."""
+        names, carrier = self._layer.wiring.names, weights.carrier
+        parts = _in_order(carrier.name, pooled, [names[view][1] for view in carrier.contractions])
+        messages = weights(*parts, kernels=self._kernels, plan=self._plan)
+        return Named([names[view][1] for view in carrier.expansions], messages)
+
+
+class TypePrimitives:
+    def __init__(self, name: str, layer: Any, kernels: Any, plan: Any) -> None:
+        self._name = name
+        self._layer = layer
+        self._kernels = kernels
+        self._plan = plan
+
+    def pool(self, x: Tensor) -> Named:
+        """The rows pooled under each way to key them. `.own` stands for the rows themselves."""
+        layer, wiring = self._layer, self._layer.wiring
+        parameter = wiring.identities.get(self._name)
+        identity = None if parameter is None else getattr(layer, parameter)
+        ready, pools = self._kernels.pool(x, self._plan.sources[self._name], layer.pool, identity)
+        names = [wiring.names[view][0] for view in wiring.contracted[self._name].views]
+        return Named([*names, "own"], [*pools, x if ready is None else _Own(x, identity, ready)])
+
+    def spread(self, /, *, onto: Any = None, **messages: Tensor) -> Tensor:
+        """For each row, `onto` plus the message at each of its keys."""
+        wiring = self._layer.wiring
+        names = [wiring.names[view][0] for view in wiring.expanded[self._name].views]
+        ordered = _in_order(f"g[{self._name!r}].spread", messages, names)
+        onto = onto.take() if isinstance(onto, _Own) else onto
+        y: Tensor = self._kernels.spread(ordered, self._plan.targets[self._name], onto)
+        return y
+
+
+class _Own:
+    """Rows whose product with the identity's weight a back end prepared while it pooled them."""
+
+    def __init__(self, rows: Tensor, weight: Any, ready: Any) -> None:
+        self.rows, self.weight, self.ready = rows, weight, ready
+
+    def __matmul__(self, weight: Tensor) -> Any:
+        return self if weight is self.weight else self.rows @ weight
+
+    def take(self) -> Any:
+        """The product. What was prepared serves once, since `spread` may overwrite it."""
+        ready, self.ready = self.ready, None
+        return self.rows @ self.weight if ready is None else ready
+
+
+def _in_order(what: str, given: Mapping[str, Tensor], names: Sequence[str]) -> list[Tensor]:
+    if len(given) != len(names) or any(name not in given for name in names):
+        raise TypeError(f"{what} takes {list(names)}, but got {list(given)}")
+    return [given[name] for name in names]
