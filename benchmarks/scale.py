@@ -38,6 +38,7 @@ from hgcompile.training.footprint import footprint
 from hgcompile.training.loop import State, fit
 from hgcompile.training.network import Network
 from hgcompile.training.preparing import package_of, task_of, with_settings
+from hgcompile.training.runs.trainer import Fitted
 from hgcompile.training.sampling.steps import Steps
 from hgcompile.training.tasks.base import Batch
 
@@ -175,7 +176,15 @@ def estimate(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     state, estimated = State.start(steps.network, task), sum(footprint(steps))
     before = psutil.Process().memory_info().rss
     fit(state, task, steps=steps)
+    Fitted(task, steps.network).metrics()
     return {"estimated GB": estimated / 1e9, "added GB": (peak() - before) / 1e9}
+
+
+def relabel(folder: Path, classes: int) -> dict[str, Any]:
+    users = pq.read_table(folder / "user.parquet").drop_columns("club")
+    clubs = pa.array(np.arange(len(users)) % classes)
+    pq.write_table(users.append_column("club", clubs), folder / "user.parquet")
+    return {"users": len(users), "classes": classes}
 
 
 def peak() -> int:
@@ -220,6 +229,13 @@ def main() -> None:
             for settings in ({"layers": 2}, {"layers": 3, "width": 32}, {"model": "halo"}):
                 whole = {"batch_size": None, "width": 64} | settings
                 show(json.dumps(whole), estimate, folder, whole)
+            for model in ("ehgn", "halo"):
+                sampled = {"model": model, "batch_size": 2048, "width": 64, "epochs": 1}
+                show(json.dumps(sampled), estimate, folder, sampled)
+            show("generate", generate, folder, 250_000)
+            show("relabel", relabel, folder, 2000)
+            for changes in ({"feed": 0.5, "batch_size": None}, {"feed": 0.5}, {"feed": 0}):
+                show(json.dumps(changes), estimate, folder, changes | {"epochs": 1})
 
 
 if __name__ == "__main__":

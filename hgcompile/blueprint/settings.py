@@ -121,10 +121,16 @@ class Settings:
         min=1,
     )
     fan_out: Limit | Mapping[str, Limit] = key(  # noqa: RUF009
-        FAN_OUT, "Samples: the most rows that a node draws for a slot, or that by edge type.", min=0
+        FAN_OUT,
+        "Samples: the most rows that a node draws for a slot, or that by edge type.",
+        min=0,
+        max=10**18,
     )
     hops: int | None = key(
-        None, "Samples: how far they reach. Default: as far as the model, unless large.", min=0
+        None,
+        "Samples: how far they reach. Default: as far as the model, unless large.",
+        min=0,
+        max=10**6,
     )
     lr: float = key(
         1e-2,

@@ -6,11 +6,12 @@ import platform
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from hgcompile.blueprint import load_blueprint
+from hgcompile.blueprint.settings import Model
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -25,7 +26,7 @@ device_option = click.option(
 @click.argument("path", metavar="BLUEPRINT", type=PATH)
 @click.option("-o", "--out", type=PATH, required=True, metavar="RUN", help="The run's folder.")
 @data_option(help="The data, in place of the blueprint's data.path.")
-@click.option("--model", type=click.Choice(["ehgn", "halo"]), help="In place of train.model.")
+@click.option("--model", type=click.Choice(get_args(Model)), help="In place of train.model.")
 @click.option("--seed", type=int, help="In place of train.seed.")
 @click.option("--epochs", type=int, help="In place of train.epochs.")
 @click.option("--batch-size", type=int, metavar="N", help="Train on samples around N units a step.")

@@ -1,15 +1,15 @@
 """The memory that training will need, estimated before its first step."""
 
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
 
-from hgcompile.data import TRAIN
+from hgcompile.data import TRAIN, VALID
 from hgcompile.errors import UserError
 from hgcompile.training.sampling.steps import Steps
 
@@ -18,6 +18,10 @@ from hgcompile.training.sampling.steps import Steps
 HEAD_STATES = 6
 PLAN_BYTES = 60
 WEIGHT_COPIES = 4  # Beside each weight: its gradient, Adam's two moments, and its best value.
+# Rows as wide as the list of classes: for each row of the target if labels are fed in, for each
+# node in a vote, and for each answer.
+FED_COPIES, VOTE_COPIES, ANSWER_COPIES = 3, 2, 3
+EXACT_STATES = 4  # For each node, in the exact pass that validates a run on samples.
 MARGIN = 2  # The estimate may be off by this factor, so only beyond it is a run refused.
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -25,16 +29,21 @@ CGROUP = Path("/sys/fs/cgroup")
 
 def checked_footprint(steps: Steps, device: torch.device) -> str:
     """A line that gives the estimate. It warns if that does not fit, and raises if it cannot."""
-    step, weights = footprint(steps)
-    needed, free = step + weights, free_memory(device)
+    step, weights, rest = footprint(steps)
+    needed, free = step + weights + rest, free_memory(device)
     line = f"needs about {_size(needed)} of memory beside the data, and {_size(free)} is free"
     if needed <= free:
         return f"Training {line}."
     settings = steps.task.settings
-    if weights > step:
+    if _class_bytes(steps) > needed / 2:
+        remedy = f"most of it is for the {steps.task.out_channels:,} classes: merge rare ones"
+        remedy += ", or set `feed: 0`" if steps.task.feed else ""
+    elif weights > step:
         remedy = f"lower `width` (now {settings.width})"
         if steps.network.sizes.num_embeddings:
             remedy += ", or embed fewer nodes with `embeddings` or `embedding_degree`"
+    elif rest > 4 * step:
+        remedy = f"validation reads the whole graph, so lower `width` (now {settings.width})"
     elif settings.batch_size is None:
         remedy = "train on samples of the graph with --batch-size, such as --batch-size 512"
     elif not steps.task.takes_samples:
@@ -46,8 +55,8 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
     return f"warning: training {line}; {remedy}"
 
 
-def footprint(steps: Steps) -> tuple[int, int]:
-    """The bytes that one step adds, and those that go with the weights."""
+def footprint(steps: Steps) -> tuple[int, int, int]:
+    """The bytes that one step adds, those that go with the weights, and the rest."""
     task, network = steps.task, steps.network
     settings, visible, units = task.settings, task.existing(TRAIN), task.units(TRAIN)
     asked = len(units) * (1 - task.feed)
@@ -77,14 +86,50 @@ def footprint(steps: Steps) -> tuple[int, int]:
         matrix = task.dataset.features[name]
         entries = matrix.size / max(matrix.shape[0], 1) * counts[name]
         step += share * entries * (8 if isinstance(matrix, np.ndarray) else 48)
+    is_sampled = settings.batch_size is not None and task.takes_samples
+    rest = _class_bytes(steps) + _exact_bytes(steps) * is_sampled
     copies = WEIGHT_COPIES + bool(settings.averaging)
-    return int(step), copies * sum(weight.nbytes for weight in network.parameters())
+    return int(step), copies * sum(weight.nbytes for weight in network.parameters()), rest
+
+
+def _exact_bytes(steps: Steps) -> int:
+    """What a run on samples holds for the whole graph: its indices, and a pass that validates."""
+    task, visible = steps.task, steps.task.existing(VALID)
+    nodes = sum(visible.num_nodes.values())
+    ends = sum(visible.count(edge.name) * len(edge.slots) for edge in task.schema.edges)
+    return 4 * task.settings.width * EXACT_STATES * nodes + PLAN_BYTES * ends
+
+
+def _class_bytes(steps: Steps) -> int:
+    """What grows with the number of classes. Samples do not bound it."""
+    task = steps.task
+    rows = len(task.target.part)
+    is_voted = task.name in task.dataset.ids
+    copies = ANSWER_COPIES * rows + FED_COPIES * rows * bool(task.feed)
+    if task.settings.votes(task.schema, task.spec):
+        copies += FED_COPIES * rows
+    copies += VOTE_COPIES * sum(map(len, task.dataset.ids.values())) * is_voted
+    return 4 * task.out_channels * copies
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """A message, where the estimate was too low or other programs took the memory."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        is_full = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not is_full and "DefaultCPUAllocator" not in str(error):
+            raise
+        remedy = "lower `width`, or train on smaller samples of the graph with --batch-size"
+        raise UserError(f"training ran out of memory; {remedy}") from error
 
 
 def free_memory(device: torch.device) -> int:
     """What is left for this process: on its GPU, or as its share of the machine or container."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     free: int = psutil.virtual_memory().available
     with suppress(OSError, ValueError):  # There is no such file, or it says "max".
         limit = int((CGROUP / "memory.max").read_text())

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from hgcompile.compiler.families import family_of
 from hgcompile.data import TEST, VALID
 from hgcompile.errors import UserError
+from hgcompile.training.draws import device_of, seed_draws
 from hgcompile.training.progress import progress_bar
 from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.sampling.row_adam import RowAdam, sparse_tables
@@ -35,6 +36,7 @@ class State:
     best: dict[str, Tensor] = field(default_factory=dict)
     best_epoch: int = 0
     history: list[Metrics] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)  # Of the steps of an unfinished epoch.
 
     @staticmethod
     def start(network: nn.Module, task: Task) -> "State":
@@ -55,12 +57,14 @@ def fit(
     *,
     progress: bool = False,
     after_epoch: Callable[[State], None] | None = None,
+    after_step: Callable[[State], None] | None = None,
     steps: Callable[[np.random.Generator], Iterable[Batch]] | None = None,
     ranks: Ranks = ALONE,
 ) -> None:
     """Train `state.network`, which maps a `Batch` to its answers, and leave it at its best.
 
-    `steps` takes the place of `task.steps`. With several ranks, it gives this one's share.
+    `steps` takes the place of `task.steps`. With several ranks, it gives this one's share. In an
+    unfinished epoch, it leaves out the steps that were taken.
     """
     settings, network, history = task.settings, state.network, state.history
     watched = "loss" if settings.stop_on == "loss" else task.metric
@@ -73,23 +77,25 @@ def fit(
         while len(history) < min(settings.epochs, state.best_epoch + settings.patience):
             epoch = len(history) + 1
             rng = np.random.default_rng([settings.seed, epoch])
-            torch.manual_seed(int(rng.integers(2**63)) + ranks.rank)
+            seed_draws(int(rng.integers(2**63)) + ranks.rank, device_of(network))
 
             network.train()
-            losses = []
             for batch in (steps or task.steps)(rng):
                 state.optimizer.zero_grad()
                 loss = batch.weight * task.loss(parallel(batch), batch.truth)
-                losses.append(_checked(ranks.mean(loss), epoch, task))
+                state.losses.append(_checked(ranks.mean(loss), epoch, task))
                 loss.backward()
                 ranks.average_rows(tables.values())
                 state.optimizer.step()
                 _average(state, min(settings.averaging, epoch / (epoch + 3)), tables)
+                if after_step is not None:
+                    after_step(state)
             if tables and state.average is not network:  # Too large to average at each step.
                 state.average.load_state_dict(tables, strict=False)
 
             valid = ranks.first(validate, state.average, task, epoch)
-            history.append({"train_loss": float(np.mean(losses)), **valid})
+            history.append({"train_loss": float(np.mean(state.losses)), **valid})
+            state.losses.clear()
             best = history[state.best_epoch - 1]
             if (
                 epoch == 1

@@ -66,6 +66,13 @@ class Ranks:
         result: Result = outcome[0]
         return result
 
+    def gathered(self, value: Result) -> list[Result]:
+        """Every rank's value."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
     def mean(self, value: Tensor) -> float:
         if self.size > 1:
             dist.all_reduce(value := value.detach() / self.size)

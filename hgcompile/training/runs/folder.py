@@ -16,6 +16,7 @@ from hgcompile.outputs import write_whole
 from hgcompile.training.loop import State
 from hgcompile.training.runs.formats import FORMAT
 from hgcompile.training.runs.record import check_record, damaged
+from hgcompile.training.sampling.steps import Steps
 
 RECORD = "run.json"  # Written first, and marked as finished last.
 BLUEPRINT = "blueprint.yaml"
@@ -93,15 +94,21 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def save_checkpoint(folder: Path, state: State, progress: Mapping[str, Any]) -> None:
-    """`progress` is whatever else the caller needs to go on, as JSON."""
-    groups = {"network": state.network.state_dict(), "best": state.best}
+def save_checkpoint(
+    folder: Path,
+    state: State,
+    progress: Mapping[str, Any],
+    more: Mapping[str, Mapping[str, Tensor]] | None = None,
+) -> None:
+    """`progress` is whatever else the caller needs to go on, as JSON, and `more` as tensors."""
+    groups = {"network": state.network.state_dict(), "best": state.best, **(more or {})}
     if state.average is not state.network:
         groups["average"] = state.average.state_dict()
     for number, parameter in enumerate(state.network.parameters()):
         groups[f"optimizer {number}"] = state.optimizer.state.get(parameter, {})
     tensors = {f"{group}/{key}": t for group, some in groups.items() for key, t in some.items()}
     notes = {**progress, "history": state.history, "best_epoch": state.best_epoch}
+    notes["losses"] = state.losses
     tensors["notes/"] = torch.frombuffer(bytearray(json.dumps(notes), "ascii"), dtype=torch.uint8)
     write_tensors(folder / CHECKPOINT, tensors)
 
@@ -120,11 +127,14 @@ class Checkpoint:
 
     @property
     def place(self) -> str:
-        return f"after epoch {len(self.notes['history'])}"
+        epochs, steps = len(self.notes["history"]), len(self.notes.get("losses", ()))
+        return f"after step {steps:,} of epoch {epochs + 1}" if steps else f"after epoch {epochs}"
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, steps: Steps) -> None:
         try:
             self._restore(state)
+            draws = self.groups.get(f"draws {steps.ranks.rank}", {})
+            steps.resume(len(state.losses), draws, self.groups.get("pooled with", {}))
         except (KeyError, RuntimeError):
             raise damaged(self.path, "this does not belong to the run's model") from None
 
@@ -139,5 +149,6 @@ class Checkpoint:
         grouped = (p for group in state.optimizer.param_groups for p in group["params"])
         moments = {number: saved[p] for number, p in enumerate(grouped) if saved[p]}
         state.optimizer.load_state_dict({**state.optimizer.state_dict(), "state": moments})
-        state.best, state.best_epoch = self.groups["best"], self.notes["best_epoch"]
+        state.best, state.best_epoch = self.groups.get("best", {}), self.notes["best_epoch"]
         state.history[:] = self.notes["history"]
+        state.losses[:] = self.notes.get("losses", ())

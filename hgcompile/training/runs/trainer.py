@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from types import ModuleType
@@ -15,12 +16,14 @@ import torch
 from scipy.sparse import issparse
 
 from hgcompile.blueprint import Blueprint
+from hgcompile.compiler.families import family_of
 from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.type_graph import reach_warnings
 from hgcompile.data import Dataset
 from hgcompile.data.cache import load_cached
 from hgcompile.errors import UserError
-from hgcompile.training.footprint import checked_footprint
+from hgcompile.training.draws import own_draws
+from hgcompile.training.footprint import checked_footprint, within_memory
 from hgcompile.training.loop import Diverged, State, evaluate, evaluate_network, fit
 from hgcompile.training.network import Network
 from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
@@ -62,26 +65,37 @@ def fit_dataset(
     device: torch.device | str = "cpu",
     progress: bool = False,
     checkpoint: files.Checkpoint | None = None,
+    keeper: "_Keeper | None" = None,
     after_epoch: Callable[[State], None] | None = None,
     ranks: Ranks = ALONE,
     report: Report | None = None,
 ) -> Fitted:
     """Train the blueprint's model on data that is already loaded. Nothing is written."""
     task = task_of(blueprint, dataset)
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        network = Network.start(blueprint, package or package_of(blueprint), task).to(device)
-        if network.is_fixed:
-            return Fitted(task, network.eval())
-        if task.settings.batch_size is not None:
-            make_large_tables_sparse(network)
-        steps = Steps(task, network, ranks)
-        estimate = ranks.first(checked_footprint, steps, torch.device(device))
+    package, device = package or package_of(blueprint), torch.device(device)
+    with own_draws(device), torch.enable_grad(), within_memory():
+        if not family_of(task.settings).learns:
+            return Fitted(task, Network.start(blueprint, package, task).to(device).eval())
+        with torch.device("meta"):  # Weights with shapes, and no memory.
+            planned = Steps(task, Network.start(blueprint, package, task), ranks)
+        estimate = ranks.first(checked_footprint, planned, device)
         if report is not None:
             report(estimate)
-        state = State.start(network, task)
+        network = Network.start(blueprint, package, task).to(device)
+        if task.settings.batch_size is not None:
+            make_large_tables_sparse(network)
+        steps, state = Steps(task, network, ranks), State.start(network, task)
         if checkpoint is not None:
-            checkpoint.restore(state)
-        fit(state, task, progress=progress, after_epoch=after_epoch, steps=steps, ranks=ranks)
+            checkpoint.restore(state, steps)
+        fit(
+            state,
+            task,
+            progress=progress,
+            after_epoch=keeper.after_epoch if keeper else after_epoch,
+            after_step=keeper and partial(keeper.after_step, steps),
+            steps=steps,
+            ranks=ranks,
+        )
     return Fitted(task, network, state.history, state.best_epoch)
 
 
@@ -192,7 +206,7 @@ def _train(
                 device=device,
                 progress=report is not None,
                 checkpoint=checkpoint,
-                after_epoch=writer and _Keeper(writer.work, {"done": list(done)}),
+                keeper=_Keeper(writer and writer.work, {"done": list(done)}),
                 ranks=ranks,
                 report=None if done else report,
             )
@@ -233,15 +247,35 @@ def _train(
 
 
 class _Keeper:
-    """Saves a checkpoint after the first epoch, and then at intervals."""
+    """Saves a checkpoint after the first epoch, and at intervals, within an epoch too.
 
-    def __init__(self, out: Path, progress: Mapping[str, Any]) -> None:
-        self.out, self.progress, self.due = out, progress, 0.0
+    Every rank has one, and only the first has a folder.
+    """
 
-    def __call__(self, state: State) -> None:
-        if time.monotonic() >= self.due:
-            files.save_checkpoint(self.out, state, self.progress)
-            self.due = time.monotonic() + CHECKPOINT_SECONDS
+    def __init__(self, out: Path | None, progress: Mapping[str, Any]) -> None:
+        self.out, self.progress, self.has_saved = out, progress, False
+        self.due = time.monotonic() + CHECKPOINT_SECONDS
+
+    def after_epoch(self, state: State) -> None:
+        if not self.has_saved or self._is_due():
+            self._save(state, {})
+
+    def after_step(self, steps: Steps, state: State) -> None:
+        if steps.task.settings.batch_size is not None and steps.ranks.first(self._is_due):
+            draws = enumerate(steps.ranks.gathered(steps.draws()))
+            more = {f"draws {rank}": states for rank, states in draws}
+            self._save(state, {**more, "pooled with": steps.pooled_with})
+
+    def _is_due(self) -> bool:
+        return self.out is not None and time.monotonic() >= self.due
+
+    def _save(self, state: State, more: Mapping[str, Any]) -> None:
+        if self.out is not None:
+            start = time.monotonic()
+            files.save_checkpoint(self.out, state, self.progress, more)
+            # A model that takes over a second to save is saved that much less often.
+            self.due = time.monotonic() + CHECKPOINT_SECONDS * max(1, time.monotonic() - start)
+            self.has_saved = True
 
 
 def _open(

@@ -90,6 +90,8 @@ class Neighbours:
                     for name, some in reached.items()
                 }
                 nodes = {name: torch.cat([nodes[name], new]) for name, new in frontier.items()}
+                if not any(map(len, frontier.values())):
+                    break
 
         kept = _merged(tuple(self.edge_types), rows)
         ends, local = self._ends(list(kept.items())), {}
