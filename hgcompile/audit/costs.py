@@ -6,10 +6,14 @@ times the least of its limits, and a limit (a list of types) for the product of 
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from itertools import permutations
+from operator import or_
 from typing import Any
 
+from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.schema import Schema
+from hgcompile.compiler.families import architecture, family_of
 from hgcompile.compiler.lowering import lower, standard_layers
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair
@@ -18,14 +22,18 @@ from hgcompile.runtime.wiring import WHOLE_GRAPH, Carrier, Wiring, is_direct
 
 Limit = tuple[str, ...]
 Terms = Counter[frozenset[Limit]]
+Cost = tuple[int, int, Terms, Terms]
 
 
-def module_costs(schema: Schema, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+def module_costs(blueprint: Blueprint, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
     """For each module: its `[width, width]` matrices and its biases, the rows that a matrix
     multiplies, and the rows that are held in memory."""
-    names = Names(schema)
+    schema, names = blueprint.schema, Names(blueprint.schema)
     numbers = {name: number for number, name in enumerate(schema.types)}
-    costs = {s.name: _layer(lower(schema, pairs, names, s)) for s in standard_layers(schema)}
+    costs = {}
+    if blueprint.task is not None and family_of(blueprint.train).learns:
+        costs["Model, its layers"] = _model(blueprint, pairs, names)
+    costs |= {s.name: _layer(lower(schema, pairs, names, s)) for s in standard_layers(schema)}
     costs["Halo, one step"] = _halo(schema)
 
     def listed(terms: Terms) -> list[list[Any]]:
@@ -46,7 +54,24 @@ def module_costs(schema: Schema, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
     ]
 
 
-def _layer(wiring: Wiring) -> tuple[int, int, Terms, Terms]:
+def _model(blueprint: Blueprint, pairs: Sequence[Pair], names: Names) -> Cost:
+    """The layers that the task's model keeps, each as often as it is used, and any HALO."""
+    schema, plan = blueprint.schema, architecture(blueprint)
+    used = filter(None, (plan.start, *plan.hidden, plan.encoder, *plan.decoder))
+    costs = [_layer(lower(schema, pairs, names, spec)) for spec in used]
+    if blueprint.train.model == "halo":
+        matrices, biases, multiplied, held = _halo(schema)
+        multiplied = Counter({rows: n * blueprint.train.steps for rows, n in multiplied.items()})
+        costs.append((matrices, biases, multiplied, held))
+    return (
+        sum(cost[0] for cost in costs),
+        sum(cost[1] for cost in costs),
+        sum((cost[2] for cost in costs), Terms()),
+        reduce(or_, (cost[3] for cost in costs), Terms()),  # One layer's values at a time.
+    )
+
+
+def _layer(wiring: Wiring) -> Cost:
     matrices, biases = len(wiring.identities), 0
     multiplied = _rows(wiring.identities)
     held = _rows([*wiring.sources, *wiring.targets])
@@ -74,7 +99,7 @@ def _keys(carrier: Carrier, view: View) -> frozenset[Limit]:
     return frozenset([carrier.nodes, (view.type,)])
 
 
-def _halo(schema: Schema) -> tuple[int, int, Terms, Terms]:
+def _halo(schema: Schema) -> Cost:
     """A step multiplies once for each slot, and once for each pair of slots on its smaller side."""
     edges = [edge for edge in schema.edges if len(edge.slots) > 1]
     ends = [pair for edge in edges for pair in permutations(edge.slots, 2)]

@@ -11,12 +11,19 @@ from hgcompile.compiler.type_graph import type_graph
 BOX_HEIGHT = 26
 GAP = 14
 MAX_ROUNDS = 300
+MAX_TYPES = 24
+MAX_WIDTH = 700
 
 Box = tuple[int, int, int]  # The centre's x and y, and the width.
 
 
-def place_types(schema: Schema, labels: Mapping[str, str]) -> tuple[dict[str, Box], list[int]]:
-    """A box for each type, no two overlapping, and the size of the canvas."""
+def place_types(
+    schema: Schema, labels: Mapping[str, str]
+) -> tuple[dict[str, Box], list[int]] | None:
+    """A box for each type, and the size of the canvas. None if the drawing would be hard to read:
+    too wide to show at its own size, or with a box on another or on a line."""
+    if len(schema.types) > MAX_TYPES:
+        return None
     widths = np.array([_width(labels[name]) for name in schema.types], dtype=float)
     room = (widths[:, None] + widths) / 2 + GAP, BOX_HEIGHT + GAP
     side = np.sqrt((widths + GAP).sum() * (BOX_HEIGHT + GAP))
@@ -35,7 +42,21 @@ def place_types(schema: Schema, labels: Mapping[str, str]) -> tuple[dict[str, Bo
     points -= (points - half).min(axis=0)
     boxes = zip(schema.types, points, widths, strict=True)
     canvas = [round(size) for size in (points + half).max(axis=0)]
-    return {name: (round(x), round(y), round(width)) for name, (x, y), width in boxes}, canvas
+    placed = {name: (round(x), round(y), round(width)) for name, (x, y), width in boxes}
+    is_clear = not touching.any() and canvas[0] <= MAX_WIDTH and not _hides_a_line(schema, placed)
+    return (placed, canvas) if is_clear else None
+
+
+def _hides_a_line(schema: Schema, boxes: Mapping[str, Box]) -> bool:
+    for edge in schema.edges:
+        for slot in edge.slots:
+            xs, ys = np.linspace(boxes[edge.name][:2], boxes[slot][:2], 50).T
+            bend = 9 * (edge.slots.count(slot) - 1)  # Lines to one node type fan out.
+            for name, (x, y, width) in boxes.items():
+                inside = (abs(xs - x) < width / 2 + bend) & (abs(ys - y) < BOX_HEIGHT / 2 + bend)
+                if name not in (edge.name, slot) and inside.any():
+                    return True
+    return False
 
 
 def _layout(schema: Schema) -> np.ndarray:

@@ -1,8 +1,9 @@
 """One self-contained HTML page about a blueprint and, if there is one, its trained model."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -18,24 +19,30 @@ from hgcompile.compiler.wording import arithmetic, declaration, describe, displa
 from hgcompile.outputs import Kind, check_output, write_whole
 from hgcompile.version import __version__
 
+if TYPE_CHECKING:
+    from hgcompile.audit.run_summary import RunSummary
+
 MAX_LABEL = 24
 EXAMPLE_NODES, EXAMPLE_ROWS = 10_000, 50_000
 MARK = b'<meta name="generator" content="hgcompile '
 
 
 def render_report(
-    blueprint: Blueprint, width: int, weights: Sequence[Mapping[str, Any]] = ()
+    blueprint: Blueprint,
+    width: int,
+    weights: Sequence[Mapping[str, Any]] = (),
+    run: "RunSummary | None" = None,
 ) -> str:
-    """`weights` comes from `weight_shares`, which needs torch. Nothing else here does."""
+    """`weights` comes from `weight_shares` and `run` from `summarise`, which need torch."""
     schema = blueprint.schema
     pairs = enumerate_schema(schema)
     data = {
-        **_types(schema),
+        **_types(schema, pairs, run.rows if run else {}),
         **_operators(schema, pairs),
         "opens": divmod(
             max(range(len(pairs)), key=lambda n: _interest(pairs[n])), len(schema.types)
         ),
-        "costs": module_costs(schema, pairs),
+        "costs": module_costs(blueprint, pairs),
         "weights": weights,
     }
     environment = Environment(
@@ -58,13 +65,18 @@ def render_report(
         warnings=[line.partition(": warning: ")[2] for line in reach_warnings(blueprint)],
         width=width,
         has_weights=bool(weights),
+        run=run,
         data=data,
     )
 
 
-def write_report(page: str, path: Path) -> None:
-    """Replaces an earlier report, but no other file."""
+def check_report(path: Path) -> None:
+    """A report may replace an earlier report, but no other file."""
     check_output(path, Kind("a report", _is_report))
+
+
+def write_report(page: str, path: Path) -> None:
+    check_report(path)
     write_whole(path, page.encode())
 
 
@@ -73,10 +85,13 @@ def _is_report(path: Path) -> bool:
         return MARK in file.read(400)
 
 
-def _types(schema: Schema) -> dict[str, Any]:
+def _types(schema: Schema, pairs: Sequence[Pair], rows: Mapping[str, int]) -> dict[str, Any]:
     numbers = {name: number for number, name in enumerate(schema.types)}
     labels = {name: _label(name) for name in schema.types}
-    boxes, canvas = place_types(schema, labels)
+    boxes, canvas = place_types(schema, labels) or ({}, None)
+    operators: Counter[str] = Counter()
+    for pair in pairs:
+        operators.update(dict.fromkeys((pair.source.name, pair.target.name), len(pair.operators)))
     types = [
         {
             "name": display(name),
@@ -85,12 +100,13 @@ def _types(schema: Schema) -> dict[str, Any]:
             "isNode": relation.is_node,
             "slots": [numbers[slot] for slot in relation.slots],
             "roles": relation.roles and list(map(_label, relation.roles)),
-            "rows": EXAMPLE_NODES if relation.is_node else EXAMPLE_ROWS,
-            "box": boxes[name],
+            "rows": rows.get(name, EXAMPLE_NODES if relation.is_node else EXAMPLE_ROWS),
+            "operators": operators[name],
+            "box": boxes.get(name),
         }
         for name, relation in schema.types.items()
     ]
-    return {"types": types, "canvas": canvas}
+    return {"types": types, "canvas": canvas, "rowsAreReal": bool(rows)}
 
 
 def _label(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Which operators and relations carry the weight of a trained model."""
+"""Which operators carry the weight of a trained model."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.wording import display
 
-TOP = 15
+TOP = 10
 
 
 def weight_shares(model: nn.Module, schema: Schema) -> list[dict[str, Any]]:
@@ -22,16 +22,12 @@ def weight_shares(model: nn.Module, schema: Schema) -> list[dict[str, Any]]:
         if not is_halo and not hasattr(module, "operator_state"):
             continue
         shares = _shares(module.compatibility_state() if is_halo else module.operator_state())
-        by_type: Counter[Any] = Counter()
-        for (name, *_), share in shares.items():
-            by_type[name] += share
         operators = []
         for (name, *rest), share in shares.most_common(TOP):
             entry = _matrix(schema, name, *rest) if is_halo else _operator(numbers, name, *rest)
             operators.append({**entry, "share": share})
-        types = [{"text": display(n), "code": "", "share": s} for n, s in by_type.most_common(TOP)]
         title = f"{path} ({type(module).__name__})"
-        modules.append({"name": title, "isHalo": is_halo, "operators": operators, "types": types})
+        modules.append({"name": title, "isHalo": is_halo, "operators": operators})
     return modules
 
 

@@ -51,27 +51,41 @@ def verify(path: Path, out_dir: Path) -> None:
     metavar="N",
     help="The width that costs are first shown for. Default: the blueprint's train.width.",
 )
-def report(path: Path, out: Path | None, width: int | None) -> None:
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="Where a run's data is, if it has moved.",
+)
+def report(path: Path, out: Path | None, width: int | None, data: Path | None) -> None:
     """Write an HTML page about a blueprint or a run.
 
     The page shows the schema, its operators and their cost. It is one file and needs no network.
-    Given a run folder, it also shows which operators and relations carry the most weight.
+    Given a run folder, it opens with the scores, the learning curve, and what each relation is
+    worth to the model.
 
     \b
     Examples:
       hgcompile report library.yaml --width 128
       hgcompile report runs/dblp -o dblp.html
     """
-    from hgcompile.audit.report import render_report, write_report
+    from hgcompile.audit.report import check_report, render_report, write_report
 
     if path.is_dir():
+        from hgcompile.audit.run_summary import summarise
         from hgcompile.audit.weights import weight_shares
         from hgcompile.training.runs.run import open_run, trained_blueprint
 
         blueprint = trained_blueprint(path)
-        weights = weight_shares(open_run(path).model, blueprint.schema)
+    elif data is not None:
+        raise UserError("--data is for a run; give a run's folder, or leave it out")
     else:
-        blueprint, weights = load_blueprint(path), []
+        blueprint = load_blueprint(path)
     out = out or Path(f"{package_name(blueprint.name)}.html")
-    write_report(render_report(blueprint, width or blueprint.train.width, weights), out)
+    check_report(out)
+    weights, summary = [], None
+    if path.is_dir():
+        run = open_run(path)
+        weights, summary = weight_shares(run.model, blueprint.schema), summarise(run, data, True)
+    write_report(render_report(blueprint, width or blueprint.train.width, weights, summary), out)
     click.echo(f"Wrote {out}")

@@ -22,48 +22,31 @@ const html = (tag, attributes = {}, ...children) =>
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS($("diagram").namespaceURI, tag), attributes, children);
 
-function scaled(value, units) {
-  const power = Math.max(0, Math.min(units.length - 1, Math.floor(Math.log10(value) / 3)));
-  return `${whole(Number((value / 1000 ** power).toPrecision(3)))} ${units[power]}`;
+// A table of buttons is one tab stop, and the arrow keys move within it.
+
+function tabStop(table, button = table.querySelector("button")) {
+  for (const other of table.querySelectorAll("button:not([tabindex='-1'])")) other.tabIndex = -1;
+  if (button) button.tabIndex = 0;
 }
 
-// The schema: node types are pills, and an edge type is a box with a line to each of its slots.
-
-function drawDiagram() {
-  const lines = types.flatMap((type, number) => (type.isNode ? [] : slotLines(type, number)));
-  const boxes = types.map((type, number) => {
-    const [x, y, width] = type.box;
-    const shape = { x: x - width / 2, y: y - 13, width, height: 26, rx: type.isNode ? 13 : 4 };
-    const box = svg(
-      "g",
-      { class: type.isNode ? "node" : "edge", "data-type": number },
-      svg("title", {}, type.declaration),
-      svg("rect", shape),
-      svg("text", { x, y }, type.label),
-    );
-    box.onclick = () => openPair(number, number);
-    return box;
-  });
-  const [width, height] = data.canvas;
-  $("diagram").setAttribute("viewBox", `0 0 ${width} ${height}`);
-  $("diagram").style.cssText = `max-width: ${width}px; min-width: ${0.6 * width}px`;
-  $("diagram").replaceChildren(...lines.sort((a, b) => a.tagName.localeCompare(b.tagName)), ...boxes);
-}
-
-function slotLines(type, number) {
-  return type.slots.flatMap((node, slot) => {
-    const [[x0, y0], [x1, y1]] = [type.box, types[node].box];
-    const [dx, dy] = [x1 - x0, y1 - y0];
-    // Lines to one node type fan out, so that each stays visible.
-    const twins = type.slots.filter((other) => other === node).length;
-    const turn = type.slots.slice(0, slot).filter((other) => other === node).length;
-    const bend = ((turn - (twins - 1) / 2) * 36) / (Math.hypot(dx, dy) || 1);
-    const [x, y] = [x0 + dx / 2 - dy * bend, y0 + dy / 2 + dx * bend];
-    const line = svg("path", { d: `M${x0} ${y0}Q${x} ${y} ${x1} ${y1}`, "data-type": number });
-    if (!type.roles) return [line];
-    const middle = { x: (x0 + 2 * x + x1) / 4, y: (y0 + 2 * y + y1) / 4, class: "slot" };
-    return [line, svg("text", middle, type.roles[slot])];
-  });
+function onArrows(table) {
+  table.addEventListener("focusin", ({ target }) => tabStop(table, target));
+  table.onkeydown = (event) => {
+    const cell = event.target.closest("td, th");
+    const across = [...cell.parentElement.cells];
+    const down = [...table.rows].map((row) => row.cells[cell.cellIndex]);
+    const ways = {
+      ArrowRight: across.slice(cell.cellIndex + 1),
+      ArrowLeft: across.slice(0, cell.cellIndex).reverse(),
+      ArrowDown: [...down.slice(down.indexOf(cell) + 1), ...[...table.rows].slice(cell.parentElement.rowIndex + 1)],
+      ArrowUp: [...down.slice(0, down.indexOf(cell)).reverse(), ...(across[0] === cell ? [table.rows[0]] : [])],
+      Home: across,
+      End: [...across].reverse(),
+    };
+    if (!Object.hasOwn(ways, event.key)) return;
+    event.preventDefault();
+    ways[event.key].find((next) => next.querySelector("button"))?.querySelector("button").focus();
+  };
 }
 
 // The grid of counts.
@@ -85,7 +68,8 @@ function drawGrid() {
     const count = pairOf(source, target).operators.length;
     const heat = count && 7 + (53 * Math.log(count)) / Math.log(most);
     const title = `${types[source].name} → ${types[target].name}`;
-    const attributes = { title, style: `--heat: ${heat}%`, "data-pair": `${source} ${target}` };
+    const said = `${types[source].name} to ${types[target].name}: ${whole(count)} operator${count === 1 ? "" : "s"}`;
+    const attributes = { title, "aria-label": said, style: `--heat: ${heat}%`, "data-pair": `${source} ${target}` };
     return html("td", {}, html("button", attributes, whole(count)));
   };
   $("grid").classList.toggle("tight", sum(types.map((type) => Math.max(6, type.label.length))) > 60);
@@ -97,8 +81,10 @@ function drawGrid() {
     found.length > MAX_GRID
       ? `Showing ${MAX_GRID} of ${whole(found.length)} types. Use the filter to find the others.`
       : found.length
-        ? "Click a count to open its operators."
+        ? "Click a count to open its operators, or move with the arrow keys and press Enter."
         : "No type matches the filter.";
+  const { scrollWidth, clientWidth, scrollHeight, clientHeight } = $("grid").parentElement;
+  if (scrollWidth > clientWidth || scrollHeight > clientHeight) $("grid-note").append(" The grid scrolls.");
 }
 
 // One pair's operators.
@@ -111,6 +97,7 @@ function openPair(source, target, filter = "") {
   highlight();
   drawPair();
   $("operators").scrollTop = 0;
+  countBelow();
 }
 
 function highlight() {
@@ -120,7 +107,17 @@ function highlight() {
     `[data-type="${source}"], [data-type="${target}"], [data-pair="${source} ${target}"]`,
     `[data-row="${source}"], [data-col="${target}"]`,
   ];
+  if (source === target && types[source].isNode) {
+    chosen.push(...[...types.keys()].filter((n) => types[n].slots.includes(source)).map((n) => `[data-type="${n}"]`));
+  }
   for (const element of document.querySelectorAll(chosen.join())) element.classList.add("lit");
+  tabStop($("grid"), $("grid").querySelector("button.lit") ?? undefined);
+}
+
+function countBelow() {
+  const { bottom } = $("operators").getBoundingClientRect();
+  const hidden = [...$("operators").children].filter((item) => item.getBoundingClientRect().bottom > bottom + 12);
+  $("below").textContent = hidden.length ? `Scroll the list for ${whole(hidden.length)} more.` : "";
 }
 
 function drawPair() {
@@ -172,81 +169,15 @@ function picture(signature) {
   return svg("svg", frame, ...cells(left, 0), arrow, ...cells(right, 69));
 }
 
-// Cost, for the width and the numbers of rows that the reader gives.
-
-function drawRowInputs() {
-  const rows = types.map((type) => {
-    const attributes = { type: "number", min: 0, step: 1, required: "", value: type.rows };
-    const input = html("input", { ...attributes, "aria-label": `Rows of ${type.name}` });
-    input.oninput = () => {
-      if (input.validity.valid) type.rows = input.valueAsNumber;
-      drawCosts();
-    };
-    return html("tr", {}, html("th", {}, type.declaration), html("td", {}, input));
-  });
-  const head = html("tr", {}, html("th", {}, "Type"), html("th", {}, "Rows (examples: type your own)"));
-  $("rows").replaceChildren(html("thead", {}, head), ...rows);
-}
-
-// A term is a number of rows: its factor, times the least of some products of types' rows.
-const rowsIn = (terms) =>
-  sum(
-    terms.map(([factor, ...limits]) => {
-      const products = limits.map((limit) => limit.reduce((rows, n) => rows * types[n].rows, 1));
-      return factor * Math.min(...products);
-    }),
-  );
-
-function drawCosts() {
-  if (!$("width").validity.valid) return;
-  const width = $("width").valueAsNumber;
-  const rows = data.costs.map(({ name, matrices, biases, multiplied, held }) => {
-    const weights = matrices * width ** 2 + biases * width;
-    const figures = [
-      whole(weights),
-      scaled(2 * width ** 2 * rowsIn(multiplied), ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"]),
-      scaled(4 * (weights + width * rowsIn(held)), ["B", "kB", "MB", "GB", "TB"]),
-    ];
-    return html("tr", {}, html("th", {}, html("code", {}, name)), ...figures.map((text) => html("td", {}, text)));
-  });
-  const head = ["Module", "Weights", "Work", "Memory"].map((text) => html("th", {}, text));
-  $("costs").replaceChildren(html("thead", {}, html("tr", {}, ...head)), ...rows);
-}
-
 // A run's weights.
 
 function drawWeights() {
-  const module = data.weights[$("module").selectedIndex];
-  const draw = (id, title, entries) => {
-    const rows = entries.map(({ text, code, share, opens }) => {
-      const name = html(opens ? "button" : "span", {}, `${text} `, html("code", {}, code));
-      if (opens) name.onclick = () => (openPair(...opens, code), $("pair").scrollIntoView());
-      const bar = html("div", { class: "share", style: `width: ${percent(share / entries[0].share || 0)}` });
-      return html("tr", {}, html("td", {}, name), html("td", {}, bar), html("td", {}, percent(share)));
-    });
-    $(`${id}-title`).textContent = title;
-    $(id).replaceChildren(...rows);
-  };
-  draw("heavy-operators", module.isHalo ? "Compatibility matrices" : "Operators", module.operators);
-  draw("heavy-types", module.isHalo ? "Relations" : "Relations and node types, by the operators that read them", module.types);
-}
-
-document.querySelector("main").classList.toggle("wide", types.length > 20);
-$("grid").onclick = ({ target }) => target.dataset.pair && openPair(...target.dataset.pair.split(" ").map(Number));
-$("type-filter").oninput = () => (drawGrid(), highlight());
-$("operator-filter").oninput = () => openPair(open.source, open.target, $("operator-filter").value);
-$("more").onclick = () => ((open.shown *= 2), drawPair());
-$("width").oninput = drawCosts;
-
-drawDiagram();
-drawGrid();
-openPair(...data.opens);
-drawRowInputs();
-drawCosts();
-if (data.weights.length) {
-  $("module").replaceChildren(...data.weights.map(({ name }) => html("option", {}, name)));
-  const breadths = data.weights.map((module) => module.types.length);
-  $("module").selectedIndex = breadths.indexOf(Math.max(...breadths));
-  $("module").onchange = drawWeights;
-  drawWeights();
+  const { operators } = data.weights[$("module").selectedIndex];
+  const rows = operators.map(({ text, code, share, opens }) => {
+    const name = html(opens ? "button" : "span", {}, `${text} `, html("code", {}, code));
+    if (opens) name.onclick = () => (openPair(...opens, code), $("pair").scrollIntoView());
+    const bar = html("div", { class: "share", style: `width: ${percent(share / operators[0].share || 0)}` });
+    return html("tr", {}, html("td", {}, name), html("td", {}, bar), html("td", {}, percent(share)));
+  });
+  $("heavy-operators").replaceChildren(...rows);
 }

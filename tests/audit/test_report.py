@@ -2,16 +2,17 @@
 
 import json
 import shutil
-from itertools import combinations
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
 from torch.utils.flop_counter import FlopCounterMode
 
-from hgcompile import UserError
+from hgcompile import UserError, load_run
 from hgcompile.audit.report import render_report, write_report
+from hgcompile.audit.run_summary import summarise
 from hgcompile.audit.weights import weight_shares
 from hgcompile.blueprint import load_blueprint, parse_blueprint
 from hgcompile.cli import main
@@ -126,20 +127,6 @@ def test_thirty_thousand_operators_are_drawn_a_part_at_a_time(show):
     assert int(page.locator(".totals dd").nth(2).inner_text().replace(",", "")) > 30_000
     assert len(report) < 4_000_000 and "Showing 120 of 130 types" in page.inner_text("#grid-note")
 
-    boxes = page.eval_on_selector_all(
-        "#diagram rect", "all => all.map(r => r.getBoundingClientRect().toJSON())"
-    )
-    for a, b in combinations(boxes, 2):
-        assert (
-            max(
-                a["left"] - b["right"],
-                b["left"] - a["right"],
-                a["top"] - b["bottom"],
-                b["top"] - a["bottom"],
-            )
-            > 0
-        )
-
     page.fill("#type-filter", "big")
     page.get_by_title("big → big").click()
     assert page.locator("#operators li").count() == 100
@@ -160,25 +147,112 @@ def test_the_weightiest_operators_come_first(show, library):
         render_report(LIBRARY, 1, weight_shares(torch.nn.ModuleList([layer, halo]), schema))
     )
 
-    def first(table):
-        return " ".join(page.locator(f"#heavy-{table} tr").first.inner_text().split())
+    def first():
+        return " ".join(page.locator("#heavy-operators tr").first.inner_text().split())
 
-    assert (first("operators"), first("types")) == ("writes → cites ab->bc 90.0%", "writes 90.0%")
+    assert first() == "writes → cites ab->bc 90.0%"
     page.locator("#heavy-operators button").first.click()
     assert page.locator(".signature").all_inner_texts() == ["ab->bc"]
     page.select_option("#module", index=1)
-    assert first("operators") == "reviews: at → reviewer (2, 0) 100.0%"
+    assert first() == "reviews: at → reviewer (2, 0) 100.0%"
 
 
-def test_the_command_takes_a_run(tmp_path):
-    run, out = str(tmp_path / "run"), tmp_path / "run.html"
-    for arguments in (
-        ["train", str(SCHEMAS / "shop.yaml"), "--out", run, "--epochs", "1", "--model", "halo"],
-        ["report", run, "-o", str(out)],
+def test_a_wide_schema_is_a_legible_table_that_the_keyboard_can_cross(show):
+    page = show(render_report(load_blueprint(SCHEMAS / "freebase.yaml"), 2))
+    assert page.locator("#diagram").is_hidden()
+    page.locator("#relations .node", has_text="sports").locator("button").click()
+    lit = page.locator("#relations tr.lit th button").evaluate_all("all => all.map(b => b.title)")
+    assert len(lit) == 8 and all("sports" in title.partition("(")[2] for title in lit)
+    row = page.locator("#relations tr", has_text="book_and_book").locator("td")
+    assert row.all_inner_texts()[-2:] == ["263", "1,052"]
+
+    assert page.locator("#grid button:not([tabindex='-1'])").count() == 1
+    page.locator("#grid button[tabindex='0']").focus()
+    for key in ("Home", "ArrowDown", "ArrowRight", "ArrowLeft", "ArrowLeft", "Enter"):
+        page.keyboard.press(key)
+    said = page.locator(":focus").get_attribute("aria-label")
+    assert said == "book_about_organization to book: 2 operators"
+    assert page.inner_text("#pair-title").endswith("(book, organization) → book")
+
+
+def test_odd_sizes_show_a_dash_and_a_narrow_page_hides_no_operator(show):
+    page = show(render_report(LIBRARY, 4))
+    right = cells(page, "Encoder")
+    for odd in ("", "-1", "2.5", "1e300"):
+        page.fill("#width", odd)
+        assert set(page.locator("#costs td").all_inner_texts()) == {"\N{EN DASH}"}
+        assert "width must be" in page.inner_text("#cost-problem")
+        page.fill("#width", "4")
+        page.get_by_label("Rows of paper").fill(odd)
+        assert cells(page, "Encoder") == [right[0], "\N{EN DASH}", "\N{EN DASH}"]
+        assert "rows of paper must be" in page.inner_text("#cost-problem")
+        page.get_by_label("Rows of paper").fill("10000")
+    assert (cells(page, "Encoder"), page.inner_text("#cost-problem")) == (right, "")
+
+    assert "more" in page.inner_text("#below")
+    page.set_viewport_size({"width": 390, "height": 700})
+    assert page.eval_on_selector("#operators", "list => list.scrollHeight <= list.clientHeight")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.parametrize("model", ["ehgn", "halo"])
+def test_a_run_opens_with_its_scores_and_ranks_a_random_relation_last(show, tmp_path, model):
+    rng, users = np.random.default_rng(0), np.arange(300)
+    label = rng.integers(4, size=len(users))  # Each real relation tells one of its two bits.
+    tables = {"user": ("id,y", users, label)}
+    for name, truthful, bit, degree in (
+        ("high", 0.9, 1, 3),
+        ("low", 0.6, 0, 2),
+        ("chance", 0, 0, 12),
     ):
-        assert CliRunner().invoke(main, arguments, catch_exceptions=False).exit_code == 0
-    text = out.read_text("utf-8")
-    assert "<h1>shop</h1>" in text and '"isHalo":true' in text
+        user = np.repeat(users, degree)
+        side = np.where(
+            rng.random(len(user)) < truthful,
+            label[user] >> bit & 1,
+            rng.integers(2, size=len(user)),
+        )
+        tables[name] = ("u,v", user, side + 2 * rng.integers(5, size=len(user)))
+    for name, (header, *columns) in tables.items():
+        np.savetxt(
+            tmp_path / f"{name}.csv", np.transpose(columns), "%d", ",", header=header, comments=""
+        )
+    edges = {name: ["user", f"{name}_end"] for name in ("high", "low", "chance")}
+    blueprint = {
+        "nodes": ["user", *(ends[1] for ends in edges.values())],
+        "edges": edges,
+        "data": {
+            "path": ".",
+            "types": {"user": {"key": "id"}, **{name: {"ends": ["u", "v"]} for name in edges}},
+        },
+        "task": {"predict": "class", "target": "user", "column": "y", "split": {"valid": 0.3}},
+        "train": {"model": model, "width": 8, "epochs": 25, "lr": 0.03},
+    }
+    (tmp_path / "b.yaml").write_text(json.dumps(blueprint))
+    folder, out = tmp_path / "run", tmp_path / "run.html"
+    for arguments in (
+        ["train", tmp_path / "b.yaml", "--out", folder],
+        ["report", folder, "-o", out],
+    ):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    page, run = show(out.read_text("utf-8")), load_run(folder)
+
+    assert page.locator("h2").first.inner_text() == "Predicts y (a class) for each user."
+    metric = page.inner_text("#scores .main th")
+    scores = [
+        by[part][metric]
+        for part in ("valid", "test")
+        for by in (run.metrics, run.metrics["baseline"])
+    ]
+    assert page.locator("#scores .main td").all_inner_texts() == [f"{s:.4f}" for s in scores]
+    assert page.get_by_label("by epoch").count() == 2
+    assert page.locator("#worth th").all_inner_texts()[2:] == ["chance"]
+    weights = sum(parameter.numel() for parameter in run.model.parameters())
+    assert page.locator("#trained dd").first.inner_text() == f"{weights:,}"
+    assert page.get_by_label("Rows of chance", exact=True).input_value() == "3600"
+
+    (tmp_path / "user.csv").unlink()
+    assert "They were not ranked" in summarise(run).relations_note
 
 
 def test_a_report_replaces_a_report_but_no_other_file(tmp_path):

@@ -78,7 +78,7 @@ def fact_files(path: Path) -> dict[str, Path]:
         for file in path.iterdir()
         if file.name.lower().removesuffix(".gz").endswith(SUFFIXES) and file.name[0] != "."
     )
-    found = {}
+    found: dict[str, Path] = {}
     for part, words in PART_WORDS.items():
         named = [file for file in files if words & set(re.findall("[a-z]+", file.name.lower()))]
         named = [file for file in named if file.name.lower().split(".")[0] in words] or named
@@ -174,7 +174,7 @@ def _read_lines(path: Path, encoding: str, notes: list[str]) -> Lines:
 
 
 def _split_csv(path: Path, texts: pa.Array, numbers: np.ndarray) -> pa.Array:
-    rows = []
+    rows: list[list[str]] = []
     for number, text in zip(numbers, texts.to_pylist(), strict=True):
         try:
             rows += csv.reader([text], strict=True, skipinitialspace=True)

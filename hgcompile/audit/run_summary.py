@@ -1,0 +1,147 @@
+"""What the report says of a trained run: its task, scores, learning, cost and relations."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from hgcompile.audit.ablation import DRAWS, scores_without
+from hgcompile.audit.curves import learning_curves
+from hgcompile.blueprint import Blueprint
+from hgcompile.compiler.families import family_of
+from hgcompile.compiler.wording import counted, display
+from hgcompile.data import VALID, Dataset
+from hgcompile.errors import UserError
+from hgcompile.training.runs.run import Run
+from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
+
+PARTS = {"valid": "Validation", "test": "Test"}
+
+
+@dataclass
+class RunSummary:
+    task: str
+    model: str
+    metric: str
+    baseline: str
+    parts: list[str]
+    scores: dict[str, list[tuple[float | None, float | None, bool]]]  # Model, baseline, ahead.
+    folds: int
+    curves: list[Any]
+    cost: dict[str, str]
+    parameters: list[tuple[str, int]]
+    rows: dict[str, int] = field(default_factory=dict)
+    relations: list[dict[str, Any]] = field(default_factory=list)
+    relations_note: str = ""
+
+
+def summarise(run: Run, data: Path | None = None, progress: bool = False) -> RunSummary:
+    """Without its data, a run's relations are not ranked, and the summary says why."""
+    blueprint, metrics = run._blueprint, run.metrics
+    parts = [part for part in PARTS if part in metrics]
+    try:
+        dataset, problem = run._load(data, None), ""
+    except UserError as error:
+        if data is not None:
+            raise
+        dataset, problem = None, error.problems[0]
+    names = list(metrics[parts[0]]) if parts else []
+    metric = names[0] if names else "loss"
+    if dataset is not None:
+        metric = run._on(dataset)[1].metric
+    kept = metrics.get("folds", [metrics])[0]  # The fold whose model and history the run holds.
+    level = kept["baseline"].get("valid", {}).get(metric)
+    summary = RunSummary(
+        task=_task(blueprint),
+        model=_model(blueprint),
+        metric=metric,
+        baseline=metrics["baseline"]["name"],
+        parts=[PARTS[part] for part in parts],
+        scores={name: [_score(metrics, part, name) for part in parts] for name in names},
+        folds=len(metrics.get("folds", ())),
+        curves=learning_curves(run.history, metric, level, kept["best_epoch"]),
+        cost=_cost(run, kept["best_epoch"]),
+        parameters=_parameters(run),
+    )
+    if dataset is None:
+        summary.relations_note = f"They were not ranked: {problem}."
+        return summary
+    summary.rows = {name: len(ids) for name, ids in dataset.ids.items()}
+    summary.rows |= {name: index.shape[1] for name, index in dataset.edges.items()}
+    _rank_relations(summary, run, dataset, progress)
+    return summary
+
+
+def _task(blueprint: Blueprint) -> str:
+    task = blueprint.task
+    assert task is not None
+    target = display(task.target or "graph")
+    if task.predict == "link":
+        what = f"Predicts missing links of {target}"
+    elif forecast := task.forecast:
+        value = f"{forecast.value} over its rows of {display(forecast.of)}"
+        what = f"Forecasts, for each {target}, {value} in the next {forecast.within}"
+    else:
+        kind = {"class": "a class", "multilabel": "a set of labels", "number": "a number"}
+        label = f"{display(task.column)} ({kind[task.predict]})" if task.column else None
+        what = f"Predicts {label or kind[task.predict]} for each {target}"
+    return f"{what}{', and is tested on later times' if task.split.by else ''}."
+
+
+def _model(blueprint: Blueprint) -> str:
+    family = family_of(blueprint.train)
+    depth = counted(getattr(blueprint.train, family.depth_key), family.depth_key[:-1])
+    return f"{family.title} with {depth}" + f" of width {blueprint.train.width}" * family.learns
+
+
+def _score(
+    metrics: Mapping[str, Any], part: str, name: str
+) -> tuple[float | None, float | None, bool]:
+    own, theirs = metrics[part].get(name), metrics["baseline"].get(part, {}).get(name)
+    is_ahead = own is None or theirs is None or _gain(name, own, theirs) > 0
+    return own, theirs, is_ahead
+
+
+def _gain(metric: str, score: float, other: float) -> float:
+    return other - score if metric in LOWER_IS_BETTER else score - other
+
+
+def _cost(run: Run, kept: int) -> dict[str, str]:
+    size = sum(tensor.nbytes for tensor in run.model.state_dict().values())
+    cost = {"weights": f"{sum(parameter.numel() for parameter in run.model.parameters()):,}"}
+    cost["stored"] = f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.0f} kB"
+    if run.history:
+        cost["epoch kept"] = f"{kept:,} of {len(run.history):,}"
+    return cost | {"to train": f"{run._record['seconds']:,.1f} s"}
+
+
+def _parameters(run: Run) -> list[tuple[str, int]]:
+    """The weights in each of the `Model`'s own parts."""
+    counts: Counter[str] = Counter()
+    for name, parameter in run.model.named_parameters():
+        counts[name.partition(".")[0]] += parameter.numel()
+    return list(counts.items())
+
+
+def _rank_relations(summary: RunSummary, run: Run, dataset: Dataset, progress: bool) -> None:
+    task, metric = run._blueprint.task, summary.metric
+    assert task is not None
+    edges = run._blueprint.schema.edges
+    relations = [edge for edge in edges if edge.name != task.target]
+    if not relations or not run._on(dataset)[1].held_out(VALID):
+        why = "there is no validation part" if relations else "there are none but the target"
+        summary.relations_note = f"They were not ranked: {why}."
+        return
+    whole, without = scores_without(run, dataset, relations, progress)
+    for name, draws in without.items():
+        lost = [_gain(metric, whole[metric], draw[metric]) for draw in draws]
+        entry = {"name": display(name), "lost": fmean(lost), "spread": max(lost) - min(lost)}
+        summary.relations.append(entry | {"loss": fmean(draw["loss"] for draw in draws)})
+    summary.relations.sort(key=lambda entry: (-round(entry["lost"], 9), -entry["loss"]))
+    summary.relations_note = (
+        f"The validation {metric} is {whole[metric]:.4f}. Each figure is what it loses when that "
+        f"relation's rows are dealt to random nodes: the mean and the range of {DRAWS} draws, "
+        "with no retraining. Two relations that tell the same may both lose little."
+    ) + " The target's own rows are not ranked." * (len(relations) < len(edges))
