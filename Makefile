@@ -16,6 +16,7 @@ test: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(CC) -std=gnu11 -march=native -Wall -Wextra -Werror -fsyntax-only hgcompile/runtime/kernels/native/*.c
 	$(BIN)/hgcompile build --check $(EXAMPLES)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 

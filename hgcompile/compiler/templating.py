@@ -38,11 +38,12 @@ def _imported(path: Path, source: str) -> Iterator[Path]:
     """The runtime's files that one file needs: its relative imports, and their packages."""
     paths = [path.parent / "__init__.py", path.parent.parent / "__init__.py"]
     if path.name == "__init__.py":
-        paths += path.parent.glob("*.c")
+        paths += path.parent.glob("*.[ch]")
     for dots, module, names in re.findall(r"(?m)^from (\.+)([\w.]*) import (.*)", source):
         home = path.parents[len(dots) - 1].joinpath(*module.split("."))
         paths += [home.with_suffix(".py"), home / "__init__.py"]
-        paths += [home / f"{name}.py" for name in re.findall(r"\w+", names)]
+        for name in re.findall(r"\w+", names):
+            paths += [home / f"{name}.py", home / name / "__init__.py"]
     return (p for p in paths if p.is_relative_to(PACKAGE / "runtime") and p.is_file())
 
 

@@ -14,7 +14,7 @@ from hgcompile.errors import UserError
 from hgcompile.outputs import recover_folder, whole_folder
 
 MAX_DIFF_LINES = 30  # For each file.
-GENERATED_SUFFIXES = (".py", ".md", ".typed")
+GENERATED_SUFFIXES = (".py", ".md", ".typed", ".c", ".h")
 
 
 def write_package(package: Package, out_dir: str | Path, force: bool = False) -> Path:

@@ -62,6 +62,8 @@ class Descent:
         y = start = {node: values.to(self._dtype) for node, values in f.items()}
         if self._halo.recompute and schedule and torch.is_grad_enabled() and not is_traced():
             y = self._descend_again(start, updates, schedule)
+        elif (last := self._all_at_once(start, updates, schedule)) is not None:
+            y = last
         else:
             for nodes in schedule:
                 y = self._step(nodes, y, start, updates)
@@ -82,6 +84,13 @@ class Descent:
         chosen = {node: updates[node] for node in nodes}
         stepped: dict[str, Tensor] = self._kernels.step(y, f, self._plan, chosen)
         return stepped
+
+    def _all_at_once(
+        self, f: Values, updates: Mapping[str, Update], schedule: list[list[str]]
+    ) -> dict[str, Tensor] | None:
+        """A back end may offer this, which saves adding up the steps' gradients."""
+        steps = getattr(self._kernels, "steps", None)
+        return None if steps is None else steps(f, self._plan, updates, schedule)
 
     def _schedule(self, targets: Collection[str]) -> list[list[str]]:
         """For each step, the node types that still reach a target in the steps that are left."""

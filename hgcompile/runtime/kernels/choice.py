@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 
 from ..modes import is_traced
-from . import plain, tuned
+from . import native, plain, tuned
 
 # The first that `suits` a call's inputs runs it.
-BACK_ENDS = (tuned,)
+BACK_ENDS = (native, tuned)
 
 
 def back_end(graph: Mapping[str, Tensor], inputs: Iterable[Tensor]) -> Any:

@@ -1,6 +1,5 @@
-"""The fastest calls on dense matrices."""
+"""torch's calls on dense matrices, with large results in memory of their own."""
 
-import platform
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,22 +9,12 @@ from torch import Tensor
 from ..modes import is_plain
 from .memory import fresh, is_large
 
-# oneDNN beats the default BLAS by a third or more on AMD's processors, and can lose on Intel's. It
-# compiles a kernel for each new shape, which only a large product repays.
-HAS_ONEDNN = (
-    platform.machine().lower() in ("x86_64", "amd64")
-    and torch.backends.mkldnn.is_available()
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-)
-ONEDNN_MULTIPLICATIONS = 2**23
-# For the gradient of a weight, oneDNN is the faster only with these instructions.
-HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 PIECES = 16
 
 
 def product(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight` for two matrices, in memory of its own."""
-    if is_plain(x) and (is_large(x, (len(x), weight.shape[1])) or _suits_onednn(x, weight)):
+    if is_plain(x) and is_large(x, (len(x), weight.shape[1])):
         result: Tensor = _Product.apply(x, weight)
         return result
     return x @ weight
@@ -59,48 +48,15 @@ def summed_outer(x: Tensor, y: Tensor) -> Tensor:
     if not x.is_cpu or len(x) < 128 * PIECES:
         return x.T @ y
     whole = len(x) - len(x) % PIECES
-    if HAS_AVX512 and _suits_onednn(x, y) and not torch.is_grad_enabled():
-        total = _convolution_gradient(x[:whole], y[:whole])
-    else:
-        pieces = x[:whole].unflatten(0, (PIECES, -1)).mT @ y[:whole].unflatten(0, (PIECES, -1))
-        total = pieces.sum(0)
-    return total.addmm(x[whole:].T, y[whole:])
-
-
-def _convolution_gradient(x: Tensor, y: Tensor) -> Tensor:
-    """`x.T @ y` as the gradient of a 1 x 1 convolution: oneDNN's one way to do it with no copy."""
-    if x.shape[1] > y.shape[1]:  # It is faster with the narrower side as the input.
-        return _convolution_gradient(y, x).T
-    inputs, grads = (z.reshape(-1, 1, PIECES, z.shape[1]).permute(0, 3, 1, 2) for z in (x, y))
-    kernel = x.new_empty(y.shape[1], x.shape[1], 1, 1)
-    layout = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)  # Stride 1, and no padding or groups.
-    gradients: tuple[Tensor, ...] = torch.ops.aten.convolution_backward(
-        grads, inputs, kernel, None, *layout, [False, True, False]
-    )
-    return gradients[1].flatten(1).T
-
-
-def _suits_onednn(x: Tensor, other: Tensor) -> bool:
-    return (
-        HAS_ONEDNN
-        and x.is_cpu
-        and x.dtype == other.dtype == torch.float32
-        and x.numel() * other.shape[1] >= ONEDNN_MULTIPLICATIONS
-        and bool(torch.backends.mkldnn.enabled)
-    )
+    pieces = x[:whole].unflatten(0, (PIECES, -1)).mT @ y[:whole].unflatten(0, (PIECES, -1))
+    return pieces.sum(0).addmm(x[whole:].T, y[whole:])
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        shape = (len(x), weight.shape[1])
-        if is_large(x, shape):
-            return torch.mm(x, weight, out=fresh(x, shape))
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(
-            x.contiguous(), weight.contiguous().T, None, "none", [], ""
-        )
-        return result
+        return torch.mm(x, weight, out=fresh(x, (len(x), weight.shape[1])))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:

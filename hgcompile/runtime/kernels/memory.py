@@ -10,10 +10,11 @@ import sys
 from collections.abc import Sequence
 from math import prod
 
-import torch
 from torch import Tensor
 
 LARGE_BYTES = 2**25  # From this size on, glibc never reuses freed memory.
+HUGE_PAGE_BYTES = 2**21
+_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 def is_large(like: Tensor, shape: Sequence[int]) -> bool:
@@ -21,9 +22,9 @@ def is_large(like: Tensor, shape: Sequence[int]) -> bool:
 
 
 def fresh(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """An empty tensor for a result that `is_large`. Advice that is refused does no harm."""
-    result = torch.empty(shape, dtype=like.dtype, device=like.device)
-    if sys.platform == "linux":
+    """An empty tensor on the CPU. Advice that is refused does no harm."""
+    result = like.new_empty(shape)
+    if _libc is not None and result.nbytes >= HUGE_PAGE_BYTES:
         page = ctypes.c_void_p(result.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE)
-        ctypes.CDLL(None).madvise(page, ctypes.c_size_t(result.nbytes), mmap.MADV_HUGEPAGE)
+        _libc.madvise(page, ctypes.c_size_t(result.nbytes), mmap.MADV_HUGEPAGE)
     return result

@@ -1,0 +1,311 @@
+/* One sweep over rows, which is every product, pool and spread, and all their gradients:
+ *
+ *     [output 1 | output 2 | ...] = [input 1 | input 2 | ...] @ W, plus each output's addends
+ *     outer = [other 1 | other 2 | ...].T @ [input 1 | input 2 | ...]
+ *
+ * Inputs, addends and others are terms: rows, or sums over bags of rows. A few rows at a time are
+ * gathered into the cache, multiplied there and written once. sweeps.py fills in these structs. */
+
+#include "vectors.h"
+
+enum { TILE = 96 };  /* Rows whose share of `outer` is added at once. */
+enum { STRIP = 24 }; /* Rows that are gathered at once, while the next ones are prefetched. */
+enum { ENTRIES_AHEAD = 64 }; /* How far prefetching runs ahead in bags. */
+enum { SUM, STACKED, MAX, EQUAL };
+
+typedef struct { float *at; Int stride; } Rows;
+typedef struct { Rows rows; Int count; } Table;
+typedef struct { const int32_t *index, *starts; Int entries; } Bags;
+
+typedef struct {
+    Int width;
+    Bags head, tail;      /* With no bags, row i of the term is row i of the table. */
+    const Int *owner;     /* The row to which each piece of the tail belongs, in order. */
+    Int pieces;
+    float *piece_sums;    /* Filled in here. */
+    const float *factor;  /* Optional: for each row of the tables, */
+    const float *scale;   /* and for each row of the term. */
+    Int largest;          /* Take the maximum of each bag, not its sum. */
+    Rows compared, wanted; /* Optional: entry j counts in row i where compared[j] == wanted[i]. */
+    Int tables;
+    Table table[];        /* Their rows are numbered through. */
+} Term;
+
+typedef struct {
+    Rows rows;
+    Int width, addends, relu;
+    const float *scale; /* Optional: for each row. */
+    Rows gate;          /* Optional: the output is 0 wherever this is at most 0. */
+    Rows total;         /* Optional: the output is added to this as well. */
+} Output;
+
+typedef struct { Rows stored; Int transposed, row, column, rows, columns; } Block;
+
+typedef struct {
+    Team team;
+    Int rows, inputs, others, outputs, blocks;
+    float *outer;
+    /* Then the blocks of W, the outputs, and the terms: inputs, others, each output's addends. */
+} Sweep;
+
+typedef struct {
+    Sweep s;
+    const Block *block;
+    const Output *output;
+    Term **term, *tailed;
+    Int in, out, other, shares, run, error; /* Widths side by side, and the rows of a run. */
+    float *weights, *outers;
+} Job;
+
+INLINE float *row_of(Rows rows, Int i) { return rows.at + i * rows.stride; }
+
+/* The row that an entry names, or NULL if there is none. */
+INLINE const float *find(const Term *t, Int j) {
+    for (Int i = 0; i < t->tables; j -= t->table[i++].count)
+        if ((uint64_t)j < (uint64_t)t->table[i].count) return row_of(t->table[i].rows, j);
+    return NULL;
+}
+
+/* The greater of each pair, or NaN if either is. */
+INLINE Vec greater(Vec a, Vec b) {
+    Mask take = (b > a) | (b != b);
+    return (Vec)((take & (Mask)b) | (~take & (Mask)a));
+}
+
+/* `v` vectors, or `n` floats of one, of `count` bags from the head or the tail. */
+INLINE int reduce_columns(const Term *t, int tail, Int first, Int count, Rows to, int add,
+                          Int column, int v, Int n, int kind) {
+    const Bags bags = tail ? t->tail : t->head;
+    const Table table = t->table[0];
+    const float *factor = t->factor, *scale = tail ? NULL : t->scale;
+    for (Int i = first; i < first + count; i++) {
+        Int k = bags.starts[i], end = bags.starts[i + 1];
+        if (k < 0 || end > bags.entries) return BAD_INDEX;
+        Vec sum[4], wanted[4];
+        UNROLLED (int c = 0; c < v; c++) {
+            sum[c] = (Vec){0} - (kind == MAX && k < end ? __builtin_inff() : 0);
+            if (kind != EQUAL) continue;
+            wanted[c] = load(row_of(t->wanted, tail ? t->owner[i] : i) + column + c * LANES, n);
+        }
+        for (; k < end; k++) {
+            Int j = bags.index[k], later = bags.index[least(k + ENTRIES_AHEAD, bags.entries - 1)];
+            if (kind != STACKED && (uint64_t)j >= (uint64_t)table.count) return BAD_INDEX;
+            const float *x = kind == STACKED ? find(t, j) : row_of(table.rows, j);
+            if (kind == STACKED && !x) return BAD_INDEX;
+            const Rows far = kind == EQUAL ? t->compared : table.rows;
+            prefetch((kind == STACKED ? find(t, later) : row_of(far, later)) + column, v * LANES);
+            float f = factor ? factor[j] : 1;
+            UNROLLED (int c = 0; c < v; c++) {
+                Vec z = load(x + column + c * LANES, n);
+                if (kind == MAX) sum[c] = greater(sum[c], z);
+                else if (kind != EQUAL) sum[c] += f * z;
+                else {
+                    Mask equal = load(row_of(far, j) + column + c * LANES, n) == wanted[c];
+                    sum[c] += only(equal, (Vec){0} + 1) * z;
+                }
+            }
+        }
+        float *y = row_of(to, i - first) + column, s = scale ? scale[i] : 1;
+        UNROLLED (int c = 0; c < v; c++, y += LANES)
+            store(y, n, add ? load(y, n) + s * sum[c] : s * sum[c]);
+    }
+    return DONE;
+}
+
+/* Each kind and each number of vectors gets a loop of its own. */
+static int reduce(const Term *t, int tail, Int first, Int count, Rows to, int add) {
+#define OF_KIND(v, n, kind) reduce_columns(t, tail, first, count, to, add, c, v, n, kind)
+#define COLUMNS(v, n) (t->largest ? OF_KIND(v, n, MAX) : t->wanted.at ? OF_KIND(v, n, EQUAL) : \
+                       t->tables > 1 ? OF_KIND(v, n, STACKED) : OF_KIND(v, n, SUM))
+    int error = DONE;
+    for (Int c = 0, left; (left = t->width - c) > 0;) {
+        if (left >= 4 * LANES) error |= COLUMNS(4, LANES), c += 4 * LANES;
+        else if (left >= 2 * LANES) error |= COLUMNS(2, LANES), c += 2 * LANES;
+        else error |= COLUMNS(1, left), c += LANES;
+    }
+    return error;
+}
+
+static void fail(Job *j, int error) {
+    if (error) __atomic_store_n(&j->error, error, __ATOMIC_RELAXED);
+}
+
+static void reduce_piece(void *job, Int piece) {
+    Job *j = job;
+    const Term *t = j->tailed;
+    Rows to = {t->piece_sums + piece * t->width, 0};
+    int is_owned = (uint64_t)t->owner[piece] < (uint64_t)j->s.rows;
+    fail(j, is_owned ? reduce(t, 1, piece, 1, to, 0) : BAD_INDEX);
+}
+
+/* Runs `body` on each vector of a row: `n` floats from column `c`. */
+#define ALONG(width, body) do { \
+    Int c = 0; \
+    for (const Int n = LANES; c + n <= (width); c += n) { body; } \
+    const Int n = (width) - c; \
+    if (n) { body; } \
+} while (0)
+
+/* Write `count` rows of a term to `to`, or add them. */
+static int gather(const Term *t, Int first, Int count, Rows to, int add) {
+    const Int width = t->width;
+    const Rows from = t->table[0].rows;
+    int error = DONE;
+    if (t->head.starts) error = reduce(t, 0, first, count, to, add);
+    else for (Int i = 0; i < count; i++) {
+        const float *x = row_of(from, first + i), s = t->scale ? t->scale[first + i] : 1;
+        float *y = row_of(to, i);
+        prefetch(x + STRIP * from.stride, width);
+        if (add) ALONG(width, store(y + c, n, load(y + c, n) + s * load(x + c, n)));
+        else ALONG(width, store(y + c, n, s * load(x + c, n)));
+    }
+    Int piece = 0;
+    for (Int above = t->pieces, middle; piece < above;)
+        if (t->owner[middle = (piece + above) / 2] < first) piece = middle + 1;
+        else above = middle;
+    for (Int row; piece < t->pieces && (row = t->owner[piece]) < first + count; piece++) {
+        if (row < first) return BAD_INDEX;
+        const float *x = t->piece_sums + piece * width, s = t->scale ? t->scale[row] : 1;
+        float *y = row_of(to, row - first);
+        if (t->largest) ALONG(width, store(y + c, n, greater(load(y + c, n), load(x + c, n))));
+        else ALONG(width, store(y + c, n, load(y + c, n) + s * load(x + c, n)));
+    }
+    return error;
+}
+
+static int side_by_side(Term **term, Int terms, Int first, Int count, Rows to) {
+    int error = DONE;
+    for (Int i = 0; i < terms; to.at += term[i++]->width) error |= gather(term[i], first, count, to, 0);
+    return error;
+}
+
+static void finish(Output o, Int first, Int count, Rows from) {
+    for (Int i = 0; i < count; i++) {
+        const float *x = row_of(from, i), s = o.scale ? o.scale[first + i] : 1;
+        float *y = row_of(o.rows, first + i);
+        const float *gate = o.gate.at ? row_of(o.gate, first + i) : NULL;
+        float *total = o.total.at ? row_of(o.total, first + i) : NULL;
+        prefetch(y + STRIP * o.rows.stride, o.width);
+        if (total) prefetch(total + STRIP * o.total.stride, o.width);
+        ALONG(o.width,
+            Vec z = s * load(x + c, n);
+            if (o.relu) z = only(~(z < 0), z);
+            if (gate) z = only(~(load(gate + c, n) <= 0), z);
+            if (total) store(total + c, n, load(total + c, n) + z);
+            store(y + c, n, z));
+    }
+}
+
+/* The outputs of `count` rows, whose inputs are in `in`. `out` is room to work in. */
+static int compute(const Job *j, Int first, Int count, Rows in, Rows out) {
+    const int multiplies = j->s.blocks > 0;
+    for (Int c = 0; multiplies && c < j->out; c += PANEL) {
+        Int width = least(PANEL, j->out - c);
+        Product p = {in.at, j->weights + c * j->in, out.at + c, in.stride, 1, padded(width), out.stride, j->in, 0};
+        product(p, count, width);
+    }
+    int error = DONE;
+    Term **addend = j->term + j->s.inputs + j->s.others;
+    for (const Output *o = j->output; o < j->output + j->s.outputs; out.at += o++->width) {
+        for (Int i = 0; i < o->addends; i++) error |= gather(*addend++, first, count, out, multiplies || i);
+        finish(*o, first, count, out);
+    }
+    return error;
+}
+
+/* A share is every `shares`th run of rows. It adds to an `outer` of its own. */
+static void sweep_share(void *job, Int share) {
+    Job *j = job;
+    /* One more vector, so that rows whose width is a power of two do not share cache sets. */
+    Int a = padded(j->in) + LANES, b = padded(j->other) + LANES, c = padded(j->out) + LANES;
+    Int tile = j->other ? TILE : STRIP;
+    float *room = floats(tile * (a + b) + STRIP * c);
+    int error = room ? DONE : NO_MEMORY;
+    Rows in = {room, a}, other = {room + tile * a, b}, out = {room + tile * (a + b), c};
+    float *outer = j->outers + share * j->other * padded(j->in);
+    for (Int i = 0; room && i < tile; i++) AT(row_of(in, i) + j->in / LANES * LANES) = (Vec){0};
+    for (Int run = share * j->run; run < j->s.rows && !error; run += j->shares * j->run)
+        for (Int first = run, end = least(run + j->run, j->s.rows); first < end; first += tile) {
+            Int rows = least(tile, end - first);
+            for (Int i = 0; i < rows; i += STRIP) {
+                Int count = least(STRIP, rows - i);
+                Rows these = {row_of(in, i), a}, those = {row_of(other, i), b};
+                error |= side_by_side(j->term, j->s.inputs, first + i, count, these);
+                error |= side_by_side(j->term + j->s.inputs, j->s.others, first + i, count, those);
+                error |= compute(j, first + i, count, these, out);
+            }
+            for (Int k = 0; j->other && k < j->in; k += PANEL) {
+                Int width = least(PANEL, j->in - k), add = first > share * j->run;
+                Product p = {other.at, in.at + k, outer + k * j->other, 1, b, a, padded(width), rows, add};
+                product(p, j->other, width);
+            }
+        }
+    free(room);
+    fail(j, error);
+}
+
+/* W is kept in panels of PANEL columns, each of which a product reads from start to end. */
+static void pack_panel(void *job, Int panel) {
+    const Job *j = job;
+    Int first = panel * PANEL, width = least(PANEL, j->out - first), stride = padded(width);
+    float *to = j->weights + first * j->in;
+    for (Int k = 0; k < j->in; k++) AT(to + (k + 1) * stride - LANES) = (Vec){0};
+    for (const Block *w = j->block; w < j->block + j->s.blocks; w++) {
+        Int from = first > w->column ? first : w->column, skipped = from - w->column;
+        Int count = least(first + width, w->column + w->columns) - from;
+        Rows part = {to + w->row * stride + from - first, stride};
+        for (Int k = 0; count > 0 && !w->transposed && k < w->rows; k++) {
+            const float *x = row_of(w->stored, k) + skipped;
+            ALONG(count, store(row_of(part, k) + c, n, load(x + c, n)));
+        }
+        for (Int k = 0; w->transposed && k < w->rows; k += 16)
+            for (Int c = 0; c < count; c++) {
+                const float *x = row_of(w->stored, skipped + c);
+                for (Int i = k; i < least(k + 16, w->rows); i++) row_of(part, i)[c] = x[i];
+            }
+    }
+}
+
+/* The shares' parts of `outer` are added in a fixed order, so that a seed decides a run. */
+static void total_panel(void *job, Int panel) {
+    const Job *j = job;
+    Int first = panel * PANEL, width = least(PANEL, j->in - first), size = j->other * padded(j->in);
+    for (Int k = 0; k < j->other; k++) {
+        const float *x = j->outers + first * j->other + k * padded(width);
+        ALONG(width, Vec sum = {0}; for (Int s = 0; s < j->shares; s++) sum += AT(x + s * size + c);
+              store(j->s.outer + k * j->in + first + c, n, sum));
+    }
+}
+
+int sweep(Sweep *s) {
+    Job j = {.s = *s, .block = (Block *)(s + 1)};
+    j.output = (Output *)(j.block + s->blocks);
+    Int terms = s->inputs + s->others, work = 0;
+    for (Int i = 0; i < s->outputs; i++) terms += j.output[i].addends, j.out += j.output[i].width;
+    Term *term[terms + 1], *t = (Term *)(j.output + s->outputs);
+    j.term = term;
+    for (Int i = 0; i < terms; i++, t = (Term *)(t->table + t->tables)) {
+        term[i] = t;
+        work += 16 * t->width * (s->rows + t->head.entries + t->tail.entries);
+        if (i < s->inputs) j.in += t->width;
+        else if (i < s->inputs + s->others) j.other += t->width;
+    }
+    work += s->rows * j.in * (j.out + j.other);
+    Team team = work < 1 << 20 ? (Team){0, 1} : s->team;
+    j.run = TILE * (1 + least(s->rows / (64 * TILE * team.size), 7));
+    j.shares = least((s->rows + j.run - 1) / j.run, j.other || team.size == 1 ? team.size : 8 * team.size);
+    j.weights = floats(s->blocks ? j.in * padded(j.out) : 0);
+    j.outers = floats(j.shares * j.other * padded(j.in));
+    if (!j.weights || !j.outers) j.error = NO_MEMORY;
+    for (Int i = 0; i < terms && !j.error; i++)
+        if ((j.tailed = t = term[i])->pieces) {
+            if ((t->piece_sums = floats(t->pieces * t->width))) share_out(team, reduce_piece, &j, t->pieces);
+            else j.error = NO_MEMORY;
+        }
+    if (!j.error && s->blocks) share_out(team, pack_panel, &j, (j.out + PANEL - 1) / PANEL);
+    if (!j.error) share_out(team, sweep_share, &j, j.shares);
+    if (!j.error && j.other) share_out(team, total_panel, &j, (j.in + PANEL - 1) / PANEL);
+    for (Int i = 0; i < terms; i++) free(term[i]->piece_sums);
+    free(j.weights), free(j.outers);
+    return j.error;
+}

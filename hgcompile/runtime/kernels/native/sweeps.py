@@ -1,0 +1,181 @@
+"""Describes a sweep to sweep.c. Shapes and dtypes are checked here, and indices there."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+import torch
+from torch import Tensor
+
+from ...graph.sparse import Bags, Sparse
+from ...modes import is_plain
+from ..memory import fresh
+from .library import call, is_wanted
+
+MOST_TABLES = 8  # Each entry searches them in turn.
+_CLASSES = (Tensor, torch.nn.Parameter)
+_FLOAT = torch.empty(0, dtype=torch.float32, device="cpu")
+
+
+class Sums(NamedTuple):
+    """Bags, as C reads them."""
+
+    bags: Bags
+    words: tuple[int, ...]
+
+    @staticmethod
+    def of(bags: Bags) -> "Sums":
+        index, starts, tail_index, tail_starts, owner = bags
+        head = (address(index), address(starts), index.numel())
+        if not (pieces := owner.numel()):
+            return Sums(bags, (*head, 0, 0, 0, 0, 0))
+        if tail_starts.numel() != pieces + 1:
+            _refuse(tail_starts)
+        tail = (address(tail_index), address(tail_starts), tail_index.numel())
+        return Sums(bags, (*head, *tail, address(owner, torch.int64), pieces))
+
+
+class Term(NamedTuple):
+    """`scale * (sums @ (factor * cat(tables)))`, or with no sums `scale * table`."""
+
+    tables: Sequence[Tensor]
+    sums: Sums | None = None
+    scale: Tensor | None = None
+    factor: Tensor | None = None
+    largest: bool = False  # Each bag's maximum, in place of its sum.
+    equal: tuple[Tensor, Tensor] | None = None  # Entry j counts in row i where a[j] == b[i].
+
+
+class Output(NamedTuple):
+    """`scale * (its columns of the product + sum(addends))`"""
+
+    width: int
+    addends: Sequence[Term] = ()
+    scale: Tensor | None = None
+    relu: bool = False
+    gate: Tensor | None = None  # The output is 0 wherever this is at most 0.
+    total: Tensor | None = None  # The output is added to this as well.
+
+
+def suits(inputs: Sequence[Tensor]) -> bool:
+    """Whether the kernels are to compute with these: they can, and there is enough to do."""
+    return can_read(inputs) and is_wanted(sum([x.numel() for x in inputs]))
+
+
+def can_read(tensors: Sequence[Tensor]) -> bool:
+    for x in tensors:
+        if type(x) not in _CLASSES or x.dtype is not torch.float32 or not x.is_cpu:
+            return False
+    return bool(tensors) and is_plain(tensors[0])
+
+
+def reaches(matrix: Sparse) -> bool:
+    """The kernels read indices of 32 bits, which all but the largest plans have."""
+    return matrix.rows.starts.dtype is torch.int32
+
+
+def sweep(
+    rows: int,
+    inputs: Sequence[Term] = (),
+    weights: Sequence[Tensor] = (),
+    outputs: Sequence[Output] = (),
+    others: Sequence[Term] = (),
+    *,
+    dim: int = 0,
+    transposed: bool = False,
+) -> list[Tensor]:
+    """The `outputs` of `cat(inputs, 1) @ cat(weights, dim)`, each weight perhaps `transposed`.
+
+    With `others`, they are followed by `cat(others, 1).T @ cat(inputs, 1)`, a weight's gradient.
+    """
+    held: list[Tensor] = []  # Copies, which must outlive the call.
+    words: list[int] = []
+    corner, size = [0, 0], (_width(inputs), sum([output.width for output in outputs]))
+    for weight in weights:
+        shape = list(size)
+        shape[dim] = weight.shape[dim ^ transposed]
+        words += matrix(weight, shape[transposed], shape[not transposed], held)
+        words += (transposed, *corner, *shape)
+        corner[dim] += shape[dim]
+    if weights and corner[dim] != size[dim]:
+        _refuse(weights[0])
+
+    results, terms = [], [*inputs, *others]
+    for width, addends, scale, relu, gate, total in outputs:
+        results.append(result := empty(rows, width))
+        words += (result.data_ptr(), width, width, len(addends), relu, _column(scale, rows, held))
+        words += (*matrix(gate, rows, width, held), *matrix(total, rows, width, held))
+        for addend in addends:
+            if addend.tables[0].shape[1] != width:
+                _refuse(addend.tables[0])
+        terms += addends
+    for term in terms:
+        words += _term(term, rows, held)
+    if others:
+        results.append(empty(_width(others), size[0]))
+    outer = results[-1].data_ptr() if others else 0
+    call("sweep", rows, len(inputs), len(others), len(outputs), len(weights), outer, *words)
+    return results
+
+
+def empty(rows: int, width: int) -> Tensor:
+    return fresh(_FLOAT, (rows, width))
+
+
+def matrix(x: Tensor | None, rows: int, width: int, held: list[Tensor]) -> tuple[int, int]:
+    """The address of `x`, and the step between its rows."""
+    if x is None:
+        return 0, 0
+    if x.shape != (rows, width) or x.dtype is not torch.float32 or not x.is_cpu:
+        _refuse(x)
+    (stride, step), start = x.stride(), x.data_ptr()
+    if (step != 1 and width > 1) or not start or x.is_neg():  # torch has zeros with no memory.
+        held.append(x := empty(rows, width).copy_(x))
+        return x.data_ptr(), width
+    return start, stride
+
+
+def address(x: Tensor, dtype: torch.dtype = torch.int32) -> int:
+    if x.dtype is not dtype or not x.is_cpu or not x.is_contiguous():
+        _refuse(x)
+    return x.data_ptr()
+
+
+def _term(term: Term, rows: int, held: list[Tensor]) -> tuple[int, ...]:
+    tables, sums, scale, factor, largest, equal = term
+    width = tables[0].shape[1]
+    if sums is None:
+        plain = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0, _column(scale, rows, held), 0, 0, 0, 0, 0)
+        return width, *plain, 1, *matrix(tables[0], rows, width, held), rows
+    if sums.bags.size != rows:
+        _refuse(sums.bags.starts)
+    if len(tables) > MOST_TABLES:
+        held += (tables := [torch.cat(list(tables))])
+    words: list[int] = []
+    total = 0
+    for table in tables:
+        total += (count := table.shape[0])
+        words += (*matrix(table, count, width, held), count)
+    a, b = equal or (None, None)
+    scales = (_column(factor, total, held), _column(scale, rows, held))
+    compared = (*matrix(a, total, width, held), *matrix(b, rows, width, held))
+    return width, *sums.words, 0, *scales, largest, *compared, len(tables), *words
+
+
+def _column(x: Tensor | None, rows: int, held: list[Tensor]) -> int:
+    if x is None:
+        return 0
+    if x.numel() != rows:
+        _refuse(x)
+    held.append(x := x.contiguous())
+    return address(x, torch.float32)
+
+
+def _width(terms: Sequence[Term]) -> int:
+    return sum([term.tables[0].shape[1] for term in terms])
+
+
+def _refuse(x: Tensor) -> NoReturn:
+    raise RuntimeError(
+        f"a tensor of shape {list(x.shape)} ({x.dtype}, on {x.device}) does not fit the other "
+        "inputs; give the module, its inputs and the graph one dtype and one device"
+    )

@@ -1,0 +1,119 @@
+/* Vectors, threads and small matrix products. GCC's vector extensions, which Clang shares, let
+ * one source serve AVX-512, AVX2 and NEON. Every field that Python fills has 8 bytes. */
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+enum { LANES = 16, BLOCK = 4 }; /* Floats in a vector, and the most vectors of a row in registers. */
+#elif defined(__AVX__)
+enum { LANES = 8, BLOCK = 2 };
+#elif defined(__aarch64__)
+enum { LANES = 4, BLOCK = 4 };
+#else
+enum { LANES = 4, BLOCK = 2 };
+#endif
+enum { PANEL = LANES * BLOCK };
+enum { DONE, BAD_INDEX, NO_MEMORY };
+
+typedef int64_t Int;
+typedef float Vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Mask __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 8") for
+#define AT(p) (*(Vec *)(p))
+
+INLINE Int least(Int a, Int b) { return a < b ? a : b; }
+INLINE Int padded(Int width) { return (width + LANES - 1) / LANES * LANES; }
+INLINE Vec only(Mask where, Vec x) { return (Vec)(where & (Mask)x); }
+
+/* The first `n` floats of a vector. Only the end of a row has fewer than LANES. */
+INLINE Vec load(const float *p, Int n) {
+    if (n >= LANES) return AT(p);
+#if defined(__AVX512F__)
+    return __builtin_ia32_loadups512_mask(p, (Vec){0}, (1 << n) - 1);
+#else
+    Vec x = {0};
+    UNROLLED (int i = 0; i < LANES; i++) if (i < n) x[i] = p[i];
+    return x;
+#endif
+}
+
+INLINE void store(float *p, Int n, Vec x) {
+    if (n >= LANES) AT(p) = x;
+#if defined(__AVX512F__)
+    else __builtin_ia32_storeups512_mask(p, x, (1 << n) - 1);
+#else
+    else UNROLLED (int i = 0; i < LANES; i++) if (i < n) p[i] = x[i];
+#endif
+}
+
+INLINE void prefetch(const float *p, Int n) {
+    for (Int c = 0; c < n; c += 16) __builtin_prefetch(p + c);
+}
+
+static float *floats(Int n) { return aligned_alloc(64, (n / 16 + 1) * 64); }
+
+/* Work is cut into shares, and threads take them in any order: what a share computes does not
+ * depend on who runs it. The threads are torch's own, started by its runtime's GOMP_parallel. */
+typedef struct {
+    void (*parallel)(void (*)(void *), void *, unsigned, unsigned);
+    Int size;
+} Team;
+
+typedef struct {
+    void (*work)(void *, Int);
+    void *job;
+    Int shares, next;
+} Queue;
+
+static void take_shares(void *given) {
+    Queue *q = given;
+    for (Int s; (s = __atomic_fetch_add(&q->next, 1, __ATOMIC_RELAXED)) < q->shares;)
+        q->work(q->job, s);
+}
+
+static void share_out(Team team, void (*work)(void *, Int), void *job, Int shares) {
+    Queue queue = {work, job, shares, 0};
+    if (team.size > 1 && shares > 1) team.parallel(take_shares, &queue, team.size, 0);
+    else take_shares(&queue);
+}
+
+/* C = A B, or C += A B. A may be transposed: its entry (i, k) is a[i * a_row + k * a_step]. */
+typedef struct {
+    const float *a, *b;
+    float *c;
+    Int a_row, a_step, b_row, c_row, depth, add;
+} Product;
+
+/* `m` rows by `v` vectors of C, which stay in registers. */
+INLINE void product_block(const Product *p, int m, int v, Int row, Int column) {
+    const float *a = p->a + row * p->a_row, *b = p->b + column;
+    float *c = p->c + row * p->c_row + column;
+    Vec sum[6][BLOCK];
+    UNROLLED (int i = 0; i < m; i++)
+        UNROLLED (int j = 0; j < v; j++)
+            sum[i][j] = p->add ? AT(c + i * p->c_row + j * LANES) : (Vec){0};
+    for (Int k = 0; k < p->depth; k++, a += p->a_step, b += p->b_row)
+        UNROLLED (int i = 0; i < m; i++)
+            UNROLLED (int j = 0; j < v; j++) sum[i][j] += a[i * p->a_row] * AT(b + j * LANES);
+    UNROLLED (int i = 0; i < m; i++)
+        UNROLLED (int j = 0; j < v; j++) AT(c + i * p->c_row + j * LANES) = sum[i][j];
+}
+
+INLINE void product_columns(const Product *p, int v, Int rows, Int column) {
+    Int row = 0;
+    for (; rows - row >= 6 && rows - row != 8; row += 6) product_block(p, 6, v, row, column);
+    for (; rows - row >= 4; row += 4) product_block(p, 4, v, row, column);
+    for (; row < rows; row++) product_block(p, 1, v, row, column);
+}
+
+/* `width` is at most PANEL. B and C are padded to whole vectors. */
+static void product(Product p, Int rows, Int width) {
+    Int column = 0;
+    if (width > PANEL - LANES) product_columns(&p, BLOCK, rows, 0), column = PANEL;
+    else if (BLOCK > 2 && width > LANES) product_columns(&p, 2, rows, 0), column = 2 * LANES;
+    if (column < width) product_columns(&p, 1, rows, column);
+}
