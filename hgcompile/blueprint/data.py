@@ -1,13 +1,14 @@
 """The `data` and `task` sections of a blueprint, as frozen values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from hgcompile.blueprint.forecast import Forecast
 
 Key = tuple[str, ...]  # One column, or several for a composite key.
 RELATION_TYPE = "relation"
+TimeUnit = Literal["seconds", "milliseconds", "microseconds", "nanoseconds", "days", "excel"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Source:
     """Where one type's rows come from. The keys from `dangling` on are inherited from `data`."""
 
     origin: str | None = None  # `from` in a blueprint.
+    others: tuple[str, ...] = ()  # The rest of `from`, if that is a list.
+    sheet: str | None = None
+    header: Key | None = None  # The columns of a file that does not name them.
     key: Key | None = None
     ends: tuple[Key, ...] | None = None
     time: str | None = None
@@ -32,6 +36,14 @@ class Source:
     decimal: str = "."
     missing: tuple[str, ...] = ()  # Cells that mean "no value", beside an empty one and `\N`.
     date_format: str | None = None  # As for `strptime`; ISO 8601 needs none.
+    time_unit: TimeUnit | None = None  # Of dates that are written as numbers.
+    quotes: bool | None = None  # None: they are read as in CSV, unless they seem to swallow rows.
+    # No key: ids, lists and dates are read as they were for a run of the first release.
+    first_release: bool = False
+
+    @property
+    def origins(self) -> tuple[str, ...]:
+        return () if self.origin is None else (self.origin, *self.others)
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,10 @@ class Data:
     types: Mapping[str, Source] = field(default_factory=dict)
     defaults: Source = field(default_factory=Source)  # For a type with no entry in `types`.
     relation_column: int | None = None  # Of facts, from 1. None: the values show it.
+
+    def as_first_read(self) -> "Data":
+        types = {name: replace(source, first_release=True) for name, source in self.types.items()}
+        return replace(self, types=types, defaults=replace(self.defaults, first_release=True))
 
     @property
     def relation_type(self) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import fields
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from hgcompile.blueprint.data import Data, Feature, Source, TaskSpec
+from hgcompile.blueprint.data import Data, Feature, Source, TaskSpec, TimeUnit
 from hgcompile.blueprint.forecast import FORECAST, MomentRule, SplitRule
 from hgcompile.blueprint.rules import (
     Choice,
@@ -108,10 +108,20 @@ INHERITED = {
         Either((Text(), ListOf(Text()))), "Cells that mean no value, beside empty ones."
     ),
     "date_format": Entry(_optional("a format such as '%d/%m/%Y'"), "How dates are written."),
+    "time_unit": Entry(Choice(get_args(TimeUnit)), "What dates that are numbers count."),
+    "quotes": Entry(Flag(), "False makes a quote in a text file an ordinary character."),
 }
 SOURCE = Record(
     {
-        "from": Entry(Text("a file or table"), "A file, table, HGB type, RDF term or relation."),
+        "from": Entry(
+            Either((Text("a file or table"), ListOf(Text("a file"), "a list of them", at_least=1))),
+            "A file, folder, pattern, table, HGB type id, RDF term or relation.",
+        ),
+        "sheet": Entry(_optional("a sheet's name"), "The sheet of a workbook."),
+        "header": Entry(
+            ListOf(COLUMN, "a list of all the file's columns, such as [user, item]", at_least=1),
+            "The columns of a file that has no header.",
+        ),
         "key": Entry(KEY, "The column, or columns, that identify a node."),
         "ends": Entry(
             Either((ListOf(KEY, "a list with a column for each slot", at_least=1), COLUMN)),
@@ -135,7 +145,9 @@ SOURCE = Record(
 )
 DATA = Record(
     {
-        "path": Entry(_optional("a path"), "A folder or SQLite file, relative to the blueprint."),
+        "path": Entry(
+            _optional("a path"), "A folder, SQLite file or workbook, relative to the blueprint."
+        ),
         "format": Entry(_choice(Data, "format"), "How the data is stored."),
         "relation_column": Entry(
             Number(whole=True, min=1, max=3), "Facts: the column of the relation, from 1."

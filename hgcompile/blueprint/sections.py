@@ -48,7 +48,8 @@ def _check_encoding(values: dict[str, Any], keys: Keys, reading: Reading) -> Non
 
 
 def _source(values: dict[str, Any]) -> Source:
-    values["origin"] = values.pop("from", None)
+    if origins := _key(values.pop("from", ())):
+        values["origin"], values["others"] = origins[0], origins[1:]
     for key in {"key", "missing"} & values.keys():
         values[key] = _key(values[key])
     if "ends" in values:
@@ -158,10 +159,11 @@ def _label_problems(target: str | None, column: str | None, data: Data | None) -
     """The label must not reach the model through any type that is read from the target's table."""
     if data is None or column is None or target is None or target not in data.types:
         return
-    origin = data.types[target].origin
+    own = data.types[target]
     for name, source in data.types.items():
         # Whether types with a `where` share rows shows only in the data.
-        if name != target and (origin is None or source.origin != origin or source.where):
+        is_same = own.origin and (source.origins, source.sheet) == (own.origins, own.sheet)
+        if name != target and (not is_same or source.where):
             continue
         uses = {
             "features": ("a feature", source.features),

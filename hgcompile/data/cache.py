@@ -22,7 +22,7 @@ from scipy.sparse import csr_array
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.data.dataset import Dataset, Target
 from hgcompile.data.loading import load_dataset
-from hgcompile.data.tables.stores import Store, is_sqlite
+from hgcompile.data.tables.stores import named_files
 from hgcompile.errors import UserError
 from hgcompile.outputs import whole_file
 from hgcompile.version import __version__
@@ -111,22 +111,14 @@ def _digest(*facts: object) -> str:
 
 def _stamps(blueprint: Blueprint, source: Path) -> Iterator[tuple[object, ...]]:
     """The name, size and times of change of each file that the readers may open."""
-    data, task = blueprint.data, blueprint.task
-    folder = source if source.is_dir() else source.parent
-    named = list((task.split.files or {}).values()) if task else []
-    if is_sqlite(source):
-        files, named = [source, source.with_name(f"{source.name}-wal")], []
-    elif data is None or data.format == "tables":
-        files, sources = [], data.types if data else {}
-        named += [
-            (name in sources and sources[name].origin) or name for name in blueprint.schema.types
-        ]
-    else:
-        files = sorted(folder.iterdir())
-    files += [folder / found for name in named if (found := Store(folder).find(name))]
+    files = named_files(blueprint, source)
+    if blueprint.data and blueprint.data.format != "tables":
+        files += sorted((source if source.is_dir() else source.parent).iterdir())
     for file in filter(Path.is_file, files):
         stat = file.stat()
-        yield str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        # Run as root, SQLite sets the owner of its log whenever it opens it.
+        changed = None if file.name.endswith("-wal") else stat.st_ctime_ns
+        yield str(file), stat.st_size, stat.st_mtime_ns, changed
 
 
 def _write(entry: Path, dataset: Dataset) -> None:

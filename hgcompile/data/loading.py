@@ -15,11 +15,13 @@ from hgcompile.data.formats.rdf import read_rdf
 from hgcompile.data.formats.tu import read_tu
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.reader import read_tables
-from hgcompile.data.targets.leaks import settle_split
+from hgcompile.data.targets.leaks import note_reverses, settle_split
 from hgcompile.errors import UserError
 from hgcompile.interrupts import interruptible
 
-FITTED_VERSION = 1  # Of the layout of `Dataset.fitted`, which run folders store.
+# Of `Dataset.fitted`, which run folders store. Version 1 goes with `Source.first_release`.
+FITTED_VERSION = 2
+TABLE_KEYS = ("ends", "time", "features", "where", "columns")
 
 READERS: dict[str, Callable[[Request], Dataset]] = {
     "tables": read_tables,
@@ -52,7 +54,10 @@ def load_dataset(
         raise UserError("`frames` maps the names of tables to them; pass `frames={name: frame}`")
     if path is None and blueprint.data is not None and blueprint.data.path is not None:
         path = blueprint.path.parent / Path(blueprint.data.path).expanduser()
-    state = {"version": FITTED_VERSION} if fitted is None else deepcopy(dict(fitted))
+    version = 1 if blueprint.data and blueprint.data.defaults.first_release else FITTED_VERSION
+    state = {"version": version} if fitted is None else deepcopy(dict(fitted))
+    if state.get("version") == 1 and blueprint.data:
+        blueprint = replace(blueprint, data=blueprint.data.as_first_read())
     if state.get("version", FITTED_VERSION) > FITTED_VERSION:
         raise UserError("the encoders were saved by a later release; upgrade hgcompile")
     where = None if path is None else Path(path).expanduser()
@@ -60,6 +65,7 @@ def load_dataset(
     _check_request(request)
     dataset = settle_split(request, READERS[request.data.format](request))
     _check_widths(request, dataset)
+    note_reverses(request, dataset)
     return replace(dataset, fitted=state, notes=(*_summary(dataset), *request.notes))
 
 
@@ -77,14 +83,10 @@ def _check_request(request: Request) -> None:
     if form == "tables":
         return
     for name, source in request.data.types.items():
-        for key in (
-            "ends",
-            "time",
-            "features",
-            "where",
-            "columns",
-            *(() if form == "rdf" else ("key",)),
-        ):
+        if source.others:
+            problem = f"{form} data has one `from` for each type; give each a type of its own"
+            raise request.error(("data", "types", name, "from"), problem)
+        for key in (*TABLE_KEYS, *(() if form == "rdf" else ("key", "header", "sheet"))):
             if getattr(source, key):
                 problem = f"{form} data has no columns to name; remove `{key}`"
                 raise request.error(("data", "types", name, key), problem)

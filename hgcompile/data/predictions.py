@@ -33,8 +33,13 @@ from hgcompile.data.tables.columns import (
     parted_ids,
     positions,
 )
+from hgcompile.data.tables.derived import Derived
 from hgcompile.data.tables.encoders import encode
-from hgcompile.data.tables.stores import SPREADSHEETS, SUFFIXES, Store, read_file, read_frame
+from hgcompile.data.tables.files import SUFFIXES, read_file
+from hgcompile.data.tables.frames import read_frame
+from hgcompile.data.tables.matching import find_ids
+from hgcompile.data.tables.sheets import SPREADSHEETS
+from hgcompile.data.tables.stores import named_files
 from hgcompile.errors import UserError
 from hgcompile.outputs import Kind, check_output, whole_file
 
@@ -62,10 +67,12 @@ def read_candidates(given: Any, blueprint: Blueprint, dataset: Dataset) -> Candi
             "candidates are rows of an edge type, and the task predicts none; omit them"
         )
     edge, source = blueprint.schema.types[name], data.types.get(name, data.defaults)
+    source = replace(source, header=None, sheet=None)
     if is_file := isinstance(given, str | PathLike):
-        table = read_file(Path(given), source, None)
+        stored = read_file(Path(given), source, None)
     else:
-        table = read_frame("`candidates`", given, source, None)
+        stored = read_frame("`candidates`", given, source, None)
+    table = _with_derived(stored, Derived(blueprint, name))
     ends = _ends(table, edge, dataset, is_file)
     index, known = np.zeros((len(ends), table.size), np.int64), np.ones(table.size, dtype=bool)
     sizes = {node_type: len(ids) for node_type, ids in dataset.ids.items()}
@@ -89,7 +96,7 @@ def read_candidates(given: Any, blueprint: Blueprint, dataset: Dataset) -> Candi
             index[slot, new] = positions(ids.filter(new), joined_ids(dataset.ids[node_type]))
         known &= index[slot] < sizes[node_type]
     features = _edge_features(table, name, dataset)
-    return Candidates(pa.table(dict(table.columns)), index, features, known, dataset)
+    return Candidates(pa.table(dict(stored.columns)), index, features, known, dataset)
 
 
 def write_predictions(path: str | PathLike[str], table: pa.Table) -> None:
@@ -113,11 +120,7 @@ def refuse_to_replace_data(out: Path, blueprint: Blueprint, path: str | Path | N
     path = Path(path).expanduser()
     files, data = [path], blueprint.data or Data()
     if path.is_dir():
-        names = [
-            data.types.get(name, data.defaults).origin or name for name in blueprint.schema.types
-        ]
-        names += ((blueprint.task and blueprint.task.split.files) or {}).values()
-        files = [path / name for name in map(Store(path).find, names) if name]
+        files = named_files(blueprint, path)
         if data.format != "tables":  # Their own files have names that no table has.
             files += [file for file in path.iterdir() if not file.name.lower().endswith(SUFFIXES)]
     check_output(out, None, (("the data", file) for file in files))
@@ -167,6 +170,18 @@ def _inert(texts: pa.Array) -> pa.Array:
     """An apostrophe before what a spreadsheet would run. A signed number is left alone."""
     escaped = pc.replace_substring_regex(texts, f"({FORMULA})", r"'\1", max_replacements=1)
     return pc.if_else(pc.match_substring_regex(texts, NUMBER), texts, escaped)
+
+
+def _with_derived(table: Table, derived: Derived) -> Table:
+    """With the target's computed ends, time and features, where the columns for them are given."""
+    source = table.source
+    ends = [column for end in source.ends or () for column in end]
+    used = [*ends, *source.features, *filter(None, [source.time])]
+    made = derived.add(table, used).columns
+    own = {name: made.get(name, cells) for name, cells in table.columns.items()}
+    new = {c: made[c] for c in used if c in made and derived.steps([c])}
+    own = {name: cells for name, cells in own.items() if name in new or not find_name(name, [*new])}
+    return replace(table, columns=own | new)
 
 
 def _width(ids: pa.Array) -> int:
@@ -257,7 +272,7 @@ def _refuse_other_type(table: Table, end: Key, node_type: str, dataset: Dataset)
 def _find(ids: pa.Array, nodes: pa.Array) -> np.ndarray:
     """Each id's node, or -1. An id may be spelt as the predictions spell it."""
     known = joined_ids(nodes)
-    found = positions(ids, known)
+    found = find_ids(ids, known)
     if (found < 0).any():
         found = np.where(found < 0, positions(ids, _flat(nodes).cast(TEXT)), found)
     return found

@@ -14,6 +14,7 @@ def write(tmp_path):
 
     def write(files):
         for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return tmp_path
 

@@ -80,9 +80,9 @@ def test_newer_links_are_all_known(load):
 
 @pytest.mark.parametrize("column", ["t", "day"])
 def test_newer_times_are_on_the_scale_of_training(load, column):
-    text, serials = NODES % "{by: time}", nodes(**{column: range(45_000, 45_030)})
+    text, serials = NODES % "{by: time}", nodes(**{column: range(4_500, 4_530)})
     dated, numbered = load(text, frames=nodes()), load(text, frames=serials)
-    with pytest.raises(UserError, match="'45000' is a number, but training had dates"):
+    with pytest.raises(UserError, match="'4500' is a number, but training had dates"):
         load(text, frames=serials, fitted=dated.fitted)
     with pytest.raises(UserError, match="'2024-01-01' is a date, but training had numbers"):
         load(text, frames=nodes(), fitted=numbered.fitted)

@@ -27,7 +27,9 @@ def read_rdf(request: Request) -> Dataset:
     assert request.path is not None
     schema, triples = (
         request.blueprint.schema,
-        read_triples(request.path, request.data.defaults.encoding),
+        read_triples(
+            request.path, request.data.defaults.encoding, request.data.defaults.first_release
+        ),
     )
     terms, typing = pa.array(triples.terms, TEXT), triples.pairs.get(TYPE, NO_PAIRS)
     classes = {triples.terms[term]: term for term in np.unique(typing[1])}

@@ -10,8 +10,8 @@ from xml.sax import SAXParseException
 
 import numpy as np
 import rdflib
+from rdflib.plugins.parsers import ntriples
 from rdflib.plugins.parsers.notation3 import BadSyntax
-from rdflib.plugins.parsers.ntriples import W3CNTriplesParser
 
 from hgcompile.data.formats.lines import open_text, read_lines
 from hgcompile.errors import UserError
@@ -19,6 +19,7 @@ from hgcompile.errors import UserError
 # JSON-LD is left out, since parsing it fetches contexts from the network.
 FORMATS = {".nt": "nt", ".ttl": "turtle", ".n3": "turtle", ".rdf": "xml", ".owl": "xml"}
 TYPE = str(rdflib.RDF.type)
+BLANK_LABEL = re.compile(r"_:([\w:](?:[-\w:.\xb7\u0300-\u036f\u203f\u2040]*[^\s.<>\"#])?)")
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,17 @@ def matching(name: str, iris: Iterable[str]) -> list[str]:
     return local or [iri for iri in iris if local_name(iri).casefold() == name.casefold()]
 
 
-def read_triples(path: Path, encoding: str) -> Triples:
+def read_triples(path: Path, encoding: str, first_release: bool = False) -> Triples:
     if not (files := rdf_files(path)):
         raise UserError(f"{path}: no RDF file found; give one that ends in {', '.join(FORMATS)}")
-    sink = _Sink()
+    sink = _Sink(merges_strings=not first_release)
     log = logging.getLogger("rdflib.term")  # It logs a traceback for each ill-typed literal.
     was_disabled, log.disabled = log.disabled, True
     try:
         for file in files:
+            start = len(sink.terms)
             (_parse_lines if _format(file) == "nt" else _parse_whole)(file, encoding, sink)
+            sink.part_blanks(file, start)
     finally:
         log.disabled = was_disabled
     pairs = {p: np.array(list(rows), dtype=np.int64).T for p, rows in sink.rows.items()}
@@ -65,8 +68,10 @@ def read_triples(path: Path, encoding: str) -> Triples:
 class _Sink(rdflib.Graph):
     """Numbers terms in the order of the file, which a stored graph would forget."""
 
-    def __init__(self) -> None:
+    def __init__(self, merges_strings: bool) -> None:
         super().__init__()
+        self.merges_strings = merges_strings  # `"a"` and `"a"^^xsd:string` are one term.
+        self.blanks: set[str] = set()
         self.terms: list[str] = []
         self.numbers: dict[rdflib.term.Node, int] = {}
         self.rows: dict[str, dict[tuple[int, int], None]] = {}
@@ -79,7 +84,9 @@ class _Sink(rdflib.Graph):
         return self
 
     def _number(self, term: rdflib.term.Node) -> int:
-        number = self.numbers.setdefault(term, len(self.terms))
+        is_string = isinstance(term, rdflib.Literal) and term.datatype == rdflib.XSD.string
+        same = rdflib.Literal(str(term)) if is_string and self.merges_strings else term
+        number = self.numbers.setdefault(same, len(self.terms))
         if number == len(self.terms):
             if isinstance(term, rdflib.Literal):
                 kind = f"^^<{term.datatype}>" if term.datatype else ""
@@ -88,6 +95,21 @@ class _Sink(rdflib.Graph):
                 self.terms.append(f"_:b{number}" if isinstance(term, rdflib.BNode) else str(term))
         return number
 
+    def part_blanks(self, path: Path, start: int) -> None:
+        """A blank node belongs to its file, so a label that an earlier file has gets this one's."""
+        for number in range(start, len(self.terms)):
+            if self.terms[number] in self.blanks:
+                self.terms[number] += f" of {path.name}"
+        self.blanks |= {term for term in self.terms[start:] if term.startswith("_:")}
+
+
+class _LineParser(ntriples.W3CNTriplesParser):
+    """RDF 1.1 needs no space between terms, and allows any letter in a blank node's label."""
+
+    def eat(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        wider = {ntriples.r_wspaces: ntriples.r_wspace, ntriples.r_nodeid: BLANK_LABEL}
+        return super().eat(wider.get(pattern, pattern))
+
 
 def _format(path: Path) -> str | None:
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
@@ -95,7 +117,7 @@ def _format(path: Path) -> str | None:
 
 def _parse_lines(path: Path, encoding: str, sink: _Sink) -> None:
     labels: dict[str, rdflib.BNode] = {}
-    parser = W3CNTriplesParser(sink, labels)  # type: ignore[arg-type]
+    parser = _LineParser(sink, labels)  # type: ignore[arg-type]
     for number, line in read_lines(path, encoding):
         try:
             parser.parsestring(f"{line}\n")

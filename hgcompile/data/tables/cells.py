@@ -1,22 +1,29 @@
 """Reading a column as numbers, times, lists or vectors. Nothing ambiguous is guessed."""
 
-import duckdb
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Source
-from hgcompile.data.tables.columns import TEXT, Table, connect, is_known
-from hgcompile.errors import UserError
+from hgcompile.data.tables.columns import TEXT, Table, clean, is_known
+from hgcompile.data.tables.dates import (
+    DAY,
+    YEAR_100,
+    YEAR_10000,
+    ZONES,
+    in_seconds,
+    likely_unit,
+    packed_dates,
+    try_dates,
+    zones_of,
+)
+from hgcompile.data.tables.lists import BRACKETED, bracketed_items
 
 NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
-ISO_DATE = r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}"
-# Spellings that can mean only one day.
-WORDED_DATES = [
-    date.replace("%b", month)
-    for date in ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
-    for month in ("%b", "%B")
-]
+Reader = Callable[[Table, str], tuple[np.ndarray, bool]]
 LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -56,48 +63,74 @@ def read_numbers(table: Table, column: str) -> np.ndarray:
     return numbers
 
 
-def try_dates(cells: pa.Array, date_format: str | None) -> np.ndarray:
-    """Seconds since 1970 in UTC, with NaN where a cell is missing or is no date."""
-    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-        micros = cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-        return micros.to_numpy(zero_copy_only=False) / 1e6
-    if pa.types.is_nested(cells.type):
-        return np.full(len(cells), np.nan)
-    query = """SELECT epoch(coalesce(
-        try_strptime(cell, $own)::TIMESTAMPTZ,
-        CASE WHEN regexp_matches(cell, $iso) THEN try_cast(cell AS TIMESTAMPTZ)
-             WHEN regexp_matches(cell, '[0-9]{4}$') THEN try_strptime(cell, $worded) END
-    )) FROM cells"""
-    values = {"own": date_format or "%Y-%m-%d %Y", "iso": ISO_DATE, "worded": WORDED_DATES}
-    with connect() as connection:
-        connection.register("cells", pa.table({"cell": cells.cast(TEXT)}))
-        try:
-            seconds = connection.sql(query, params=values).to_arrow_table()[0]
-        except duckdb.Error as error:
-            reason = str(error).partition("\n")[0]
-            raise UserError(
-                f"`date_format: {date_format}` cannot be used ({reason}); write one like %d/%m/%Y"
-            ) from None
-    return seconds.to_numpy()
-
-
 def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
     """Plain numbers as they are, or dates in seconds; and whether they were dates."""
     cells, source = table.columns[column], table.source
     known, numbers = is_known(cells), try_numbers(cells, source.decimal)
     numeric = ~np.isnan(numbers)
     if source.date_format is None and numeric[known].all():
-        return numbers, False
-    dates = try_dates(cells, source.date_format)
+        return _numbered_times(table, column, numbers)
+    dates = try_dates(cells, source.date_format, strict=not source.first_release)
     wrong = np.isnan(dates) & known
     if not wrong.any():
         return dates, True
-    if wrong[known].all() and numeric[known].all():
-        return numbers, False  # `date_format` is meant for other columns.
+    if wrong[known].all() and numeric[known].all():  # `date_format` is meant for other columns.
+        return _numbered_times(table, column, numbers)
+    if source.time_unit and numeric[wrong].all():  # As a sheet has, where a format was lost.
+        counted, _ = _numbered_times(table, column, np.where(wrong, numbers, np.nan))
+        return np.where(wrong, counted, dates), True
     if wrong[known].all() and numeric.any():
         wrong &= ~numeric
+    raise table.blame(wrong, column, _date_problem(cells.slice(int(wrong.argmax()), 1), source))
+
+
+def _numbered_times(table: Table, column: str, numbers: np.ndarray) -> tuple[np.ndarray, bool]:
+    unit = table.source.time_unit
+    if not table.source.first_release and (packed := packed_dates(numbers)) is not None:
+        return packed, True
+    if unit is None:
+        return numbers, False
+    seconds = in_seconds(numbers, unit)
+    if (wrong := (seconds < YEAR_100) | (seconds >= YEAR_10000)).any():
+        other = likely_unit(numbers[wrong.argmax()])
+        remedy = f"set `time_unit: {other}` for this type" if other else "correct it"
+        raise table.blame(wrong, column, f"is no date under `time_unit: {unit}`; {remedy}")
+    return seconds, True
+
+
+def _date_problem(cell: pa.Array, source: Source) -> str:
+    zone = zones_of(cell)[0].as_py() if cell.type == TEXT else None
+    if zone and zone.upper() not in ZONES:
+        remedy = "write an offset such as +01:00, or a name such as Europe/London"
+        return f"has the zone {zone}, which is not the same everywhere; {remedy}"
+    if source.date_format and not np.isnan(try_dates(cell, source.date_format, strict=False)[0]):
+        return "has a year of two digits; write %y for %Y in `date_format`"
     remedy = 'write it like 2024-01-31, or give its layout, such as `date_format: "%d/%m/%Y"`'
-    raise table.blame(wrong, column, f"is not a date; {remedy}, under `data`")
+    return f"is not a date; {remedy}, under `data`"
+
+
+def read_dates(table: Table, column: str) -> tuple[np.ndarray, bool]:
+    """`read_times` for a column that is declared to hold dates."""
+    times, are_dates = read_times(table, column)
+    known = ~np.isnan(times)
+    if are_dates or table.source.first_release or not known.any():
+        return times, are_dates
+    seen = times[known]
+    if (unit := likely_unit(middle := float(np.median(seen)))) == "excel":
+        problem = (
+            "may be a spreadsheet's date, days since 1970 or a plain number; set "
+            "`time_unit: excel` or `time_unit: days`, or make the feature a `number`"
+        )
+    elif 1800e4 <= middle < 2100e4 or (1800e2 <= middle < 2100e2 and (seen % 100 <= 31).all()):
+        layouts = '"%Y%m%d"' if middle > 1e6 else '"%Y%m" or "%y%m%d"'
+        if middle > 1e6:  # Blame a cell that is not like the others.
+            known &= np.isnan(try_dates(table.columns[column], "%Y%m%d"))
+        problem = f"is not clearly a date; correct it, or set a `date_format` such as {layouts}"
+    elif unit in (None, "seconds"):
+        return times, False
+    else:
+        return in_seconds(times, unit), True
+    raise table.blame(known, column, problem)
 
 
 def natural(cells: pa.Array, source: Source) -> pa.Array:
@@ -134,7 +167,7 @@ def natural(cells: pa.Array, source: Source) -> pa.Array:
     micros = pa.array(np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64), mask=~known)
     if is_clock:
         return micros.cast(pa.time64("us"))
-    has_hours = pc.match_substring(cells, ":").true_count or (seconds[known] % 86_400).any()
+    has_hours = pc.match_substring(cells, ":").true_count or (seconds[known] % DAY).any()
     return micros.cast(pa.timestamp("us")).cast(pa.timestamp("us") if has_hours else pa.date32())
 
 
@@ -144,9 +177,11 @@ def may_be_unix(times: np.ndarray) -> bool:
     return bool(len(times) and 1e8 < np.median(times) < 1e10)
 
 
-def read_like_times(table: Table, column: str, were_seconds: bool) -> tuple[np.ndarray, bool]:
+def read_like_times(
+    table: Table, column: str, were_seconds: bool, read: Reader = read_times
+) -> tuple[np.ndarray, bool]:
     """`read_times` for newer data, whose times must be on the scale that training's were on."""
-    times, are_dates = read_times(table, column)
+    times, are_dates = read(table, column)
     known = ~np.isnan(times)
     if known.any() and are_dates and not were_seconds:
         raise table.blame(known, column, "is a date, but training had numbers here; write those")
@@ -160,12 +195,27 @@ def read_lists(table: Table, column: str, separator: str) -> pa.Array:
     """Lists of trimmed, non-empty texts; null where the cell is missing."""
     cells = table.columns[column]
     if not is_list(cells):
-        cells = pc.split_pattern(table.text(column), separator)
-    items = pc.utf8_trim_whitespace(pc.list_flatten(cells).cast(TEXT))
+        cells = _split(table.text(column), separator, table.source)
+    if pa.types.is_nested((items := pc.list_flatten(cells)).type):
+        problem = "holds lists or records, not single values; take them out with `columns`, as in "
+        wrong = pc.list_value_length(cells).fill_null(0).to_numpy() > 0
+        raise table.blame(wrong, column, f"{problem}`names: '[x.name for x in {column}]'`")
+    items = clean(items, replace(table.source, missing=())).cast(TEXT)
     kept = pc.not_equal(items, "").fill_null(False)
     sizes = np.bincount(pc.list_parent_indices(cells).filter(kept), minlength=len(cells))
     offsets = np.concatenate([[0], np.cumsum(sizes)])
     return pa.LargeListArray.from_arrays(offsets, items.filter(kept), mask=cells.is_null())
+
+
+def _split(texts: pa.Array, separator: str, source: Source) -> pa.Array:
+    if source.first_release or not pc.match_substring_regex(texts, BRACKETED).true_count:
+        return pc.split_pattern(texts, separator)
+    coded, lists = pc.dictionary_encode(texts), []
+    marks = pc.match_substring_regex(coded.dictionary, BRACKETED).to_pylist()
+    for text, is_bracketed in zip(coded.dictionary.to_pylist(), marks, strict=True):
+        items = bracketed_items(text, separator) if is_bracketed else None
+        lists.append(text.split(separator) if items is None else items)
+    return pa.array(lists, pa.large_list(TEXT)).take(coded.indices)
 
 
 def read_vectors(table: Table, column: str, width: int | None) -> np.ndarray:

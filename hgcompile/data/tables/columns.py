@@ -1,38 +1,33 @@
 """Columns that remember where their rows came from, so that any cell can be blamed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import compress
 from multiprocessing.pool import ThreadPool
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Key, Source
+from hgcompile.data.tables.engine import connect
+from hgcompile.data.tables.spelling import hex_texts, uuid_texts, without_point_zero
 from hgcompile.errors import UserError, suggest
 
 TEXT = pa.large_string()
 NULL = "\\N"  # How database dumps write a missing value.
 JOINT = "\0"  # Between the parts of a composite id, in memory.
 JOINED_FROM = 2**19  # So many ids are found faster by a join, on every core, than by Arrow.
+MAX_PROBLEMS = 20
 BLOCK = 2**16  # Rows at a time, where a whole column's copy would cost more than the work on it.
-SETTINGS = (
-    "autoload_known_extensions = false",
-    "python_enable_replacements = false",
-    "temp_directory = ''",
-    "arrow_large_buffer_size = true",
-    "enable_progress_bar = false",
-    "TimeZone = 'UTC'",
-    "Calendar = 'gregorian'",
-)
 
 
 class NoColumn(UserError):
     """A table lacks columns that were asked for, of which `column` is the first."""
 
-    column = ""
+    def __init__(self, *problems: str, column: str = "") -> None:
+        super().__init__(*problems)
+        self.column = column
 
 
 @dataclass(frozen=True)
@@ -47,8 +42,9 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         columns = {name: cells.take(rows) for name, cells in self.columns.items()}
+        locate = self.locate  # Not `self`, which would keep the other rows in memory.
         return replace(
-            self, columns=columns, size=len(rows), locate=lambda row: self.locate(int(rows[row]))
+            self, columns=columns, size=len(rows), locate=lambda row: locate(int(rows[row]))
         )
 
     def with_columns(self, columns: Mapping[str, pa.Array]) -> "Table":
@@ -69,7 +65,7 @@ class Table:
     def text(self, column: str) -> pa.Array:
         """Any column as text. A whole float loses its `.0`: frames hold ids with gaps as floats."""
         cells = self.columns[column]
-        if pa.types.is_nested(cells.type):
+        if pa.types.is_nested(cells.type) or pa.types.is_interval(cells.type):
             problem = "is not a single value; use another column"
             raise self.blame(is_known(cells), column, problem)
         if pa.types.is_floating(cells.type):
@@ -85,7 +81,18 @@ class Table:
 
     def ids(self, key: Key) -> pa.Array:
         """One text for each row, null if any part is missing."""
-        return join([self.text(column) for column in key])
+        return join([self._id_text(column) for column in key])
+
+    def _id_text(self, column: str) -> pa.Array:
+        """Databases keep whole ids as decimals, which have a fraction of zeros."""
+        cells = self.columns[column]
+        if not pa.types.is_decimal(cells.type) or self.source.first_release:
+            return self.text(column)
+        texts = pa.array(
+            [cell if cell is None else f"{cell:f}" for cell in cells.to_pylist()], TEXT
+        )
+        whole = without_point_zero(texts)
+        return texts if pc.match_substring(whole, ".").true_count else whole
 
 
 def make_table(
@@ -95,36 +102,49 @@ def make_table(
     locate: Callable[[int], str],
     source: Source,
 ) -> Table:
-    # Arrow gives an array one core. Unlike an executor, this pool works after the main thread ends.
-    with ThreadPool(min(len(columns), pa.cpu_count()) or 1) as threads:
-        cleaned = threads.map(lambda cells: clean(cells, source), columns.values())
+    if size < BLOCK:
+        cleaned = [clean(cells, source) for cells in columns.values()]
+    else:
+        # Arrow gives an array one core. Unlike an executor, a pool outlives the main thread.
+        with ThreadPool(min(len(columns), pa.cpu_count()) or 1) as threads:
+            cleaned = threads.map(lambda cells: clean(cells, source), columns.values())
     return Table(name, dict(zip(columns, cleaned, strict=True)), size, locate, source)
 
 
-def stack(tables: Sequence[Table]) -> Table:
+def stack(tables: Sequence[Table], name: str | None = None) -> Table:
     """One table after another. A column that some lack is missing in their rows."""
     if len(tables) == 1:
         return tables[0]
-    columns = {}
-    for name in dict.fromkeys(name for table in tables for name in table.columns):
-        present = [table for table in tables if name in table.columns and table.size]
-        kinds = {table.columns[name].type for table in present}
-        kind = next(iter(kinds)) if len(kinds) == 1 else TEXT
-        parts = []
-        for table in tables:
-            if name not in table.columns or not table.size:
-                parts.append(pa.nulls(table.size, kind))
-            else:
-                parts.append(table.columns[name] if len(kinds) == 1 else table.text(name))
-        columns[name] = pa.concat_arrays(parts)
-    starts = np.cumsum([0, *(table.size for table in tables)])
+    names = dict.fromkeys(column for table in tables for column in table.columns)
+    columns = {column: _stacked(tables, column) for column in names}
+    starts, locators = np.cumsum([0, *(t.size for t in tables)]), [t.locate for t in tables]
 
     def locate(row: int) -> str:
         at = int(np.searchsorted(starts, row, side="right")) - 1
-        return tables[at].locate(row - int(starts[at]))
+        return locators[at](row - int(starts[at]))
 
-    names = ", ".join(table.name for table in tables)
-    return Table(names, columns, int(starts[-1]), locate, tables[0].source)
+    name = name or ", ".join(table.name for table in tables)
+    return Table(name, columns, int(starts[-1]), locate, tables[0].source)
+
+
+def _stacked(tables: Sequence[Table], column: str) -> pa.Array:
+    """In a type that holds every table's cells, or else as text."""
+    filled = [column in t.columns and t.columns[column].null_count < t.size for t in tables]
+    kinds = {table.columns[column].type for table in compress(tables, filled)} or {TEXT}
+
+    def parts(kind: pa.DataType) -> Iterator[pa.Array]:
+        for table, is_filled in zip(tables, filled, strict=True):
+            if not is_filled:
+                yield pa.nulls(table.size, kind)
+            else:
+                yield table.text(column) if kind == TEXT else table.columns[column].cast(kind)
+
+    try:
+        schemas = [pa.schema([("cells", kind)]) for kind in kinds]
+        common = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+        return pa.concat_arrays(list(parts(common)))
+    except pa.ArrowException:
+        return pa.concat_arrays(list(parts(TEXT)))
 
 
 def is_known(cells: pa.Array) -> np.ndarray:
@@ -149,14 +169,6 @@ def parted_ids(ids: pa.Array, key: Key) -> pa.Array:
     parts = pc.split_pattern(ids, JOINT)
     fields = [pc.list_element(parts, i).cast(pa.string()) for i in range(len(key))]
     return pa.StructArray.from_arrays(fields, names=key)
-
-
-@contextmanager
-def connect(*settings: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    """An empty database that downloads nothing, writes nothing and ignores the locale."""
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute("".join(f"SET {setting};" for setting in (*SETTINGS, *settings)))
-        yield connection
 
 
 def positions(ids: pa.Array, among: pa.Array) -> np.ndarray:
@@ -187,21 +199,22 @@ def pick_columns(
     """Each column's place in the header. With `wanted` None, every column that has a name."""
     if wanted is None:
         wanted = [name.strip() for name in header if name.strip()]
-    picked, problems = {}, []
-    for name in dict.fromkeys([*wanted, *(name for name in optional if find_name(name, header))]):
-        found = find_name(name, header)
+    places: dict[str, list[int]] = {}
+    for at, name in enumerate(header):
+        places.setdefault(fold(name), []).append(at)
+    picked, problems = {}, {}
+    for name in dict.fromkeys([*wanted, *(name for name in optional if fold(name) in places)]):
+        alike = places.get(fold(name), [])
+        found = [at for at in alike if header[at].strip() == name.strip()] or alike
         if len(found) == 1:
             picked[name] = found[0]
         elif found:
-            problems.append(
-                f"{where}: {len(found)} columns are called {name!r}; rename all but one"
-            )
-        else:
-            problems.append(f"{where}: there is no column {name!r}; {suggest(name, header)}")
+            problems[name] = f"{len(found)} columns are called {name!r}; rename all but one"
+        elif len(problems) < MAX_PROBLEMS:
+            shown = [other[:100] for other in header[:10_000]]
+            problems[name] = f"there is no column {name!r}; {suggest(name, shown)}"
     if problems:
-        error = NoColumn(*problems)
-        error.column = next(name for name in [*wanted, *optional] if name not in picked)
-        raise error
+        raise NoColumn(*(f"{where}: {p}" for p in problems.values()), column=next(iter(problems)))
     return picked
 
 
@@ -215,12 +228,17 @@ def clean(cells: pa.Array, source: Source) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if isinstance(cells, pa.ExtensionArray):
-        cells = cells.storage
+        is_uuid = cells.type.extension_name == "arrow.uuid" and not source.first_release
+        cells = uuid_texts(cells) if is_uuid else cells.storage
+    if cells.type == pa.float16():  # Few of Arrow's functions take these.
+        cells = cells.cast(pa.float32())
     kind = cells.type
     if pa.types.is_floating(kind):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
-    if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):
-        return pa.array([cell and cell.hex() for cell in cells.to_pylist()], TEXT)
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(
+        kind
+    ):
+        return hex_texts(cells)
     if kind in (pa.string(), TEXT, pa.string_view(), pa.null()):
         cells = _trimmed(cells.cast(TEXT))
         missing = pc.or_(pc.equal(cells, ""), pc.equal(cells, NULL))

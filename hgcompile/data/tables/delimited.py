@@ -2,53 +2,49 @@
 
 import csv
 import io
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from contextlib import suppress
+from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any, TextIO
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Source
 from hgcompile.data.formats.lines import open_text
-from hgcompile.data.tables.columns import (
-    TEXT,
-    Table,
-    connect,
-    find_name,
-    is_known,
-    make_table,
-    pick_columns,
-)
+from hgcompile.data.tables.columns import TEXT, Table, is_known, make_table
+from hgcompile.data.tables.engine import MISTAKES, connect, reason
+from hgcompile.data.tables.headers import HEAD_LINES, Header, filled, find_header, pick_from
 from hgcompile.errors import UserError
 
 DELIMITERS = ",\t;|"
-HEAD_LINES = 50  # The header is looked for in this many lines.
 MAX_ROW_BYTES = 2_000_000
-
-
-@dataclass(frozen=True)
-class Header:
-    names: list[str]
-    delimiter: str
-    line: int  # The line on which it ends.
+NO_QUOTES = "if the file's quotes are ordinary characters, set `quotes: false` under `data`"
 
 
 def read_delimited(
     path: Path, source: Source, wanted: Sequence[str] | None, optional: Sequence[str] = ()
 ) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     with open_text(path, source.encoding) as stream:
-        head = list(islice(stream, HEAD_LINES))
-        header = _find_header(path, head, wanted)
-        picked = pick_columns(f"{path}:{header.line}", header.names, wanted, optional)
-        body = io.BytesIO()
-        body.write("".join(head[header.line :]).encode())
-        while text := stream.read(1 << 22):
-            body.write(text.encode())
+        head = _read_head(path, stream)
+        if source.header:
+            header = _given_header(path, head, source, source.header)
+        else:
+            readings = [_reading(head, delimiter, source) for delimiter in DELIMITERS]
+            header = find_header(str(path), readings, wanted)
+        picked = pick_from(str(path), header, wanted, optional)
+        body, has_quotes = io.BytesIO(), False
+        text = "".join(head[header.line :]) or stream.read(1)
+        while text:
+            has_quotes |= '"' in text
+            body.write(text.encode(errors="replace"))
+            text = stream.read(1 << 22)
+    lines = body.getvalue().count(b"\n") + (body.getbuffer()[-1:] != b"\n") if has_quotes else 0
     cells = _read_rows(path, source, header, body, picked.values())
+    if source.quotes is None and not source.first_release and lines > cells.num_rows:
+        _refuse_swallowed_rows(path, source, header)
 
     def locate(row: int) -> str:
         line, _ = next(islice(_records(path, source, header), row, None), (f"row {row + 1}", []))
@@ -60,54 +56,63 @@ def read_delimited(
     return table
 
 
-def _find_header(path: Path, head: list[str], wanted: Sequence[str] | None) -> Header:
-    """The first line that names the wanted columns, which also settles the delimiter."""
-    if any("\0" in line for line in head):
+def _read_head(path: Path, stream: TextIO) -> list[str]:
+    head: list[str] = []
+    while len(head) < HEAD_LINES and (line := stream.readline(MAX_ROW_BYTES + 1)):
+        if "\0" in line:
+            raise UserError(
+                f"{path}: this is not UTF-8 text; save it as CSV, "
+                "or name its encoding in `data.encoding`, such as utf-16-le"
+            )
+        if len(line) > MAX_ROW_BYTES:
+            raise UserError(f"{path}:{len(head) + 1}: this row is over 2 MB; save it as Parquet")
+        head.append(line)
+    return head
+
+
+def _reader(lines: Iterable[str], delimiter: str, source: Source, strict: bool = False) -> Any:
+    quoting: Any = csv.QUOTE_NONE if source.quotes is False else csv.QUOTE_MINIMAL
+    spaces = delimiter != " "
+    return csv.reader(
+        lines, delimiter=delimiter, skipinitialspace=spaces, quoting=quoting, strict=strict
+    )
+
+
+def _reading(head: list[str], delimiter: str, source: Source) -> list[Header]:
+    reader, rows = _reader(head, delimiter, source), []
+    with suppress(csv.Error):  # What came before it may still hold the header.
+        for row in filter(filled, reader):
+            rows.append(Header(row, reader.line_num, delimiter))
+    return rows
+
+
+def _given_header(path: Path, head: list[str], source: Source, names: Sequence[str]) -> Header:
+    """The delimiter is the one that gives the first row as many cells as there are names."""
+    comments = len(list(takewhile(lambda line: line.startswith(("# ", "#\n")), head)))
+    widths = {}
+    for delimiter in "\t,;| " if len(names) > 1 else "\t,;|":
+        if rows := _reading(head[comments:], delimiter, source):
+            widths[delimiter] = len(rows[0].names)
+    # A space parts cells only where nothing else does.
+    widths = {mark: n for mark, n in widths.items() if n > 1 and mark != " "} or widths
+    fits = [delimiter for delimiter, width in widths.items() if width == len(names)]
+    if widths and not fits:
         raise UserError(
-            f"{path}: this is not UTF-8 text; save it as CSV, "
-            "or name its encoding in `data.encoding`, such as utf-16-le"
+            f"{path}: the first row has {max(widths.values())} cells, and `header` has "
+            f"{len(names)} names; give it a name for each column"
         )
-    readings = []
-    for delimiter in DELIMITERS:
-        reader = csv.reader(
-            (line[:100_000] for line in head), delimiter=delimiter, skipinitialspace=True
-        )
-        try:
-            readings.append([Header(r, delimiter, reader.line_num) for r in reader if _filled(r)])
-        except csv.Error:
-            continue
-    lines = sorted((line for reading in readings for line in reading), key=lambda line: line.line)
-    if not lines:
-        raise UserError(f"{path}: there is no header; put the columns' names on the first line")
-
-    def matches(line: Header) -> int:
-        return sum(bool(find_name(name, line.names)) for name in wanted or ())
-
-    if matches(best := max(lines, key=matches)):
-        return best
-    # With no name to go by: the first well-filled line that is as wide as most of the others.
-    likely: list[Header] = []
-    for reading in filter(None, readings):
-        width = Counter(len(line.names) for line in reading).most_common(1)[0][0]
-        fits = (
-            line for line in reading if len(line.names) >= width and _filled(line.names) > width / 2
-        )
-        likely += islice(fits, width > 1)
-    return min(likely, key=lambda line: (line.line, -len(line.names)), default=lines[0])
-
-
-def _filled(cells: Iterable[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    return Header(list(names), comments, fits[0] if fits else "\t")
 
 
 def _read_rows(
     path: Path, source: Source, header: Header, body: io.BytesIO, places: Iterable[int]
 ) -> pa.Table:
     names = [f"c{at}" for at in range(len(header.names))]
-    chosen = [names[at] for at in dict.fromkeys(places)]
+    chosen = [names[at] for at in dict.fromkeys(places)] or names[:1]
     if not body.tell():
         return pa.table({name: pa.array([], TEXT) for name in chosen})
     body.seek(0)
+    quote = "" if source.quotes is False else '"'
     with connect() as connection:
         try:
             # A stream, since DuckDB takes `[1]` or `*` in a file's name for a pattern.
@@ -117,49 +122,75 @@ def _read_rows(
                 auto_detect=False,
                 columns=dict.fromkeys(names, "VARCHAR"),
                 delimiter=header.delimiter,
-                quotechar='"',
-                escapechar='"',
+                quotechar=quote,
+                escapechar=quote,
                 store_rejects=True,
                 max_line_size=MAX_ROW_BYTES,
             )
             # Most rows are settled by their first character, with no search.
-            filled = f"if(c0 >= '!', true, regexp_matches(concat({', '.join(names)}), '\\S'))"
-            cells = rows.filter(filled).select(*chosen).to_arrow_table()
+            is_row = f"if(c0 >= '!', true, regexp_matches(concat({', '.join(names)}), '\\S'))"
+            cells = rows.filter(is_row).select(*chosen).to_arrow_table()
             rejected = connection.execute(
                 "SELECT line, error_message FROM reject_errors "
                 "WHERE regexp_matches(csv_line, '[^\\s,;|\"]') ORDER BY line LIMIT 1"
-            ).fetchone()
-        except duckdb.Error as error:
-            rejected = (1, str(error).partition("\n")[0])
-    if rejected is None:
+            ).fetchall()
+        except MISTAKES as error:
+            rejected = [(None, reason(error))]
+    if not rejected:
         return cells
     for line, record in _records(path, source, header):
-        if len(record) < len(names) or _filled(record[len(names) :]):
+        if len(record) < len(names) or filled(record[len(names) :]):
+            swallows = any("\n" in cell or header.delimiter in cell for cell in record)
             raise UserError(
                 f"{path}:{line}: this row has {len(record)} of the header's {len(names)} cells: "
                 f"{header.delimiter.join(record)[:80]!r}; give it a cell for each column, "
                 f"and put quotes round any that holds {header.delimiter!r}"
+                + (f"; or, {NO_QUOTES}" if swallows else "")
             )
-    raise UserError(f"{path}:{header.line + rejected[0]}: {rejected[1]}; correct the row")
+    [(line, problem)] = rejected
+    where = path if line is None else f"{path}:{header.line + line}"
+    raise UserError(f"{where}: {problem}; correct the {'file' if line is None else 'row'}")
 
 
 def _records(path: Path, source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the line on which it starts. Slow: only for errors."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    """The rows that are not blank, each with the line on which it starts. Slower than DuckDB."""
     with open_text(path, source.encoding) as stream:
-        lines = islice(stream, header.line, None)
-        reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+        reader = _reader(islice(stream, header.line, None), header.delimiter, source, strict=True)
         line = header.line + 1
         try:
             for record in reader:
-                if _filled(record):
+                if any(map(str.strip, record)):
                     yield line, record
                 line = header.line + reader.line_num + 1
         except csv.Error as error:
             raise UserError(
                 f"{path}:{line}: this row has unpaired quotes, or is over 2 MB ({error}); "
-                'close each quoted cell, and write a quote inside one as ""'
+                f'close each quoted cell, and write a quote inside one as ""; or, {NO_QUOTES}'
             ) from None
+
+
+def _refuse_swallowed_rows(path: Path, source: Source, header: Header) -> None:
+    """Two stray quotes make one cell of the rows between them, which is valid CSV.
+
+    Such a cell's lines are as wide as the header, and have no space after a delimiter as prose has.
+    """
+    mark, width, swallowed, prose = header.delimiter, len(header.names), [], 0
+    with suppress(UserError):  # DuckDB took the file, and allows spaces after a closing quote.
+        for line, record in _records(path, source, header) if width > 1 else ():
+            if "\n" not in (text := mark.join(record)):
+                continue
+            lines = [part for part in text.split("\n") if part.strip()]
+            parts = (part.replace(", ", "").replace("; ", "") for part in lines)
+            if lines[1:] and 2 * sum(part.count(mark) == width - 1 for part in parts) > len(lines):
+                swallowed.append((line, line + text.count("\n")))
+            elif (prose := prose + 1) > 100 + len(swallowed):
+                break
+    if swallowed and len(swallowed) >= prose:
+        first, last = swallowed[0]
+        raise UserError(
+            f"{path}:{first}: a quote opens here and closes on line {last}, which makes one cell "
+            f"of lines that look like rows; {NO_QUOTES}; if it is one cell, set `quotes: true`"
+        )
 
 
 def _refuse_second_header(table: Table, names: dict[str, str]) -> None:
@@ -170,6 +201,7 @@ def _refuse_second_header(table: Table, names: dict[str, str]) -> None:
         again = same if again is None else pc.and_(again, same)
         if not again.true_count:
             return
-    if again is not None and len(names) > 1:
+    if again is not None and (len(names) > 1 or table.source.header):
         wrong = is_known(pc.if_else(again, again, None))
-        raise table.blame(wrong, next(iter(names)), "repeats the header; remove this line")
+        remedy = "remove this line" + (", or `header`" if table.source.header else "")
+        raise table.blame(wrong, next(iter(names)), f"repeats the header; {remedy}")

@@ -16,19 +16,19 @@ from hgcompile.data.formats.lines import settle
 from hgcompile.data.tables.cells import (
     is_list,
     may_be_unix,
+    read_dates,
     read_like_times,
     read_lists,
     read_numbers,
-    read_times,
     read_vectors,
 )
 from hgcompile.data.tables.columns import TEXT, Table, positions
+from hgcompile.data.tables.dates import DAY
 
 State = dict[str, Any]
 
 MAX_VALUES = 10_000  # Of one column's categories, list items or words, the commonest are kept.
 MAX_DEVIATIONS = 10
-DAY = 86_400
 
 
 def encode(table: Table, states: dict[str, State], train: np.ndarray | None) -> Matrix | None:
@@ -63,9 +63,11 @@ def _encode_column(
         return standardised(read_numbers(table, column), state, train)
     was_empty = (state.get("mean"), state.get("scale")) == (0, 1)
     if feature.kind == "date" and train is None and not was_empty:
-        return _dates(*read_like_times(table, column, bool(state["periods"])), state, None)
+        return _dates(
+            *read_like_times(table, column, bool(state["periods"]), read_dates), state, None
+        )
     if feature.kind == "date":
-        return _dates(*read_times(table, column), state, train)
+        return _dates(*read_dates(table, column), state, train)
     if feature.kind == "text":
         return _words(table.text(column), state, train)
     if feature.kind == "list" or holds_lists:

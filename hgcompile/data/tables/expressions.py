@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hgcompile.data.tables.cells import natural
-from hgcompile.data.tables.columns import TEXT, Table, clean, connect, find_name, is_known
+from hgcompile.data.tables.columns import TEXT, Table, clean, find_name, is_known
+from hgcompile.data.tables.engine import MISTAKES, connect, reason
 from hgcompile.errors import UserError
 
 MAX_LENGTH = 10_000
@@ -76,7 +76,9 @@ def parse(text: str, place: str, aggregate: bool = False) -> Expression:
         name = part.get("function_name", "").lower()
         if problem := REFUSED_PARTS.get(part.get("class", "")):
             raise expression.error(problem)
-        arguments = len(part.get("arguments", part.get("children", ()))) + bool(part.get("schema"))
+        arguments = len(part.get("arguments") or part.get("children") or ()) + bool(
+            part.get("schema")
+        )
         if name in changing or OUTSIDE.fullmatch(name) or (name, arguments) == ("age", 1):
             raise expression.error(
                 f"calls {name}(), whose value the row does not decide; use columns and constants"
@@ -160,7 +162,8 @@ def _parts(
         kind = tree.get("function_name") or tree.get("type")
         if "class" in tree or isinstance(kind, str):
             ordered = isinstance(kind, str) and bool(ORDERING.fullmatch(kind))
-        if tree.get("class") == "LAMBDA" and tree.get("syntax_type") == "LAMBDA_KEYWORD":
+        # `a -> 'b'`, a field of JSON, is parsed as a lambda too.
+        if tree.get("class") == "LAMBDA" and tree["expr"]["class"] != "CONSTANT":
             bound |= {column.lower() for _, column, _ in _parts(tree["lhs"]) if column}
         tree = list(tree.values())
     for child in tree if isinstance(tree, list) else ():
@@ -207,19 +210,18 @@ def _run(
     with _sealed() as connection:
 
         def attempt(size: int) -> pa.Table | str:
-            connection.register("cells", cells.slice(0, size))
             try:
+                connection.register("cells", cells.slice(0, size))
                 return connection.sql(query).to_arrow_table()
-            except (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError) as error:
-                return str(error)
+            except MISTAKES as error:
+                return reason(error)
 
-        if not isinstance(message := attempt(len(cells)), str):
-            return message
+        if not isinstance(cause := attempt(len(cells)), str):
+            return cause
         good, bad = -1, len(cells)
         while bad - good > 1:  # Find the first row that it fails on.
             middle = (good + bad) // 2 if good >= 0 else 0
             good, bad = (good, middle) if isinstance(attempt(middle), str) else (middle, bad)
-    cause = re.sub(r"^[A-Za-z ]+ Error: ", "", message.partition("\n")[0])[:300].rstrip(". ")
     if "GROUP BY" in cause:
         remedy = "use only the row's own" if rows is None else "put max(), avg() or the like round"
         raise expression.error(f"mixes one row with many; {remedy} columns")

@@ -11,16 +11,17 @@ import pyarrow.compute as pc
 from hgcompile.blueprint.data import Key
 from hgcompile.blueprint.schema import Relation
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID
-from hgcompile.data.request import Request, count
-from hgcompile.data.tables.columns import TEXT, Table, is_known, positions, stack
+from hgcompile.data.request import Request
+from hgcompile.data.tables.columns import TEXT, Table, is_known, stack
 from hgcompile.data.tables.derived import Derived
+from hgcompile.data.tables.matching import find_ids, match_ends, note_id_features, note_twins
 from hgcompile.data.tables.stores import Store
 
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
 PART = "\0part"  # A column of our own in the target's table: the part that the row's file is for.
 
 # Each stored table that a type was read from -> which of its rows the type has, or None for all.
-Origins = dict[object, np.ndarray | None]
+Origins = dict[frozenset[object], np.ndarray | None]
 
 
 @dataclass
@@ -60,7 +61,7 @@ def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = No
             raise request.type_error(edge.name, f"{problem}; set `from` and `ends` in `data.types`")
         identity = [column for end in ends for column in end]
         table = _read_type(request, store, linked, edge, identity, extra)
-        table, index = _match_ends(request, edge, ends, table, linked)
+        table, index = match_ends(request, edge, table, linked.ids, linked.tables)
         linked.tables[edge.name], linked.edges[edge.name] = table, index
         for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
             if node_type not in linked.ids:
@@ -77,8 +78,9 @@ def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = No
         if node.name not in linked.ids:
             linked.keys.setdefault(node.name, ("id",))
             linked.ids[node.name] = _number_mentions(mentions.get(node.name, []))
-            _note_twins(request, node.name, linked.ids[node.name])
+            note_twins(request, node.name, linked.ids[node.name])
     store.refuse_idle_frames()
+    note_id_features(request, linked.origins)
     return linked
 
 
@@ -87,18 +89,6 @@ def _has_task_columns(request: Request, name: str) -> bool:
     if not request.is_target(name):
         return False
     return bool(not request.task.forecast or request.task.split.files or request.task.split.group)
-
-
-def _note_twins(request: Request, name: str, ids: pa.Array) -> None:
-    """pandas writes a column of whole numbers that has gaps as `7.0`."""
-    floats = ids.filter(pc.ends_with(ids, ".0"))
-    whole = pc.utf8_slice_codeunits(floats, 0, -2)
-    if len(floats) and len(twins := whole.filter(pc.is_in(whole, ids))):
-        one = twins[0].as_py()
-        request.notes.append(
-            f"warning: {one!r} and {one + '.0'!r} are two nodes of {name}, since ids are text; "
-            f"if they are one, spell them alike ({count(len(twins), 'such pair')})"
-        )
 
 
 def unique_ids(table: Table, key: Key) -> pa.Array:
@@ -126,30 +116,6 @@ def _number_mentions(mentions: list[tuple[pa.Array, np.ndarray]]) -> pa.Array:
     return encoded.chunks[-1].dictionary
 
 
-def _match_ends(
-    request: Request, edge: Relation, ends: tuple[Key, ...], table: Table, linked: Linked
-) -> tuple[Table, np.ndarray]:
-    """The rows to keep, and their index: complete in the slots whose node type has a table."""
-    whole = np.logical_and.reduce([is_known(table.columns[name]) for end in ends for name in end])
-    kept, index = whole.copy(), np.zeros((len(ends), table.size), dtype=np.int64)
-    for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
-        if node_type in linked.ids:
-            index[slot] = positions(table.ids(end), linked.ids[node_type])
-            dangling = whole & (index[slot] < 0)
-            if dangling.any() and table.source.dangling == "error":
-                raise table.blame(
-                    dangling,
-                    end,
-                    f"is no {node_type!r} of {linked.tables[node_type].name}; add it there, "
-                    f"or set `dangling: drop` for {edge.name!r} to skip such rows",
-                )
-            kept &= ~dangling
-    for skipped, why in ((~whole, "an empty end"), (whole & ~kept, "an unknown id")):
-        if number := int(np.count_nonzero(skipped)):
-            request.notes.append(f"{edge.name}: skipped {count(number, 'row')} with {why}")
-    return (table, index) if kept.all() else (table.take(np.flatnonzero(kept)), index[:, kept])
-
-
 def _read_type(
     request: Request,
     store: Store,
@@ -165,18 +131,21 @@ def _read_type(
 
     def read(origin: str, wanted: list[str], optional: list[str]) -> Table:
         table, kept = derived.read(partial(store.read, origin, source), wanted, optional)
-        origins[store.identity(origin)] = kept
-        if kept is not None and len(kept) and not table.size:
+        origins[store.identity(origin, source)] = kept
+        if kept is not None and len(kept) and not table.size and not source.others:
             request.notes.append(f"warning: {name}: `where` keeps no row of {table.name}")
         return table
 
+    def read_own(wanted: list[str], optional: list[str]) -> Table:
+        return stack([read(origin, wanted, optional) for origin in _origins(request, store, name)])
+
     if not request.is_target(name):
-        return read(_origin(request, store, name), wanted, [])
+        return read_own(wanted, [])
     task = request.task
     labels = list(filter(None, [task.column, task.split.group]))
     if not task.split.files or (not request.fitting and not listed_files(request, store)):
         required = labels if request.fitting else []
-        return read(_origin(request, store, name), wanted + required, labels)
+        return read_own(wanted + required, labels)
     listed = listed_files(request, store)
     own = source.origin and store.find(source.origin)
     if not relation.is_node or not own or own in listed.values():
@@ -184,20 +153,21 @@ def _read_type(
             request.notes.append(f"{name}: read from the split's files, not from {own}")
         return read_parts(request, store, name, wanted, labels, read=read)
     # The files only list ids of the type's own table, and may bring the labels.
-    table = read(own, wanted, labels)
+    table = read_own(wanted, labels)
 
     def read_list(origin: str, wanted: list[str], optional: list[str]) -> Table:
-        origins[store.identity(origin)] = None
+        origins[store.identity(origin, source)] = None
         stored = store.read(origin, source, derived.stored(wanted), derived.stored(optional))
         return derived.add(stored, [*wanted, *optional])
 
     lists = read_parts(request, store, name, identity, [], labels, read_list)
     ids, named = unique_ids(table, tuple(identity)), unique_ids(lists, tuple(identity))
-    if (unknown := positions(named, ids) < 0).any() and source.where is None:
+    if (unknown := (found := find_ids(named, ids)) < 0).any() and source.where is None:
         raise lists.blame(
             unknown, tuple(identity), f"is not in {table.name}; add it, or remove this row"
         )
-    at = positions(ids, named)
+    at = np.full(len(ids), -1)
+    at[found[~unknown]] = np.flatnonzero(~unknown)
     rows = pa.array(at, mask=at < 0)
     brought = {c: lists.columns[c].take(rows) for c in (*labels, PART) if c in lists.columns}
     table = table.with_columns({**brought, PART: brought[PART].fill_null(UNUSED)})
@@ -240,9 +210,17 @@ def listed_files(request: Request, store: Store) -> dict[str, str]:
     return listed
 
 
-def _origin(request: Request, store: Store, name: str) -> str:
-    origin = request.source(name).origin or name
-    by_type = name in store.frames and origin not in store.frames
-    if found := (name if by_type else store.find(origin)):
-        return found
-    raise request.error(("data", "types", name, "from"), store.missing(origin))
+def _origins(request: Request, store: Store, name: str) -> list[str]:
+    source, keys = request.source(name), ("data", "types", name, "from")
+    origins = source.origins or (name,)
+    if name in store.frames and not all(origin in store.frames for origin in origins):
+        return [name]
+    found: dict[str, frozenset[object]] = {}
+    for origin in origins:
+        if (own := store.find(origin)) is None:
+            raise request.error(keys, store.missing(origin))
+        pieces = store.identity(own, source)
+        if twice := [other for other in found if found[other] & pieces]:
+            raise request.error(keys, f"{twice[0]!r} and {origin!r} have the same rows; keep one")
+        found[own] = pieces
+    return list(found)

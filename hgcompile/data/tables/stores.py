@@ -1,75 +1,126 @@
-"""Where tables are kept: a folder of files, a SQLite database, or data frames."""
+"""From a `from` to a table, in a folder, a SQLite database, a workbook or data frames."""
 
-import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from glob import glob
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from hgcompile.blueprint.data import Source
-from hgcompile.data.tables.columns import TEXT, Table, find_name, make_table, pick_columns
-from hgcompile.data.tables.delimited import read_delimited
+from hgcompile.blueprint.data import Data, Source
+from hgcompile.blueprint.values import Blueprint
+from hgcompile.data.tables.columns import Table, find_name, fold
+from hgcompile.data.tables.files import (
+    HIDDEN,
+    PLAIN,
+    SUFFIXES,
+    Names,
+    in_order,
+    parts_of,
+    read_file,
+    read_parts,
+)
+from hgcompile.data.tables.frames import read_frame
+from hgcompile.data.tables.sheets import SPREADSHEETS, read_sheet, sheet_names
+from hgcompile.data.tables.sqlite import (
+    is_sqlite,
+    open_sqlite,
+    read_sqlite,
+    sqlite_names,
+    write_ahead_log,
+)
 from hgcompile.errors import UserError, suggest
 
-SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
-SPREADSHEETS = (".xlsx", ".xls", ".ods")
+__all__ = ["Store", "is_sqlite", "named_files", "open_sqlite", "stem"]
 
-Names = Sequence[str]
+# A `from` may leave these off too, but a file is not taken for a table because of them.
+VAGUE = (".txt", ".txt.gz")
 
 
 class Store:
     """Finds a table by its `from`. Reading with `wanted` None gives every column."""
 
     def __init__(self, path: Path | None, frames: Mapping[str, Any] | None = None) -> None:
-        self.frames = frames or {}
+        self.path, self.frames = path, frames or {}
         self._reads: list[str] = []
-        self.database = path if path is not None and is_sqlite(path) else None
-        self.folder = None if path is None or self.database else path
-        if self.folder is not None and not self.folder.is_dir():
+        self.folder = path if path is not None and path.is_dir() else None
+        is_file = path is not None and self.folder is None
+        self.workbook = path if is_file and str(path).lower().endswith(SPREADSHEETS) else None
+        if is_file and not (self.workbook or self.database):
             raise UserError(
                 f"{path}: this is not a SQLite database; give the folder that holds the tables"
             )
 
+    @cached_property
+    def database(self) -> Path | None:
+        """The path itself, or the only SQLite file in its folder."""
+        files = [self.folder / name for name in self._entries] if self.folder else [self.path]
+        found = [file for file in files if file and is_sqlite(file)]
+        return found[0] if len(found) == 1 else None
+
     def names(self) -> list[str]:
-        if self.database:
-            query = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
-            with open_sqlite(self.database) as connection:
-                tables = [name for (name,) in connection.execute(query)]
-            return [*self.frames, *(name for name in tables if not name.startswith("sqlite_"))]
-        files = sorted(self.folder.iterdir()) if self.folder else []
-        shown = (file.name for file in files if not file.name.startswith((".", "~$")))
-        return [*self.frames, *(name for name in shown if name.lower().endswith(SUFFIXES))]
+        """Everything here that looks like a table."""
+        return [*self.frames, *filter(self._is_table, self._entries), *self._inner]
 
     def find(self, origin: str) -> str | None:
         """The table's own name. It may differ in case, in being gzipped, or by a suffix."""
-        if origin in self.frames or (self.folder and (self.folder / origin).is_file()):
+        if origin in self.frames or (self.folder and os.path.isfile(self.folder / origin)):
             return origin
-        names = self.names()
-        found = find_name(origin.removesuffix(".gz"), [name.removesuffix(".gz") for name in names])
-        found = found or find_name(origin, [stem(name) for name in names])
-        return names[found[0]] if len(found) == 1 else None
+        folder, entries = self.folder or Path(), self._entries
+        files = [name for name in entries if (folder / name).is_file()]
+        plain = [*self.frames, *(name for name in files if name.lower().endswith(PLAIN))]
+        found = _matches(origin, plain) or [self._inner[i] for i in find_name(origin, self._inner)]
+        if not found and self.folder and os.path.isdir(self.folder / origin):
+            return origin
+        found = found or _matches(origin, [n for n in entries if n.lower().endswith(SUFFIXES)])
+        found = found or _matches(origin, entries)
+        if not found and self._matching(origin):
+            return origin
+        return found[0] if len(found) == 1 else None
 
     def missing(self, origin: str) -> str:
-        place = self.database or self.folder or "`frames`"
+        place = self.path or "`frames`"
+        if len(several := _matches(origin, self._entries)) > 1:
+            return f"in {place}, {origin!r} may be {' or '.join(several)}; give the whole name"
         return f"{place} has no table {origin!r}; {suggest(origin, self.names())}"
 
     def read(self, name: str, source: Source, wanted: Names | None, optional: Names = ()) -> Table:
         self._reads.append(name)
         if name in self.frames:
             return read_frame(f"data frame {name!r}", self.frames[name], source, wanted, optional)
-        if self.database:
-            return _read_sqlite(self.database, name, source, wanted, optional)
+        if self.workbook:
+            return read_sheet(self.workbook, replace(source, sheet=name), wanted, optional)
+        if self._in_database(name):
+            assert self.database is not None
+            return read_sqlite(self.database, name, source, wanted, optional)
         assert self.folder is not None
-        return read_file(self.folder / name, source, wanted, optional)
+        if os.path.isfile(path := self.folder / name):
+            return read_file(path, source, wanted, optional)
+        root = Path(path.anchor) if Path(name).is_absolute() else self.folder
+        return read_parts(path, self.files(name), root, source, wanted, optional)
 
-    def identity(self, name: str) -> object:
-        """A value that is equal for every name of a table."""
+    def files(self, name: str) -> list[Path]:
+        """The files that a table is read from."""
         if name in self.frames:
-            return id(self.frames[name])
-        return ((self.folder or Path()) / name).resolve()
+            return []
+        if self.workbook:
+            return [self.workbook]
+        if self._in_database(name):
+            assert self.database is not None
+            return [self.database, *filter(None, [write_ahead_log(self.database)])]
+        assert self.folder is not None
+        paths = [self.folder / name] if os.path.exists(self.folder / name) else self._matching(name)
+        parts = (part for path in paths for part in (parts_of(path) if path.is_dir() else [path]))
+        return list(dict.fromkeys(parts))
+
+    def identity(self, name: str, source: Source) -> frozenset[object]:
+        """The pieces of a table, in a form that is equal for every name of each."""
+        if name in self.frames:
+            return frozenset([id(self.frames[name])])
+        if self.workbook or self._in_database(name):
+            return frozenset([name])
+        return frozenset((file.resolve(), fold(source.sheet or "")) for file in self.files(name))
 
     def refuse_idle_frames(self) -> None:
         """A frame under a wrong name would leave the stored table in use."""
@@ -80,104 +131,57 @@ class Store:
                     f"the data frame {name!r} stands in for no table; {suggest(str(name), stored)}"
                 )
 
+    @cached_property
+    def _entries(self) -> list[str]:
+        try:
+            names = sorted(os.listdir(self.folder)) if self.folder else []
+        except OSError as error:
+            raise UserError(f"{self.folder}: cannot be read ({error}); check the folder") from None
+        return [name for name in names if not name.startswith(HIDDEN)]
+
+    @cached_property
+    def _inner(self) -> list[str]:
+        """The tables that are not files of their own."""
+        if self.workbook:
+            return sheet_names(self.workbook)
+        return sqlite_names(self.database) if self.database else []
+
+    def _in_database(self, name: str) -> bool:
+        return not (self.folder and os.path.isfile(self.folder / name)) and name in self._inner
+
+    def _is_table(self, name: str) -> bool:
+        assert self.folder is not None
+        if name.lower().endswith(SUFFIXES) or not (self.folder / name).is_dir():
+            return name.lower().endswith(SUFFIXES)
+        parts = parts_of(self.folder / name)
+        return bool(parts) and all(part.name.lower().endswith(SUFFIXES) for part in parts)
+
+    def _matching(self, pattern: str) -> list[Path]:
+        if self.folder is None or "\0" in pattern or not set("*?[") & set(pattern):
+            return []
+        found = map(Path, glob(pattern, root_dir=self.folder, recursive=True))
+        # What starts with `_`, such as Spark's `_temporary`, must be asked for.
+        skipped = ("~$", "_") if "/_" not in f"/{pattern}" else ("~$",)
+        shown = (path for path in found if not any(p.startswith(skipped) for p in path.parts))
+        return in_order([self.folder / path for path in shown])
+
+
+def named_files(blueprint: Blueprint, path: Path) -> list[Path]:
+    """The files of the tables that a blueprint names, as far as they are at `path`."""
+    data, task = blueprint.data or Data(), blueprint.task
+    names = [*((task and task.split.files) or {}).values()]
+    for name in blueprint.schema.types if data.format == "tables" else ():
+        names += data.types.get(name, data.defaults).origins or [name]
+    store = Store(path if data.format == "tables" or path.is_dir() else path.parent)
+    found = filter(None, map(store.find, dict.fromkeys(names)))
+    return list(dict.fromkeys(file for name in found for file in store.files(name)))
+
 
 def stem(name: str) -> str:
-    return next((name[: -len(end)] for end in SUFFIXES if name.lower().endswith(end)), name)
+    ends = (end for end in (*SUFFIXES, *VAGUE) if name.lower().endswith(end))
+    return name[: -len(end)] if (end := next(ends, None)) else name
 
 
-def read_file(path: Path, source: Source, wanted: Names | None, optional: Names = ()) -> Table:
-    if path.suffix.lower() in SPREADSHEETS:
-        raise UserError(f"{path}: spreadsheets are not read; save the sheet as CSV")
-    if path.suffix.lower() not in (".parquet", ".pq"):
-        return read_delimited(path, source, wanted, optional)
-    try:
-        with pq.ParquetFile(path) as file:
-            header = file.schema_arrow.names
-            picked = pick_columns(str(path), header, wanted, optional)
-            cells = file.read([header[at] for at in dict.fromkeys(picked.values())])
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{path}: cannot be read as Parquet ({error}); check the file") from None
-    columns = {name: cells[header[at]] for name, at in picked.items()}
-    return make_table(str(path), columns, cells.num_rows, lambda r: f"{path}: row {r + 1}", source)
-
-
-def read_frame(
-    name: str, frame: Any, source: Source, wanted: Names | None, optional: Names = ()
-) -> Table:
-    """A pandas, Polars or Arrow table, or a dictionary of columns."""
-    if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
-        named = [n for n in frame.index.names if n is not None and n not in frame.columns]
-        frame = frame.reset_index(named) if named else frame
-    for labels in ("column_names", "columns"):
-        if hasattr(frame, labels):
-            header = list(getattr(frame, labels))
-            break
-    else:
-        if not isinstance(frame, Mapping):
-            raise UserError(f"{name} is a {type(frame).__name__}; pass a table with named columns")
-        header = list(frame)
-        for label, cells in frame.items():
-            if isinstance(cells, str | bytes | Mapping) or not hasattr(cells, "__len__"):
-                raise UserError(f"{name}: {label!r} is not a column; give a list of its values")
-    picked = pick_columns(name, [str(label) for label in header], wanted, optional)
-    columns = {column: _to_arrow(frame[header[at]]) for column, at in picked.items()}
-    if len(sizes := {len(cells) for cells in columns.values()}) > 1:
-        raise UserError(f"{name}: its columns have {sorted(sizes)} rows; make them equally long")
-    size = max(sizes, default=0)
-    return make_table(name, columns, size, lambda row: f"{name}: row {row + 1}", source)
-
-
-def _to_arrow(cells: Any) -> pa.Array:
-    if isinstance(cells, pa.Array | pa.ChunkedArray):
-        return cells
-    if hasattr(cells, "to_arrow"):
-        return cells.to_arrow()
-    try:
-        return pa.array(list(cells) if getattr(cells, "ndim", 1) > 1 else cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        return pa.array(_as_text(cells), TEXT)
-
-
-def _as_text(cells: Iterable[Any]) -> Iterator[str | None]:
-    """A column of mixed types."""
-    for cell in cells:
-        if isinstance(cell, float):
-            yield None if cell != cell else repr(float(cell)).removesuffix(".0")
-        elif cell is None or type(cell).__name__ in ("NAType", "NaTType"):  # pandas' own gaps.
-            yield None
-        else:
-            yield cell.hex() if isinstance(cell, bytes) else str(cell)
-
-
-def is_sqlite(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return stream.read(16) == b"SQLite format 3\0"
-
-
-@contextmanager
-def open_sqlite(path: Path) -> Iterator[sqlite3.Connection]:
-    try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
-            yield connection
-    except sqlite3.Error as error:
-        raise UserError(f"{path}: cannot be read ({error}); check the database") from None
-
-
-def _read_sqlite(
-    path: Path, table: str, source: Source, wanted: Names | None, optional: Names
-) -> Table:
-    def quoted(identifier: str) -> str:
-        return '"' + identifier.replace('"', '""') + '"'
-
-    name = f"{path}: table {table}"
-    with open_sqlite(path) as connection:
-        cursor = connection.execute(f"SELECT * FROM {quoted(table)} LIMIT 0")
-        header = [column[0] for column in cursor.description]
-        picked = pick_columns(name, header, wanted, optional)
-        chosen = ", ".join(quoted(header[at]) for at in picked.values())
-        # Without NOT INDEXED, the order of the rows would depend on the columns chosen.
-        rows = connection.execute(f"SELECT {chosen} FROM {quoted(table)} NOT INDEXED").fetchall()
-    columns = {column: _to_arrow([row[i] for row in rows]) for i, column in enumerate(picked)}
-    return make_table(name, columns, len(rows), lambda row: f"{name}, row {row + 1}", source)
+def _matches(origin: str, names: list[str]) -> list[str]:
+    found = find_name(origin.removesuffix(".gz"), [name.removesuffix(".gz") for name in names])
+    return [names[at] for at in found or find_name(origin, [stem(name) for name in names])]

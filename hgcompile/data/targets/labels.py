@@ -11,6 +11,7 @@ from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Target
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.cells import is_list, read_lists, read_numbers
 from hgcompile.data.tables.columns import TEXT, Table
+from hgcompile.data.tables.spelling import plain_labels
 from hgcompile.data.targets.splits import check_parts, split_units
 from hgcompile.data.tuples import copy_groups
 
@@ -95,9 +96,11 @@ def make_target(
         unit, names = np.arange(len(values)), values
     if request.fitting:
         seen = names.filter(np.isin(part[unit], (TRAIN, VALID)))
+        seen = _as_spelt(request, seen, pc.unique(seen).drop_null().to_pylist())
         request.fitted["classes"] = _classes(request, seen)
         request.notes.append(f"classes: {_commonest(seen)}")
     classes = tuple(request.fitted["classes"])
+    names = _as_spelt(request, names, classes)
     code = pc.index_in(names, pa.array(classes, names.type)).fill_null(-1).to_numpy()
     new = (code < 0) & (part[unit] != UNUSED)
     if new.any():
@@ -113,6 +116,15 @@ def make_target(
     labels = np.zeros((len(part), len(classes)), dtype=np.float32)
     labels[unit[code >= 0], code[code >= 0]] = 1
     return Target(part, labels, classes, group)
+
+
+def _as_spelt(request: Request, names: pa.Array, classes: Sequence[str]) -> pa.Array:
+    """`1` and `1.0`, or `true` and `True`, are one class. It has its shortest spelling."""
+    if request.data.defaults.first_release:
+        return names
+    spellings = pa.array(sorted(classes, key=lambda name: (len(name), name)), TEXT)
+    found = spellings.take(pc.index_in(plain_labels(names), plain_labels(spellings)))
+    return pc.coalesce(found, names.cast(TEXT))
 
 
 def _commonest(names: pa.Array) -> str:

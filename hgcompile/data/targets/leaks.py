@@ -4,7 +4,7 @@ import logging
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,16 @@ import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Key
 from hgcompile.data.dataset import TRAIN, UNUSED, Dataset
-from hgcompile.data.request import Request
+from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import fold, joined_ids
 from hgcompile.data.tables.derived import WHERE
 from hgcompile.data.tables.linking import Linked, Origins
 from hgcompile.data.tables.timing import splits_by_time
-from hgcompile.data.tuples import found_in
+from hgcompile.data.tuples import found_in, ranks
 from hgcompile.errors import UserError
 
 ECHO = 0.9  # Another edge type that holds this share of the held-out links gives them away.
+BOTH_WAYS = 0.1  # So many more held-out rows than by chance have their reverse in training.
 MAX_SLOT_ORDERS = 24
 
 
@@ -50,9 +51,11 @@ def refuse_shared_columns(request: Request, linked: Linked) -> None:
 
 
 def _share_rows(one: Origins, other: Origins) -> bool:
-    for origin in one.keys() & other.keys():
-        mine, theirs = one[origin], other[origin]
-        if mine is None or theirs is None or len(mine) != len(theirs) or (mine & theirs).any():
+    for (pieces, mine), (others, theirs) in product(one.items(), other.items()):
+        if mine is None or theirs is None or pieces != others or len(mine) != len(theirs):
+            if pieces & others:
+                return True
+        elif (mine & theirs).any():
             return True
     return False
 
@@ -106,6 +109,35 @@ def note_echoes(request: Request, linked: Linked, part: np.ndarray, timed: Itera
                     "and the model sees it; remove it, unless it is known before they are"
                 )
                 break
+
+
+def note_reverses(request: Request, dataset: Dataset) -> None:
+    """Warn if edges are stored both ways, so that the split parts a row from its reverse."""
+    if dataset.target is None or not request.fitting or splits_by_time(request):
+        return
+    start, labels = 0, dataset.target.labels
+    for name in filter(dataset.edges.__contains__, [str(request.task.target)]):
+        edge, index = request.blueprint.schema.types[name], dataset.edges[name]
+        part, start = dataset.target.part[start : start + index.shape[1]], start + index.shape[1]
+        if edge.slots != edge.slots[:1] * 2 or edge.symmetric or not (part > TRAIN).any():
+            continue
+        held_out, shown = (part > TRAIN) & (index[0] != index[1]), part == TRAIN
+        rows, reverses = index, index[::-1]
+        if labels is not None:  # The reverse gives a label away if it has the same one.
+            kinds = (
+                ranks(labels)
+                if labels.ndim == 1
+                else np.unique(labels, return_inverse=True, axis=0)[1].ravel()
+            )
+            rows, reverses = np.vstack([rows, kinds]), np.vstack([reverses, kinds])
+        found = int(found_in(reverses[:, held_out], rows[:, shown]).sum())
+        chance = shown.sum() / len(dataset.ids[edge.slots[0]]) ** 2
+        if found > max(2, (BOTH_WAYS + chance) * held_out.sum()):
+            request.notes.append(
+                f"warning: {name}: {found:,} of {count(int(held_out.sum()), 'held-out row')} have "
+                "their reverse in the training part, which gives them away; if the direction means "
+                f"nothing, declare `{name}: {{nodes: [{', '.join(edge.slots)}], symmetric: true}}`"
+            )
 
 
 def settle_split(request: Request, dataset: Dataset) -> Dataset:

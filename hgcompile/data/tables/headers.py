@@ -1,0 +1,55 @@
+"""Finding the header among the first rows of a text file or a sheet, below any title."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from hgcompile.data.tables.columns import NoColumn, fold, pick_columns
+from hgcompile.errors import UserError
+
+HEAD_LINES = 50  # The header is looked for in this many lines.
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    line: int  # The line on which it ends.
+    delimiter: str = ","
+
+
+def filled(cells: Iterable[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def find_header(where: str, readings: list[list[Header]], wanted: Sequence[str] | None) -> Header:
+    """The first line that names most of the wanted columns, in any reading of the first lines."""
+    lines = sorted((line for reading in readings for line in reading), key=lambda line: line.line)
+    if not lines:
+        raise UserError(f"{where}: there is no header; put the columns' names on the first line")
+    sought = set(map(fold, wanted or ()))
+    best = max(lines, key=lambda line: len(sought & set(map(fold, line.names))))
+    if sought & set(map(fold, best.names)):
+        return best
+    # With no name to go by: the first well-filled line that is as wide as most of the others.
+    likely: list[Header] = []
+    for reading in filter(None, readings):
+        width = Counter(len(line.names) for line in reading).most_common(1)[0][0]
+        fits = (
+            line for line in reading if len(line.names) >= width and filled(line.names) > width / 2
+        )
+        likely += islice(fits, width > 1)
+    return min(likely, key=lambda line: (line.line, -len(line.names)), default=lines[0])
+
+
+def pick_from(
+    where: str, header: Header, wanted: Sequence[str] | None, optional: Sequence[str]
+) -> dict[str, int]:
+    """`pick_columns`, with a word on files that have no header."""
+    try:
+        return pick_columns(f"{where}:{max(header.line, 1)}", header.names, wanted, optional)
+    except NoColumn as error:
+        if wanted and not set(map(fold, wanted)) & set(map(fold, header.names)):
+            hint = "if the file has no header, name all its columns with `header: [a, b, ...]`"
+            raise NoColumn(*error.problems, f"{where}: {hint}", column=error.column) from None
+        raise

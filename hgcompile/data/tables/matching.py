@@ -1,0 +1,133 @@
+"""Matching the ids in edges' ends with their nodes', and saying why some do not match."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hgcompile.blueprint.data import Key
+from hgcompile.blueprint.schema import Relation
+from hgcompile.data.request import Request, count
+from hgcompile.data.tables.columns import JOINT, Table, fold, is_known, positions
+from hgcompile.data.tables.spelling import (
+    loosely,
+    plain_uuids,
+    shortest_decimals,
+    without_point_zero,
+)
+
+
+def find_ids(ids: pa.Array, among: pa.Array, are_decimals: bool = False) -> np.ndarray:
+    """Each id's place in `among`, or -1. UUIDs match by value, and so do stored decimals."""
+    found = positions(ids, among)
+    for spelt in (plain_uuids, shortest_decimals) if are_decimals else (plain_uuids,):
+        lost = np.flatnonzero((found < 0) & is_known(ids))
+        if len(lost) and (respelt := spelt(ids.take(lost))).null_count < len(lost):
+            found[lost] = positions(respelt, spelt(among))
+    return found
+
+
+def match_ends(
+    request: Request,
+    edge: Relation,
+    table: Table,
+    ids: Mapping[str, pa.Array],
+    tables: Mapping[str, Table],
+) -> tuple[Table, np.ndarray]:
+    """The rows to keep, and their index: complete in the slots whose node type has a table."""
+    ends = table.source.ends or ()
+    whole = np.logical_and.reduce([is_known(table.columns[name]) for end in ends for name in end])
+    kept, index = whole.copy(), np.zeros((len(ends), table.size), dtype=np.int64)
+    for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
+        if node_type not in ids:
+            continue
+        own, nodes = table.ids(end), tables[node_type]
+        if table.source.first_release:
+            index[slot] = positions(own, ids[node_type])
+        else:
+            are_decimals = _are_decimals(table, end) or _are_decimals(nodes, nodes.source.key or ())
+            index[slot] = find_ids(own, ids[node_type], are_decimals)
+        if not (dangling := whole & (index[slot] < 0)).any():
+            continue
+        kept &= ~dangling
+        problem, lost = f"is no {node_type!r} of {nodes.name}", np.flatnonzero(dangling)
+        near = positions(loosely(own.take(lost)), loosely(ids[node_type]))
+        if (is_near := near >= 0).any():
+            dangling[lost[~is_near]] = False
+            mine, theirs = own[lost[is_near][0]].as_py(), ids[node_type][near[is_near][0]].as_py()
+            remedy = _respelling({edge.name: (end, mine), node_type: (nodes.source.key, theirs)})
+            problem += f", but {theirs.replace(JOINT, '|')!r} is, and ids are text; {remedy}"
+        else:
+            problem += (
+                f"; add it there, or set `dangling: drop` for {edge.name!r} to skip such rows"
+            )
+        if table.source.dangling == "error":
+            raise table.blame(dangling, end, problem)
+        if is_near.any():
+            request.notes.append(f"warning: {table.blame(dangling, end, problem)}")
+    for skipped, why in ((~whole, "an empty end"), (whole & ~kept, "an unknown id")):
+        if number := int(np.count_nonzero(skipped)):
+            request.notes.append(f"{edge.name}: skipped {count(number, 'row')} with {why}")
+    if 2 * np.count_nonzero(kept) < np.count_nonzero(whole):
+        request.notes.append(
+            f"warning: `dangling: drop` leaves {edge.name} {np.count_nonzero(kept):,} of its "
+            f"{count(int(whole.sum()), 'row')}; check that `ends` names the right columns, in order"
+        )
+    return (table, index) if kept.all() else (table.take(np.flatnonzero(kept)), index[:, kept])
+
+
+def _are_decimals(table: Table, key: Key) -> bool:
+    return any(pa.types.is_decimal(table.columns[column].type) for column in key)
+
+
+def _respelling(sides: Mapping[str, tuple[Key | None, str]]) -> str:
+    """The `columns` that make two ids equal. Each side is a type, with its columns and its id."""
+    parts = [text.split(JOINT) for _, text in sides.values()]
+    differing = [at for at, pair in enumerate(zip(*parts, strict=True)) if pair[0] != pair[1]]
+    advice = []
+    for (name, (key, _)), texts in zip(sides.items(), parts, strict=True):
+        entries = []
+        for column, text in (((key or ())[at], texts[at]) for at in differing):
+            quoted = '"' + column.replace('"', '""') + '"'
+            if not re.fullmatch(r"-?[0-9]{1,18}(\.0+)?", text):
+                entries.append(f"{column}: 'nfc_normalize(lower({quoted}))'")
+            elif text != str(int(text.partition(".")[0])):
+                entries.append(f"{column}: '{quoted}::bigint'")
+        if entries:
+            advice.append(f"{name!r} `columns: {{{', '.join(entries)}}}`")
+    return f"if they are the same, give {' and '.join(advice)}"
+
+
+def note_id_features(request: Request, origins: Mapping[str, Mapping[Any, Any]]) -> None:
+    """An id as a number tells the model only the order in which ids were given out."""
+    for name in origins if request.fitting else ():
+        uses = {}
+        for other in sorted(origins, key=lambda other: other == name):
+            if origins[name].keys() & origins[other].keys():
+                source, slots = request.source(other), request.blueprint.schema.types[other].slots
+                for key, node in zip(source.ends or filter(None, [source.key]), slots, strict=True):
+                    if len(key) == 1:
+                        uses[fold(key[0])] = node
+        for column, feature in request.source(name).features.items():
+            if feature.kind in ("number", "vector") and (node := uses.get(fold(column), "")):
+                place = request.blueprint.where("data", "types", name, "features", column)
+                request.notes.append(
+                    f"warning: {place}: {column!r} is an id of {node}, and as a number it shows "
+                    "only their order, which may give labels away; take it out of `features`"
+                )
+
+
+def note_twins(request: Request, name: str, ids: pa.Array) -> None:
+    """pandas writes a column of whole numbers that has gaps as `7.0`."""
+    floats = ids.filter(pc.match_substring(ids, ".0"))
+    whole = without_point_zero(floats)
+    twins = pc.and_(pc.not_equal(whole, floats), pc.is_in(whole, ids if len(floats) else whole))
+    if twins.true_count:
+        one, other = (spelt.filter(twins)[0].as_py() for spelt in (whole, floats))
+        request.notes.append(
+            f"warning: {one!r} and {other!r} are two nodes of {name}, since ids are text; "
+            f"if they are one, spell them alike ({count(twins.true_count, 'such pair')})"
+        )

@@ -1,0 +1,46 @@
+"""One id or label in the several spellings that programs give it."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+HEX = "([0-9a-fA-F]{8})-?([0-9a-fA-F]{4})-?([0-9a-fA-F]{4})-?([0-9a-fA-F]{4})-?([0-9a-fA-F]{12})"
+
+
+def hex_texts(cells: pa.Array) -> pa.Array:
+    cells = cells.storage if isinstance(cells, pa.ExtensionArray) else cells
+    return pa.array([cell and cell.hex() for cell in cells.to_pylist()], pa.large_string())
+
+
+def uuid_texts(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(hex_texts(cells), f"^{HEX}$", r"\1-\2-\3-\4-\5")
+
+
+def plain_uuids(texts: pa.Array) -> pa.Array:
+    """A UUID is the same in either case, and with or without its dashes. Other texts are null."""
+    dashed = pc.replace_substring_regex(texts, f"^{HEX}$", r"\1-\2-\3-\4-\5")
+    return pc.if_else(pc.match_substring_regex(texts, f"^{HEX}$"), pc.utf8_lower(dashed), None)
+
+
+def without_point_zero(texts: pa.Array) -> pa.Array:
+    """`7.0` as `7`."""
+    return pc.replace_substring_regex(texts, r"^(-?[0-9]+)\.0+$", r"\1")
+
+
+def shortest_decimals(texts: pa.Array) -> pa.Array:
+    """`7.50` as `7.5`, too."""
+    return pc.replace_substring_regex(without_point_zero(texts), r"^(-?[0-9]+\.[0-9]+?)0+$", r"\1")
+
+
+def plain_labels(texts: pa.Array) -> pa.Array:
+    coded = pc.dictionary_encode(texts.cast(pa.large_string()))
+    plain = without_point_zero(coded.dictionary)
+    is_truth = pc.match_substring_regex(plain, "^(?i:true|false)$")
+    return pc.if_else(is_truth, pc.utf8_lower(plain), plain).take(coded.indices)
+
+
+def loosely(ids: pa.Array) -> pa.Array:
+    """Equal for ids that a user may have meant to be the same."""
+    ids = pc.utf8_normalize(pc.utf8_lower(ids), "NFKD")
+    # A composite id's parts are parted by NUL.
+    ids = pc.replace_substring_regex(ids, r"([0-9])\.0+(\x00|$)", r"\1\2")
+    return pc.replace_substring_regex(ids, r"(^|\x00)0+([0-9])", r"\1\2")

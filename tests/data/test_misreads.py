@@ -1,0 +1,195 @@
+"""Files that could be read wrongly in silence give what was meant, or a remedy that works."""
+
+import os
+import re
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from hgcompile import UserError
+
+EDGES = "nodes: [a, b]\nedges: {e: [a, b]}\ndata: {types: {e: {ends: [s, t], %s}}}"
+
+
+def warnings(data):
+    return [note for note in data.notes if note.startswith("warning")]
+
+
+@pytest.mark.parametrize("mark", "\t,")
+@pytest.mark.parametrize("last", ['a disc of 12"', '12" discs'])
+def test_stray_quotes_swallow_no_rows(load, mark, last):
+    notes = ["one", '"so it begins', "three", "four", last, "six"]
+    text = "s\tt\tnote\n" + "".join(f"{i}\tx\t{note}\n" for i, note in enumerate(notes))
+    files = {"e.csv": text.replace("\t", mark)}
+    with pytest.raises(UserError, match=r"e.csv:3: .*`quotes: false`"):
+        load(EDGES % "", files)
+    assert load(EDGES % "quotes: false", files).edges["e"].shape == (2, 6)
+    if last.endswith('"'):
+        assert load(EDGES % "quotes: true", files).edges["e"].shape == (2, 3)
+
+
+def test_cells_of_several_lines_are_read(load):
+    text = 's,t,address\n1,x,"1 Main St\nSpringfield, IL, USA"\n2,x,"a\n\nb"\n'
+    assert load(EDGES % "", {"e.csv": text}).edges["e"].shape == (2, 2)
+
+
+def seconds(*parts):
+    return datetime(*parts, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("cell", "keys", "meant"),
+    [
+        ("01/02/24", "date_format: '%d/%m/%y'", (2024, 2, 1)),
+        ("2024-07-01 11:00:00 CEST", "", (2024, 7, 1, 9)),
+        ("2024-07-01 11:00:00 PST", "", (2024, 7, 1, 19)),
+        ("2024-07-01 11:00:00 UTC", "", (2024, 7, 1, 11)),
+        ("2024-07-01 11:00:00 Europe/London", "", (2024, 7, 1, 10)),
+        ("1.7.2024 11:00 EDT", "date_format: '%d.%m.%Y %H:%M %Z'", (2024, 7, 1, 15)),
+        ("1.7.2024 11:00 Mon", "date_format: '%d.%m.%Y %H:%M %a'", (2024, 7, 1, 11)),
+        ("20231231", "", (2023, 12, 31)),
+        ("20231231235958", "", (2023, 12, 31, 23, 59, 58)),
+        ("45291.5", "time_unit: excel", (2023, 12, 31, 12)),
+        ("19722", "time_unit: days", (2023, 12, 31)),
+        ("1703980800000", "time_unit: milliseconds", (2023, 12, 31)),
+    ],
+)
+def test_dates_are_those_meant(load, cell, keys, meant):
+    data = load(EDGES % f"time: d, {keys}", frames={"e": {"s": [1], "t": [1], "d": [cell]}})
+    assert data.times["e"].tolist() == [seconds(*meant)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "keys", "message"),
+    [
+        ("01/02/24", "date_format: '%d/%m/%Y'", "two digits; write %y"),
+        ("2024-07-01 11:00:00 BST", "", "zone BST"),
+        ("2024-07-01 11:00 IST", "", "zone IST"),
+        ("1.7.2024 11:00 BST", "date_format: '%d.%m.%Y %H:%M %Z'", "zone BST"),
+        ("45291", "", "`time_unit: excel`"),
+        ("202312", "", '"%Y%m"'),
+        ("20231331", "", "not clearly a date"),
+        ("1703980800000", "time_unit: seconds", "`time_unit: milliseconds`"),
+    ],
+)
+def test_doubtful_dates_are_named(load, cell, keys, message):
+    with pytest.raises(UserError, match=f"row 1: d '{cell}' .*{message}"):
+        load(
+            EDGES % f"features: {{d: date}}, {keys}",
+            frames={"e": {"s": [1], "t": [1], "d": [cell]}},
+        )
+
+
+def test_the_locale_does_not_choose_the_calendar():
+    script = (
+        "import pyarrow; from hgcompile.data.tables.dates import try_dates;"
+        "print(try_dates(pyarrow.array(['2024-01-31']), None)[0])"
+    )
+    thai = {**os.environ, "LC_ALL": "th_TH.UTF-8"}
+    done = subprocess.run([sys.executable, "-c", script], env=thai, capture_output=True, check=True)
+    assert float(done.stdout) == seconds(2024, 1, 31)
+
+
+def test_a_date_feature_is_the_same_in_every_unit_and_stays_as_a_stored_run_read_it(load):
+    def frames(cells):
+        return {"e": {"s": [1, 2], "t": [1, 2], "d": cells}}
+
+    text, days = EDGES % "features: {d: date}", [seconds(2023, 12, 31), seconds(2024, 1, 9)]
+    clean = load(text, frames=frames(["2023-12-31", "2024-01-09"]))
+    for cells in ([20231231, 20240109], days, [day * 1000 for day in days]):
+        for fitted in (None, clean.fitted):
+            data = load(text, frames=frames(cells), fitted=fitted)
+            np.testing.assert_array_equal(data.features["e"], clean.features["e"])
+    state = {"periods": [], "mean": 20235670, "scale": 4439, "gaps": False}
+    fitted = {"version": 1, "encoders": {"e": {"d": state}}}
+    earlier = load(text, frames=frames([20231231, 20240109]), fitted=fitted)
+    assert earlier.features["e"].tolist() == [[-1], [1]]
+
+
+LABELS = "nodes: [n]\ndata: {types: {n: {key: id}}}\ntask: {predict: %s, target: n, column: y}"
+
+
+def labelled(load, predict, cells, **options):
+    return load(
+        LABELS % predict, frames={"n": {"id": range(60), "y": cells * 20}}, **options
+    ).target
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["['a', 'b, c']", "['a']", "[]"],
+        ['["a","b, c"]', '["\\u0061", null]', "[]"],
+        ["['a' 'b, c']", "[np.str_('a')]", "set()"],
+        ['{a,"b, c"}', "{a}", "{}"],
+        ["('a', 'b, c')", "('a',)", "()"],
+    ],
+)
+def test_lists_as_programs_write_them(load, cells):
+    target = labelled(load, "multilabel", cells)
+    assert target.classes == ("a", "b, c")
+    assert target.labels[:3].tolist() == [[1, 1], [1, 0], [0, 0]]
+
+
+def test_brackets_that_are_part_of_a_label(load):
+    target = labelled(load, "multilabel", ["(no genre)", "[a]|[b]", "[a]|c"])
+    assert target.classes == ("(no genre)", "[a]", "[b]", "c")
+
+
+def test_one_class_in_two_spellings(load):
+    target = labelled(load, "class", ["1.0", "1", "2.0"])
+    assert (target.classes, target.labels[:3].tolist()) == (("1", "2.0"), [0, 0, 1])
+    assert labelled(load, "class", ["1.1", "1.10", "1"]).classes == ("1", "1.1", "1.10")
+    assert labelled(load, "class", ["true", "True", "false"]).classes == ("True", "false")
+    assert labelled(load, "multilabel", ["[1, 2]", "[1.0 2.0]", "2"]).classes == ("1", "2")
+
+
+SHOPS = """
+nodes: [order, shop]
+edges: {at: [order, shop]}
+data:
+  types:
+    shop: {key: id, %s}
+    at: {ends: [id, shop], %s}
+"""
+
+
+@pytest.mark.parametrize(
+    ("shop", "named"), [("1", "1.0"), ("1.0", "1"), ("001", "1.0"), ("a", "A")]
+)
+def test_ids_that_nearly_match_get_a_remedy_that_keeps_the_rows(load, shop, named):
+    files = {"shop.csv": f"id\n{shop}\n", "at.csv": f"id,shop\no,{named}\n"}
+    with pytest.raises(UserError, match=f"at.csv:2: shop '{named}' .* but '{shop}' is") as error:
+        load(SHOPS % ("", ""), files)
+    assert "dangling" not in str(error.value)
+    remedies = dict(re.findall(r"'(\w+)' `(.*?)`", str(error.value)))
+    mended = load(SHOPS % (remedies.get("shop", ""), remedies.get("at", "")), files)
+    assert mended.edges["at"].tolist() == [[0], [0]]
+    near, most = warnings(load(SHOPS % ("", "dangling: drop"), files))
+    assert f"but '{shop}' is" in near
+    assert "leaves at 0 of its 1 row" in most
+
+
+def test_an_id_as_a_number_gets_a_warning(load):
+    text = SHOPS % ("features: {id: number, size: number}", "features: {shop: number}")
+    found = warnings(load(text, {"shop.csv": "id,size\n1,5\n", "at.csv": "id,shop\n7,1\n"}))
+    assert [re.search(r"'\w+' is an id of \w+", note)[0] for note in found] == [
+        "'id' is an id of shop",
+        "'shop' is an id of shop",
+    ]
+
+
+@pytest.mark.parametrize("task", ["link", "class, column: y"])
+def test_edges_stored_both_ways_get_a_warning(load, task):
+    text = "nodes: [p]\nedges: {e: %s}\ndata: {types: {e: {ends: [s, t]}}}\n"
+    text += f"task: {{target: e, predict: {task}}}"
+    s, t = np.arange(100), (np.arange(100) * 7 + 1) % 101
+    both = {"e": {"s": [*s, *t], "t": [*t, *s], "y": [0, 1] * 100}}
+    [warning] = warnings(load(text % "[p, p]", frames=both))
+    found = re.search(r"(\d+) of 60 held-out rows have their reverse.*`e: (.*)`", warning)
+    assert 30 < int(found[1]) <= 60
+    assert not warnings(load(text % found[2], frames=both))
+    assert not warnings(load(text % "[p, p]", frames={"e": {"s": s, "t": t, "y": [0, 1] * 50}}))
