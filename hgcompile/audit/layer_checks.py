@@ -77,6 +77,12 @@ class Bench:
         self.graph = package.Graph.from_graphs([part.graph(package) for part in parts])
         self.x = self.sample.features(widths)
 
+    def timed(self, package: ModuleType) -> "Bench":
+        """The same layer on the same graph with times. It takes the place of this bench."""
+        self.sample = self.sample.timed()
+        self.graph = self.sample.graph(package)
+        return self
+
     def switch_on(self, keys: Sequence[OperatorKey]) -> dict[OperatorKey, Tensor]:
         """Set every other weight to 0, and return these."""
         state = {key: self.weights[key] for key in keys}

@@ -40,6 +40,8 @@ def matches(source: str, target: str | None, signature: str, sample: Sample) -> 
         return torch.eye(sources.shape[1], dtype=torch.bool)  # Repeated rows stay apart.
     found = sample.graph_of(target)[:, None] == sample.graph_of(source)
     found &= on_diagonal(right, targets)[:, None] & on_diagonal(left, sources)
+    if sample.times:
+        found &= sample.time_of(target)[:, None] >= sample.time_of(source)
     for letter in set(left) & set(right):
         found &= targets[right.index(letter)][:, None] == sources[left.index(letter)]
     return found

@@ -20,6 +20,7 @@ class Sample:
     edge_index: Mapping[str, Tensor]  # Every edge type -> [slots, rows].
     batch: Mapping[str, Tensor]  # Every node type -> the graph of each node.
     num_graphs: int = 1
+    times: Mapping[str, Tensor] | None = None  # As `Graph` takes them.
 
     @classmethod
     def of(
@@ -65,11 +66,34 @@ class Sample:
             return torch.arange(self.num_graphs)
         return self.batch[self.schema.types[name].slots[0]][self.rows(name)[0]]
 
+    def time_of(self, name: str | None) -> Tensor:
+        """A row with no time was always there, an edge is no earlier than its ends, and a readout
+        comes after everything."""
+        time = torch.full((self.rows(name).shape[1],), -torch.inf, dtype=torch.float64)
+        if name is None:
+            return -time
+        time = time.fmax((self.times or {}).get(name, time))
+        if name in self.edge_index:
+            for slot, nodes in zip(self.schema.types[name].slots, self.rows(name), strict=True):
+                time = time.maximum(self.time_of(slot)[nodes])
+        return time
+
+    def timed(self, seed: int = 0) -> "Sample":
+        """With random times for most types: many equal, some missing, and too close for float32."""
+        generator, times = torch.Generator().manual_seed(seed), {}
+        for number, name in enumerate(self.schema.types):
+            latest = 3 if name in self.batch else 6
+            steps = torch.randint(latest, self.rows(name).shape[1:], generator=generator).double()
+            if (number + seed) % 4 != 1:
+                times[name] = (1.7e9 + steps / 1000).where(steps > 0, torch.nan)
+        return replace(self, times=times)
+
     def graph(self, package: ModuleType) -> Any:
         """The same graph, as a generated package holds it."""
         num_nodes = {name: len(graph_of) for name, graph_of in self.batch.items()}
+        timed = {"times": self.times} if self.times else {}
         return package.Graph(
-            num_nodes, self.edge_index, batch=self.batch, num_graphs=self.num_graphs
+            num_nodes, self.edge_index, batch=self.batch, num_graphs=self.num_graphs, **timed
         )
 
     def features(self, channels: int | Mapping[str, int], seed: int = 0) -> dict[str, Tensor]:
@@ -93,7 +117,8 @@ class Sample:
         for edge in self.schema.edges:
             slots = zip(edge.slots, self.edge_index[edge.name][:, order[edge.name]], strict=True)
             edges[edge.name] = torch.stack([order[slot].argsort()[nodes] for slot, nodes in slots])
-        return replace(self, edge_index=edges), order
+        times = self.times and {name: time[order[name]] for name, time in self.times.items()}
+        return replace(self, edge_index=edges, times=times), order
 
 
 def random_graph(schema: Schema, nodes: int, rows: int, seed: int = 0) -> Sample:

@@ -131,6 +131,13 @@ def _results(
             scope = f"{some}, on each pattern of equal nodes"
             yield run_check(kind, "entries", scope, matrices.entry_faults())
             yield run_check(kind, "rank", _rank_scope(chosen), matrices.rank_faults())
+            if hasattr(package.Graph, "times"):  # The first release built packages without.
+                faults = (
+                    f for p in POOLS for f in agreement_faults(bench(p).timed(package), tested)
+                )
+                yield run_check(
+                    kind, "causality", f"{some}, on a graph with times; {pools}", faults
+                )
 
     trial = Trial.at_random(package, schema)
     has_gradient = True

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..checks import as_count, as_index, check_names, check_range
 from ..modes import lasting
 from ..wiring import HaloWiring, Wiring
+from .as_of import plan_times, time_tensors
 from .keying import Keyer
 from .plans import size_tensor
 from .pyg import read_pyg
@@ -36,7 +37,12 @@ class BaseGraph:
         batch: Mapping[str, Any] | None = None,
         num_graphs: int | None = None,
         degrees: Mapping[str, Sequence[Any]] | None = None,
+        times: Mapping[str, Any] | None = None,
     ) -> None:
+        if times and degrees is not None:
+            raise ValueError(
+                "`degrees` would show each row how many come later; give it or `times`"
+            )
         edge_index = {} if edge_index is None else edge_index
         check_names("num_nodes", num_nodes, needed=self.node_types, known=self.node_types)
         check_names("edge_index", edge_index, needed=(), known=self.edge_types)
@@ -52,6 +58,8 @@ class BaseGraph:
                 self._add_edges(name, edge_index.get(name, []), device)
             if degrees is not None:
                 self._add_degrees(degrees, device)
+            if times:
+                self._tensors |= time_tensors(Keyer(self.slots(), self._tensors), times)
 
     @property
     def num_nodes(self) -> Mapping[str, int]:
@@ -66,6 +74,12 @@ class BaseGraph:
     def batch(self) -> Mapping[str, Tensor]:
         """For each node type, the graph of each node."""
         return _Copies(self._tensors, "batch", self.node_types)
+
+    @property
+    def times(self) -> Mapping[str, Tensor]:
+        """Each row's time, for the types that have some. An edge is no earlier than its ends."""
+        timed = [name for name in self.slots() if f"times:{name}" in self._tensors]
+        return _Copies(self._tensors, "times", timed)
 
     @property
     def num_graphs(self) -> int:
@@ -84,7 +98,7 @@ class BaseGraph:
         edges: dict[str, list[Tensor]] = {name: [] for name in cls.edge_types}
         batch: dict[str, list[Tensor]] = {name: [] for name in cls.node_types}
         for graph in graphs:
-            if any(name.startswith("degrees:") for name in cls.tensors_for(graph)):
+            if any(name.startswith(("degrees:", "origins:")) for name in cls.tensors_for(graph)):
                 raise ValueError("a graph with `degrees` joins no batch; draw one sample for all")
             for name, index in graph.edge_index.items():
                 edges[name].append(
@@ -99,6 +113,11 @@ class BaseGraph:
             {name: torch.cat(parts, dim=1) for name, parts in edges.items()},
             batch={name: torch.cat(parts) for name, parts in batch.items()},
             num_graphs=num_graphs,
+            times={
+                name: torch.cat([graph._times_of(name) for graph in graphs])
+                for name in cls.slots()
+                if any(f"times:{name}" in graph._tensors for graph in graphs)
+            },
         )
 
     @classmethod
@@ -156,6 +175,11 @@ class BaseGraph:
             )
         return tensors
 
+    def _times_of(self, name: str) -> Tensor:
+        keyer = Keyer(self.slots(), self._tensors)
+        always = torch.full((keyer.count(name),), -torch.inf, dtype=torch.float64)
+        return self._tensors.get(f"times:{name}", always.to(keyer.device))
+
     def _plan_all(self) -> None:
         for wiring in self._wirings:
             self._plan(wiring)
@@ -169,7 +193,11 @@ class BaseGraph:
             return
         with lasting():
             keyer = Keyer(self.slots(), self._tensors)
-            for plan in self._layer_planners if isinstance(wiring, Wiring) else self._halo_planners:
+            if isinstance(wiring, Wiring):
+                planners = self._layer_planners + (plan_times,) * keyer.is_timed
+            else:
+                planners = () if keyer.is_timed else self._halo_planners
+            for plan in planners:
                 self._tensors.update(plan(wiring, keyer))
         self._planned.add(wiring.name)
 

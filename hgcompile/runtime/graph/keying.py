@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..tuples import tuple_keys
 from ..views import View
+from ..wiring import WHOLE_GRAPH
 
 
 class Keying(NamedTuple):
@@ -15,11 +16,21 @@ class Keying(NamedTuple):
     key: Tensor  # the key of each,
     size: int  # the number of keys,
     nodes: Tensor | None  # and where only keys that occur count, [slots kept, keys]: their nodes.
+    stamps: Tensor | None = None  # In a graph with times, [keys]: the rank of each one's time.
+
+    def columns(self) -> Tensor:
+        """What each key of a graph with times stands for, in ascending order."""
+        assert self.nodes is not None and self.stamps is not None
+        return torch.cat([self.nodes, self.stamps[None]])
 
     def row_numbers(self) -> Tensor:
         if self.rows is not None:
             return self.rows
         return torch.arange(len(self.key), device=self.key.device)
+
+
+def is_timed(tensors: Mapping[str, Tensor]) -> bool:
+    return "latest" in tensors
 
 
 class Keyer:
@@ -29,6 +40,7 @@ class Keyer:
         self.slots = slots
         self.tensors = tensors
         self.device = tensors["graphs"].device
+        self.is_timed = is_timed(tensors)
         self._keyings: dict[tuple[View, bool], Keying] = {}
         self._diagonals: dict[tuple[str, str], tuple[Tensor | None, Tensor]] = {}
 
@@ -36,34 +48,63 @@ class Keyer:
         kind = "batch" if self.slots[name] == (name,) else "edges"
         return self.tensors[f"{kind}:{name}"].shape[-1]
 
+    def ends(self, name: str) -> list[tuple[str, Tensor]]:
+        """The node type and the nodes in each slot of an edge type. A node type has none."""
+        index = self.tensors.get(f"edges:{name}")
+        return [] if index is None else list(zip(self.slots[name], index, strict=True))
+
     def keying(self, view: View, matched: bool) -> Keying:
         """A `matched` view has the keys that occur. Any other has one for each node or graph."""
+        matched = matched or self.is_timed
         if (view, matched) not in self._keyings:
             self._keyings[view, matched] = self._keying(view, matched)
         return self._keyings[view, matched]
 
-    def numbered(self, views: Sequence[View]) -> tuple[Sequence[Tensor], int]:
+    def numbered(self, views: Sequence[View]) -> Sequence[Tensor]:
         """For matched views of one carrier: an ascending number for each key, which equal keys of
-        other views share, and the count of such numbers."""
+        other views share."""
         nodes = [k.nodes for view in views if (k := self.keying(view, True)).nodes is not None]
-        numbers, count = _number_columns(torch.cat(nodes, dim=1))
-        return numbers.split([some.shape[1] for some in nodes]), count
+        return column_keys(torch.cat(nodes, dim=1)).split([some.shape[1] for some in nodes])
 
     def _keying(self, view: View, matched: bool) -> Keying:
+        if view == WHOLE_GRAPH:  # With times, a readout comes after all of them.
+            graphs = torch.arange(len(self.tensors["graphs"]), device=self.device)
+            return Keying(
+                None,
+                graphs,
+                len(graphs),
+                2 * graphs[None],
+                self.tensors["latest"].expand(len(graphs)),
+            )
         rows, index = self._diagonal(view.type, view.slots)
         node_types = self.slots[view.type]
         if matched:
-            nodes = index[list(view.key_slots)]
-            key, size = _number_columns(nodes)
-            distinct = nodes.new_empty(len(nodes), size).index_copy_(1, key, nodes)
+            columns = (
+                index[list(view.key_slots)]
+                if view.keeps
+                else self._graph_of(node_types[0], index[:1])
+            )
+            if self.is_timed:
+                stamps = self.tensors[f"stamps:{view.type}"]
+                columns = torch.cat([columns, (stamps if rows is None else stamps[rows])[None]])
+            key, size = _number_columns(columns)
+            distinct = columns.new_empty(len(columns), size).index_copy_(1, key, columns)
+            if self.is_timed:
+                return Keying(rows, key, size, distinct[:-1], distinct[-1])
             return Keying(rows, key, size, distinct)
         if view.keeps:
             (slot,) = view.key_slots
             return Keying(rows, index[slot], self.count(node_types[slot]), None)
-        graphs = len(self.tensors["graphs"])
-        if graphs == 1:
+        size = len(self.tensors["graphs"])
+        if size == 1:
             return Keying(rows, index.new_zeros(1).expand(index.shape[1]), 1, None)
-        return Keying(rows, self.tensors[f"batch:{node_types[0]}"][index[0]], graphs, None)
+        return Keying(rows, self.tensors[f"batch:{node_types[0]}"][index[0]], size, None)
+
+    def _graph_of(self, name: str, nodes: Tensor) -> Tensor:
+        """Twice each node's graph, plus 1 for an example's copy of a node, which nothing pools."""
+        origins = self.tensors.get(f"origins:{name}")
+        is_copy = 0 if origins is None else origins[nodes] != nodes
+        return 2 * self.tensors[f"batch:{name}"][nodes] + is_copy
 
     def _diagonal(self, name: str, pattern: str) -> tuple[Tensor | None, Tensor]:
         """The rows whose slots are equal wherever `pattern` repeats a letter, and their nodes."""
@@ -82,8 +123,12 @@ class Keyer:
         return self.tensors[f"edges:{name}"]
 
 
+def column_keys(columns: Tensor) -> Tensor:
+    """One integer for each column, which compares as the columns do in dictionary order."""
+    return tuple_keys(columns, lambda keys: keys.unique(return_inverse=True)[1])
+
+
 def _number_columns(columns: Tensor) -> tuple[Tensor, int]:
     """Number the distinct columns from 0, in dictionary order, and count them."""
-    keys = tuple_keys(columns, lambda keys: keys.unique(return_inverse=True)[1])
-    distinct, number = keys.unique(return_inverse=True)
+    distinct, number = column_keys(columns).unique(return_inverse=True)
     return number, len(distinct)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ..wiring import Carrier, Wiring
+from .as_of import latest_keys
 from .keying import Keyer, Keying
 from .plans import named_sizes, operator_grid
-from .sparse import Sparse, starts_of
+from .sparse import Sparse, equal_pairs
 from .tiles import tile
 
 
@@ -24,9 +25,7 @@ def _matches(keyer: Keyer, carrier: Carrier, name: str) -> dict[str, Tensor]:
     sources = [keyer.keying(view, True) for view in carrier.contractions]
     targets = [keyer.keying(view, True) for view in carrier.expansions]
     source_view, target_view = _view_of_key(sources), _view_of_key(targets)
-    numbers, count = keyer.numbered([*carrier.contractions, *carrier.expansions])
-    left, right = torch.cat([*numbers]).split([len(source_view), len(target_view)])
-    source, target = _join(left, right, count)
+    source, target = (_as_of if keyer.is_timed else _equal)(keyer, carrier)
 
     operator = operator_grid(carrier).to(keyer.device)[source_view[source], target_view[target]]
     present = operator >= 0
@@ -44,10 +43,19 @@ def _view_of_key(keyings: Sequence[Keying]) -> Tensor:
     return torch.repeat_interleave(keyings[0].key.new_tensor([k.size for k in keyings]))
 
 
-def _join(left: Tensor, right: Tensor, values: int) -> tuple[Tensor, Tensor]:
-    """Every pair of positions `(i, j)` with `left[i] == right[j]`."""
-    counts = torch.bincount(right, minlength=values)
-    partners = counts[left]
-    i = torch.repeat_interleave(partners)
-    nth = torch.arange(len(i), device=i.device) - starts_of(partners)[i]
-    return i, right.argsort(stable=True)[starts_of(counts)[left[i]] + nth]
+def _equal(keyer: Keyer, carrier: Carrier) -> tuple[Tensor, Tensor]:
+    """Each match, as a key of the stacked contractions and one of the stacked expansions."""
+    numbers = keyer.numbered([*carrier.contractions, *carrier.expansions])
+    count = len(carrier.contractions)
+    ascending, order = torch.cat([*numbers[count:]]).sort(stable=True)
+    source, place = equal_pairs(ascending, torch.cat([*numbers[:count]]))
+    return source, order[place]
+
+
+def _as_of(keyer: Keyer, carrier: Carrier) -> tuple[Tensor, Tensor]:
+    sources, targets, first = [], [], 0
+    for view, found in zip(carrier.contractions, latest_keys(keyer, carrier), strict=True):
+        targets.append((found >= 0).nonzero()[:, 0])
+        sources.append(found[targets[-1]] + first)
+        first += keyer.keying(view, True).size
+    return torch.cat(sources), torch.cat(targets)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..wiring import Bundle, Carrier, Wiring
-from .keying import Keyer, Keying
+from .as_of import Run, dense_carriers
+from .keying import Keyer, Keying, is_timed
 from .sparse import Sparse
 
 
@@ -49,6 +50,18 @@ class Plan:
             )
             for carrier, name in wiring.matches.items()
         }
+        # In a graph with times, by source type and by carrier that is not matched: see as_of.py.
+        self.runs: dict[str, list[Run]] = {}
+        self.as_of: dict[str, list[Tensor]] = {}
+        if is_timed(tensors):
+            for source, (name, views, _) in wiring.contracted.items():
+                self.runs[source] = [
+                    Run(tensors[f"{name}.first{i}"], tensors[f"{name}.so_far{i}"])
+                    for i in range(len(views))
+                ]
+            for carrier, name in dense_carriers(wiring).items():
+                count = len(wiring.carriers[carrier].expansions)
+                self.as_of[carrier] = [tensors[f"{name}.{j}"] for j in range(count)]
 
 
 def _read_keys(tensors: Mapping[str, Tensor], bundle: Bundle) -> Keys:

@@ -102,6 +102,14 @@ def starts_of(counts: Tensor) -> Tensor:
     return F.pad(counts.cumsum(0), (1, 0))
 
 
+def equal_pairs(ascending: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Every `(i, j)` with `wanted[i] == ascending[j]`."""
+    first = torch.searchsorted(ascending, wanted)
+    counts = torch.searchsorted(ascending, wanted, right=True) - first
+    i = torch.repeat_interleave(counts)
+    return i, torch.arange(len(i), device=i.device) + (first - starts_of(counts)[:-1])[i]
+
+
 def gather(x: Tensor, index: Tensor) -> Tensor:
     """`x[index]`, with a faster gradient."""
     return x.index_select(0, index.flatten()).view(*index.shape, x.shape[1])

@@ -72,10 +72,14 @@ class Timeline(NamedTuple):
 
     def running_maxima(self, x: Tensor) -> Tensor:
         """`[rows + 1, channels]` for `maxima`. Each one's gradient goes to one row that has it."""
-        x = x.index_select(0, self.order)
-        # With the key in the high bits, one running maximum starts afresh at each key.
-        codes = pair_keys(self.keys, _as_integers(x.detach().T.contiguous()))
-        return F.pad(x.gather(0, codes.cummax(1).indices.T), (0, 0, 1, 0))
+        return F.pad(maxima_so_far(x.index_select(0, self.order), self.keys), (0, 0, 1, 0))
+
+
+def maxima_so_far(x: Tensor, keys: Tensor) -> Tensor:
+    """For each row, the maximum of the rows up to it that have its key. The keys ascend."""
+    # With the key in the high bits, one running maximum starts afresh at each key.
+    codes = pair_keys(keys, _as_integers(x.detach().T.contiguous()))
+    return x.gather(0, codes.cummax(1).indices.T)
 
 
 def sums(running: Tensor, span: Span) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..checks import as_count, as_weight
 from ..graph.base import GraphLike
+from ..graph.keying import is_timed
 from ..modes import widened, without_autocast
 from ..module import Channels, SchemaModule, copy_state
 from ..wiring import HaloWiring, SlotPair
@@ -71,7 +72,7 @@ class BaseHalo(SchemaModule):
 
     def energy(self, y_dict: Values, f_dict: Values, graph: GraphLike) -> Tensor:
         """`1/2 sum |y - f|^2 + lam/2 sum_rows sum_(p != q) |y[row[p]] H_pq - y[row[q]]|^2`"""
-        tensors = self.graph_class.tensors_for(graph)
+        tensors = self._tensors_of(graph)
         y = _widened(self.checked("y_dict", y_dict, self.channels, tensors))
         f = _widened(self.checked("f_dict", f_dict, self.channels, tensors))
         total = torch.stack([(y[node] - f[node]).square().sum() for node in y]).sum()
@@ -109,7 +110,7 @@ class BaseHalo(SchemaModule):
         `sigma` the largest eigenvalue of the paper's `Q - P`. With self-loops `sigma` can be
         negative, and the bound as printed is then unsafe.
         """
-        tensors = self.graph_class.tensors_for(graph, self.wiring)
+        tensors = self._tensors_of(graph, self.wiring)
         g = Descent(self, tensors, (), torch.float64)
         force = g.linear(self.force(g.y, g.matrices, 1.0))
         shapes = {node: (len(g.degree[node]), width) for node, width in self.channels.items()}
@@ -131,7 +132,7 @@ class BaseHalo(SchemaModule):
         self, f_dict: Values, graph: GraphLike, dtype: torch.dtype | None = None
     ) -> tuple[dict[str, Tensor], Descent]:
         """The checked inputs, and the matrices and degrees of `graph`, in at least float32."""
-        tensors = self.graph_class.tensors_for(graph, self.wiring)
+        tensors = self._tensors_of(graph, self.wiring)
         f = self.checked("f_dict", f_dict, self.channels, tensors)
         dtype = dtype or torch.promote_types(f[self.wiring.node_types[0]].dtype, torch.float32)
         return f, Descent(self, tensors, f.values(), dtype)
@@ -142,6 +143,15 @@ class BaseHalo(SchemaModule):
             return self.alpha
         norms = [torch.linalg.svdvals(widened(h))[0] for h in self.compatibility if h.numel()]
         return 1.9 / (1 + torch.stack(norms).max()) ** 2 if norms else 1.9
+
+    def _tensors_of(self, graph: GraphLike, wiring: HaloWiring | None = None) -> Values:
+        tensors = self.graph_class.tensors_for(graph, wiring)
+        if is_timed(tensors):
+            raise ValueError(
+                "HALO's energy has no direction, so Halo cannot be causal and takes no graph with "
+                "`times`; give it the graph as it stood at one time, without them"
+            )
+        return tensors
 
     def _matrices(self) -> dict[SlotPair, Tensor]:
         return dict(zip(self.wiring.pairs, self.compatibility, strict=True))

@@ -10,13 +10,17 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from ..graph.as_of import Run, dense_carriers, places, run_of
 from ..graph.keying import Keyer, Keying
-from ..graph.sparse import starts_of
+from ..graph.sparse import equal_pairs
+from ..graph.timeline import maxima_so_far
 from ..halo.terms import Update
-from ..wiring import Bundle, HaloWiring, Wiring
+from ..wiring import Bundle, Carrier, HaloWiring, Wiring
 from .rows import Index, Rows, blocks, by_rows, numbers, stored, table
+from .scans import running_sums
 
 States = Mapping[str, Rows | Tensor]
 
@@ -40,11 +44,30 @@ class LayerPlan:
         self.num_graphs = len(graph["graphs"])
         self.sources = {name: keys(name, bundle) for name, bundle in wiring.contracted.items()}
         self.targets = {name: keys(name, bundle) for name, bundle in wiring.expanded.items()}
-        self.matches = {
-            c.name: keyer.numbered([*c.contractions, *c.expansions])[0]
-            for c in wiring.carriers.values()
-            if c.matched
-        }
+        self.matches = {c.name: Matches(keyer, c) for c in wiring.carriers.values() if c.matched}
+        self.runs: dict[str, list[Run]] = {}
+        self.as_of: dict[str, list[Tensor]] = {}
+        if keyer.is_timed:
+            self.runs = {name: list(map(run_of, some)) for name, (_, some) in self.sources.items()}
+            self.as_of = {
+                name: places(keyer, wiring.carriers[name]) for name in dense_carriers(wiring)
+            }
+
+
+class Matches:
+    def __init__(self, keyer: Keyer, carrier: Carrier) -> None:
+        self.sizes = [keyer.keying(view, True).size for view in carrier.expansions]
+        self.places = places(keyer, carrier) if keyer.is_timed else None
+        if self.places is None:
+            codes = keyer.numbered([*carrier.expansions, *carrier.contractions])
+            self.targets, self.sources = codes[: len(self.sizes)], codes[len(self.sizes) :]
+
+    def find(self, contraction: int, expansion: int, keys: Index) -> tuple[Tensor, Tensor]:
+        """The places among an expansion's `keys` that have a match, and their matches."""
+        if self.places is None:
+            return equal_pairs(self.sources[contraction], self.targets[expansion][keys])
+        found = self.places[expansion][contraction, keys]
+        return (found >= 0).nonzero()[:, 0], found[found >= 0]
 
 
 class HaloPlan:
@@ -68,12 +91,35 @@ def pool(
     x: Rows | Tensor, keys: tuple[int, list[Keying]], how: str, identity: Tensor | None
 ) -> tuple[Rows | None, list[Tensor]]:
     x, (count, keyings) = Rows.of(x), keys
-    pools = [RunningPool(keying.size, x.like, how, keying.nodes is None) for keying in keyings]
+    pools = [RunningPool(k.size, x.like, how, k.nodes is None or len(k.nodes) < 2) for k in keyings]
     for rows in blocks(count):
         for running, keying in zip(pools, keyings, strict=True):
-            places, key = _entries(keying, rows)
-            running.add(key, x[rows][places])
+            some, key = _entries(keying, rows)
+            running.add(key, x[rows][some])
     return None if identity is None else x @ identity, [running.result() for running in pools]
+
+
+def running(pooled: Tensor, run: Run, how: str) -> Tensor:
+    """In place. Each block goes on from the last key of the block before."""
+    last = pooled.new_zeros(1, pooled.shape[1], dtype=torch.float64)
+    for keys in blocks(len(pooled)):
+        first = F.pad((run.first[keys] - keys.start + 1).clamp(min=0), (1, 0))
+        x = torch.cat([last, pooled[keys]])
+        x = (maxima_so_far if how == "max" else running_sums)(x, first)[1:]
+        pooled[keys], last = x / run.counts[keys, None] if how == "mean" else x, x[-1:]
+    return pooled
+
+
+def taken(x: Rows | Tensor, keys: Tensor) -> Rows:
+    source = Rows.of(x)
+
+    def compute(rows: Index) -> Tensor:
+        found = keys[rows]
+        some = (found >= 0).nonzero()[:, 0]
+        y = source.like.new_zeros(len(found), source.like.shape[1])
+        return y.index_copy_(0, some, source[found[some]])
+
+    return Rows(len(keys), compute)
 
 
 def mix(parts: Sequence[Rows | Tensor], weight: Tensor, widths: list[int]) -> list[Tensor]:
@@ -85,21 +131,18 @@ def mix(parts: Sequence[Rows | Tensor], weight: Tensor, widths: list[int]) -> li
     return messages
 
 
-def mix_matched(
-    parts: Sequence[Rows | Tensor], weights: Any, matches: Sequence[Tensor]
-) -> list[Rows]:
+def mix_matched(parts: Sequence[Rows | Tensor], weights: Any, matches: Matches) -> list[Rows]:
     tables, operators = [stored(part) for part in parts], list(weights.blocks())
 
     def message(expansion: int, keys: Index) -> Tensor:
-        wanted = matches[len(parts) + expansion][keys]
-        y = tables[0].new_zeros(len(wanted), weights.outs[expansion])
+        y = tables[0].new_zeros(len(numbers(keys)), weights.outs[expansion])
         for i, j, weight in operators:
             if j == expansion:
-                places, found = _search(matches[i], wanted)
-                y.index_add_(0, places, tables[i].index_select(0, found) @ weight)
+                some, found = matches.find(i, j, keys)
+                y.index_add_(0, some, tables[i].index_select(0, found) @ weight)
         return y
 
-    return [Rows(len(keys), partial(message, j)) for j, keys in enumerate(matches[len(parts) :])]
+    return [Rows(size, partial(message, j)) for j, size in enumerate(matches.sizes)]
 
 
 def spread(
@@ -112,11 +155,11 @@ def spread(
         like = sent[0].like
         y = like.new_zeros(len(numbers(rows)), like.shape[1]) if own is None else own[rows].clone()
         for message, keying in zip(sent, keyings, strict=True):
-            places, key = _entries(keying, rows)
-            if isinstance(places, slice):
+            some, key = _entries(keying, rows)
+            if isinstance(some, slice):
                 y += message[slice(0, 1) if len(message) == 1 else key]
             else:
-                y.index_add_(0, places, message[key])
+                y.index_add_(0, some, message[key])
         return y
 
     return Rows(count, compute)
@@ -193,13 +236,5 @@ def _entries(keying: Keying, rows: Index) -> tuple[Index, Tensor]:
     """The places among `rows` that have a key, and their keys."""
     if keying.rows is None:
         return slice(None), keying.key[rows]
-    places, found = _search(keying.rows, numbers(rows))
-    return places, keying.key[found]
-
-
-def _search(ascending: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Every `(i, j)` with `wanted[i] == ascending[j]`."""
-    first = torch.searchsorted(ascending, wanted)
-    counts = torch.searchsorted(ascending, wanted, right=True) - first
-    i = torch.repeat_interleave(counts)
-    return i, torch.arange(len(i)) + (first - starts_of(counts)[:-1])[i]
+    some, found = equal_pairs(keying.rows, numbers(rows))
+    return some, keying.key[found]

@@ -11,8 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..graph.as_of import Run
 from ..graph.plans import Keys, Matches, Plan
 from ..graph.sparse import Sparse
+from ..graph.timeline import maxima_so_far
 from ..halo.plans import HaloPlan
 from ..halo.terms import Update
 from ..modes import widened
@@ -35,6 +37,26 @@ def pool(x: Tensor, keys: Keys, how: str, identity: Tensor | None) -> tuple[Any,
     elif how == "sum" and keys.weights is not None:
         pooled = pooled * keys.weights
     return None, pooled.to(x.dtype).split_with_sizes(keys.sizes)
+
+
+def running(pooled: Tensor, run: Run, how: str) -> Tensor:
+    """In a graph with times: from the sum or maximum at each time, the pool of all up to it."""
+    if how == "max":
+        return maxima_so_far(pooled, run.first)
+
+    def since_first(x: Tensor) -> Tensor:
+        totals = x.cumsum(0)
+        return totals - F.pad(totals, (0, 0, 1, 0)).index_select(0, run.first)
+
+    is_finite = pooled.isfinite()  # Anything else would spoil every total after it.
+    sums = since_first(pooled.where(is_finite, 0).double())
+    sums = sums.where(since_first(~is_finite) == 0, torch.nan)
+    return (sums / run.counts[:, None] if how == "mean" else sums).to(pooled.dtype)
+
+
+def taken(x: Tensor, keys: Tensor) -> Tensor:
+    """`x[keys]`, with zeros for the key -1."""
+    return F.pad(x, (0, 0, 1, 0)).index_select(0, keys + 1)
 
 
 def mix(parts: Sequence[Tensor], weight: Tensor, widths: list[int]) -> Sequence[Tensor]:

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
+from ..modes import widened
 from .weights import Mix
 
 
@@ -51,7 +53,15 @@ class TypePrimitives:
         layer, wiring = self._layer, self._layer.wiring
         parameter = wiring.identities.get(self._name)
         identity = None if parameter is None else getattr(layer, parameter)
-        ready, pools = self._kernels.pool(x, self._plan.sources[self._name], layer.pool, identity)
+        keys, runs = self._plan.sources[self._name], self._plan.runs.get(self._name)
+        if runs is None:
+            ready, pools = self._kernels.pool(x, keys, layer.pool, identity)
+        else:  # Pool the rows of each time, and run on from one time to the next.
+            rows = widened(x) if x.dtype == torch.float16 else x  # A sum could overflow.
+            how = "max" if layer.pool == "max" else "sum"
+            ready, pools = self._kernels.pool(rows, keys, how, identity if rows is x else None)
+            pairs = zip(pools, runs, strict=True)
+            pools = [self._kernels.running(p, run, layer.pool).to(x.dtype) for p, run in pairs]
         names = [wiring.names[view][0] for view in wiring.contracted[self._name].views]
         return Named([*names, "own"], [*pools, x if ready is None else _Own(x, identity, ready)])
 

@@ -100,12 +100,21 @@ class DenseMix(Mix):
         return {"mask": _repeated(_repeated(present, self.ins), self.outs, dim=1)}
 
     def forward(self, *pooled: Tensor, kernels: Any, plan: Any) -> Sequence[Tensor]:
+        places = plan.as_of.get(self.carrier.name)
         weight: Tensor
-        if self.rank is not None and self.mask is None:
+        if self.rank is not None and self.mask is None and places is None:
             pooled, weight = kernels.mix(pooled, self.left, [self.rank]), self.right
         else:
             weight = self.weight if self.rank is None else self.left @ self.right
             weight = weight if self.mask is None else weight * self.mask
+        if places is not None:  # With times, each expansion reads the pools at keys of its own.
+            columns = weight.split_with_sizes(self.outs, dim=1)
+            return [
+                kernels.mix(
+                    [kernels.taken(x, at[i]) for i, x in enumerate(pooled)], block, [width]
+                )[0]
+                for at, block, width in zip(places, columns, self.outs, strict=True)
+            ]
         messages: Sequence[Tensor] = kernels.mix(pooled, weight, self.outs)
         return messages
 
@@ -139,7 +148,11 @@ class GraphMix(DenseMix):
             messages = super().forward(*pooled, kernels=kernels, plan=plan)
         else:
             like = self.weight if self.rank is None else self.right
-            messages = [like.new_zeros(plan.num_graphs, width) for width in self.outs]
+            places = plan.as_of.get(self.carrier.name)
+            messages = [
+                like.new_zeros(plan.num_graphs if places is None else places[j].shape[1], width)
+                for j, width in enumerate(self.outs)
+            ]
         if self.bias is None:
             return messages
         biases = self.bias.to(messages[0].dtype).split_with_sizes(self.outs)

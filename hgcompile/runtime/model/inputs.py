@@ -69,9 +69,10 @@ class TypeInput(nn.Module):
 
 
 def _degrees(plan: Mapping[str, Tensor], edge: str, slot: int, nodes: int) -> Tensor:
-    """Each node's rows in a slot. A sample knows those of the whole graph."""
-    if f"degrees:{edge}:{slot}" in plan:
-        return plan[f"degrees:{edge}:{slot}"]
+    """Each node's rows in a slot: in the whole graph if this is a sample, or up to its own time."""
+    for kind in ("degrees", "counts"):
+        if f"{kind}:{edge}:{slot}" in plan:
+            return plan[f"{kind}:{edge}:{slot}"]
     end = plan[f"edges:{edge}"][slot]
     return end.new_zeros(nodes).index_add(0, end, end.new_ones(1).expand_as(end))
 

@@ -35,7 +35,8 @@ class Sampler:
         fan_out: the most rows that a node draws for each slot that it fills, or `"all"`; or that
             for some edge types, by name.
         times: for some node or edge types, each row's time, to use with `before`. An edge is never
-            earlier than its ends, and a row whose time is NaN has always been there.
+            earlier than its ends, and a row whose time is NaN has always been there. The default
+            is the graph's own. A sample of a graph with times has them too, and no degrees.
     """
 
     def __init__(
@@ -56,6 +57,8 @@ class Sampler:
         self._hops, self._fan_out = hops, fan_outs(fan_out, graph.edge_types)
         self._graph_class, self._num_nodes = type(graph), dict(graph.num_nodes)
         self._batch = {name: graph_of.cpu() for name, graph_of in graph.batch.items()}
+        self._times = {name: time.cpu() for name, time in getattr(graph, "times", {}).items()}
+        times = times or self._times
         self._num_graphs, self._is_timed = graph.num_graphs, bool(times)
         edge_index = {edge: index.cpu() for edge, index in graph.edge_index.items()}
         edge_times = _edge_times(graph, edge_index, times or {})
@@ -104,12 +107,13 @@ class Sampler:
         return self._neighbours.draw(seeds, self._hops, self._fan_out, hidden=hidden, before=before)
 
     def _sample(self, drawn: Drawn, seeds: Tensor) -> Sample:
+        times = {name: time[drawn.rows[name]] for name, time in self._times.items()}
         graph = self._graph_class(
             {name: len(drawn.rows[name]) for name in self._num_nodes},
             drawn.edge_index,
             batch={name: graph_of[drawn.rows[name]] for name, graph_of in self._batch.items()},
             num_graphs=self._num_graphs,
-            degrees=drawn.degrees,
+            **({"times": times} if times else {"degrees": drawn.degrees}),
         )
         return Sample(graph, drawn.rows, seeds)
 
