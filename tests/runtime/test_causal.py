@@ -100,7 +100,7 @@ def test_no_digit_of_a_row_depends_on_a_later_one(build, pool, poison):
 
 def test_a_sample_of_a_timed_graph_is_causal_too(build):
     schema, package = build(PAIRS)
-    sample = random_graph(schema, nodes=4, rows=12).timed()
+    sample = random_graph(schema, nodes=4, rows=60).timed()
     graph = sample.graph(package)
     drawn = hgcompile.Sampler(graph, 1).around_nodes("u", [0, 1], before=1.7e9 + 0.0035)
     assert_close(dict(drawn.graph.times), drawn.take(graph.times))
