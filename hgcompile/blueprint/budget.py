@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from itertools import product
 
-from hgcompile.blueprint.counting import count_operators, pair_shape
+from hgcompile.blueprint.burnside import group_shape
+from hgcompile.blueprint.counting import count_operators
 from hgcompile.blueprint.schema import Pruning, Relation, Schema
 
 # The most pruning that keeps the graph: with no shared letter, nothing passes between neighbours.
@@ -20,7 +21,7 @@ class Census:
         examples: dict[object, tuple[Relation, Relation]] = {}
         counts: Counter[object] = Counter()
         for source, target in product(schema.types.values(), repeat=2):
-            shape = (source is target, *sorted(pair_shape(source, target)))
+            shape = (source is target, *sorted(group_shape(source, target)))
             examples.setdefault(shape, (source, target))
             counts[shape] += 1
         self.pairs.update({examples[shape]: count for shape, count in counts.items()})
@@ -66,7 +67,7 @@ def over_budget(schema: Schema) -> tuple[tuple[str, ...], str] | None:
         onward = (count_operators(edge, other, pruning) for other in types)
         return 2 * sum(onward) - count_operators(edge, edge, pruning)
 
-    distinct = {tuple(sorted(edge.slots)): edge for edge in reversed(schema.edges)}
+    distinct = {(*sorted(edge.slots), edge.unordered): edge for edge in reversed(schema.edges)}
     problem = f"the schema has {total:,} operators, and {limit}"
     keys: tuple[str, ...] = ("nodes",)
     if distinct:

@@ -5,6 +5,7 @@ from functools import cache
 from itertools import accumulate
 from math import comb, factorial, prod
 
+from hgcompile.blueprint.burnside import orbits_by_shared
 from hgcompile.blueprint.schema import Pruning, Relation
 
 Shape = tuple[tuple[int, int], ...]
@@ -26,13 +27,23 @@ def bell(n: int) -> int:
 
 
 def bell_product(source: Relation, target: Relation) -> int:
-    """The dimension of the space of equivariant linear maps from `source` to `target`."""
+    """The partitions of the pair's slots in which each block has one node type."""
     return prod(bell(m + n) for m, n in pair_shape(source, target))
+
+
+def dimension(source: Relation, target: Relation) -> int:
+    """That of the space of equivariant linear maps from `source` to `target`."""
+    if source.unordered or target.unordered:
+        return sum(orbits_by_shared(source, target, True))
+    return bell_product(source, target)
 
 
 def count_operators(source: Relation, target: Relation, pruning: Pruning) -> int:
     """The pair's operators under `diagonals` and `max_shared`, before any `drop`."""
-    by_shared = _count_by_shared(pair_shape(source, target), pruning.diagonals)
+    if source.unordered or target.unordered:
+        by_shared = orbits_by_shared(source, target, pruning.diagonals)
+    else:
+        by_shared = _count_by_shared(pair_shape(source, target), pruning.diagonals)
     if pruning.max_shared is None:
         return sum(by_shared)
     identity_is_cut = source == target and len(source.slots) > pruning.max_shared

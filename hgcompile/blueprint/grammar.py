@@ -81,9 +81,9 @@ EDGE = Record(
 )
 DROP = Record(
     {
-        "source": Entry(ANY_TYPE, "The type that the operator reads.", required=True),
-        "target": Entry(ANY_TYPE, "The type that the operator writes.", required=True),
-        "signature": Entry(Text("a signature such as ab->ba"), "Left out: the whole pair."),
+        "source": Entry(ANY_TYPE, "The type that the operator reads. Left out: any."),
+        "target": Entry(ANY_TYPE, "The type that the operator writes. Left out: any."),
+        "signature": Entry(Text("a signature such as ab->ba"), "Left out: any."),
     }
 )
 OPERATORS = Record(

@@ -4,11 +4,11 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from string import ascii_lowercase
 from typing import Any
 
 from hgcompile.blueprint.budget import over_budget
 from hgcompile.blueprint.document import MAX_BYTES, read_document
+from hgcompile.blueprint.drops import signature_problem
 from hgcompile.blueprint.grammar import BLUEPRINT
 from hgcompile.blueprint.rules import (
     INVALID,
@@ -21,6 +21,7 @@ from hgcompile.blueprint.rules import (
 from hgcompile.blueprint.schema import MAX_SLOTS, Drop, Pruning, Relation, Schema
 from hgcompile.blueprint.sections import build_data, build_task
 from hgcompile.blueprint.settings import Settings
+from hgcompile.blueprint.unordered import read_groups
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.errors import UserError, suggest
 
@@ -132,7 +133,14 @@ def _edge(name: str, value: Any, nodes: dict[str, Relation], reading: Reading) -
                 reading.report((*keys, "roles"), f"{edge} repeats the role {role!r}; rename one")
     if len(reading.problems) > before or not is_valid(value):
         return None
-    return Relation(name, slots, _width(value), roles, value.get("symmetric", False))
+    symmetric, unordered = value.get("symmetric", False), value.get("unordered", False)
+    groups = read_groups(unordered, slots, roles, (*keys, "unordered"), reading)
+    if symmetric and groups:
+        problem = f"{edge} is both symmetric, which stores both orders, and unordered"
+        reading.report((*keys, "symmetric"), f"{problem}, which stores one; remove one of the two")
+    if len(reading.problems) > before:
+        return None
+    return Relation(name, slots, _width(value), roles, symmetric, groups)
 
 
 def _pruning(values: Any, types: dict[str, Relation | None], reading: Reading) -> Pruning:
@@ -145,39 +153,15 @@ def _pruning(values: Any, types: dict[str, Relation | None], reading: Reading) -
             continue
         keys = ("operators", "drop", position)
         for end in ("source", "target"):
-            if value[end] not in types:
+            if end in value and value[end] not in types:
                 remedy = suggest(value[end], types)
                 reading.report((*keys, end), f"drop names unknown type {value[end]!r}; {remedy}")
         drop = Drop(**value)
-        source, target = types.get(drop.source), types.get(drop.target)
-        if source and target and drop.signature:
+        ends = [[types.get(end)] if end else types.values() for end in (drop.source, drop.target)]
+        if drop.signature and all(map(all, ends)):
             drop = replace(drop, signature="".join(drop.signature.split()))
-            if problem := _signature_problem(drop.signature, source, target):
+            if problem := signature_problem(drop.signature, *(filter(None, end) for end in ends)):
                 reading.report((*keys, "signature"), problem)
         kept.add(drop)
     limits = {key: value for key, value in values.items() if key != "drop" and is_valid(value)}
     return Pruning(drop=frozenset(kept), **limits)
-
-
-def _signature_problem(signature: str, source: Relation, target: Relation) -> str | None:
-    """Why a signature cannot be dropped. A pair may be far too large to list, so none is listed."""
-    missing = f"no operator from {source.name!r} to {target.name!r} has the signature {signature!r}"
-    left, _, right = signature.partition("->")
-    letters, slots = left + right, source.slots + target.slots
-    if (len(left), len(right)) != (len(source.slots), len(target.slots)) or not letters.isalpha():
-        plain = f"{ascii_lowercase[: len(source.slots)]}->"
-        plain += ascii_lowercase[len(source.slots) : len(slots)]
-        return f"{missing}; write a letter for each slot, as in {plain!r}"
-    node_types: dict[str, str] = {}
-    for letter, slot in zip(letters, slots, strict=True):
-        if node_types.setdefault(letter, slot) != slot:
-            both = f"{letter!r} stands for both {node_types[letter]!r} and {slot!r}"
-            return f"{missing}, as {both}; `hgcompile ops` lists the signatures"
-    canonical = signature.translate(
-        str.maketrans(dict(zip(node_types, ascii_lowercase, strict=False)))
-    )
-    if canonical != signature:
-        return f"{missing}; did you mean {canonical!r}?"
-    if source == target and left == right and len(set(left)) == len(left):
-        return f"{signature!r} is the identity of {source.name!r}, which always stays; remove it"
-    return None

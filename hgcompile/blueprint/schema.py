@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from hgcompile.runtime.swaps import Groups
+
 MAX_SLOTS = 13  # A signature has up to twice as many letters, and the alphabet has 26.
 
 
@@ -18,6 +20,7 @@ class Relation:
     features: int | None = None
     roles: tuple[str, ...] | None = None
     symmetric: bool = False
+    unordered: Groups = ()
 
     @property
     def is_node(self) -> bool:
@@ -26,10 +29,10 @@ class Relation:
 
 @dataclass(frozen=True, order=True)
 class Drop:
-    """One operator to leave out or, with an empty signature, all those of a pair."""
+    """Operators to leave out. An empty field stands for any."""
 
-    source: str
-    target: str
+    source: str = ""
+    target: str = ""
     signature: str = ""
 
 
@@ -62,10 +65,12 @@ class Schema:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of what decides a weight's meaning. Checkpoints store it: keep it stable."""
-        facts = {
+        facts: dict[str, object] = {
             "types": [(relation.name, relation.slots) for relation in self.types.values()],
             "diagonals": self.pruning.diagonals,
             "max_shared": self.pruning.max_shared,
             "drop": [(d.source, d.target, d.signature) for d in sorted(self.pruning.drop)],
         }
+        if unordered := {edge.name: edge.unordered for edge in self.edges if edge.unordered}:
+            facts["unordered"] = unordered
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

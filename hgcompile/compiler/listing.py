@@ -34,6 +34,12 @@ target and `W` is the operator's own weight. `Σ` stands for the layer's pool (s
 the rows that are stored, which takes in repeated rows too. The last column names the values that
 compute the operator in `layers.py`."""
 
+SWAPS = """\
+The slots of a type that share a mark, as in `bond(atom*, atom*)`, are unordered. Signatures that
+differ by swaps among them are one operator, which is listed by one of them. It pools a source row
+under each way to read it, and a target row adds up what each way to read it receives. Such a pair's
+count was checked against Burnside's lemma."""
+
 SEE_MORE = "`hgcompile ops BLUEPRINT --source TYPE` lists those of one type, and `--full` all"
 
 
@@ -79,7 +85,7 @@ def as_markdown(blueprint: Blueprint, pairs: Sequence[Pair], summary: bool = Fal
         return "\n\n".join([*parts, _markdown_table(_by_arithmetic(pairs))])
 
     names = Names(schema)
-    parts.append(NOTATION)
+    parts += [NOTATION, *[SWAPS] * any(edge.unordered for edge in schema.edges)]
     for target in dict.fromkeys(pair.target for pair in pairs):
         parts.append(f"## Into {_escaped(display(target.name))}")
         for pair in (pair for pair in pairs if pair.target is target):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.naming import Names
-from hgcompile.compiler.operators import Pair, enumerate_pair, equality_patterns
+from hgcompile.compiler.operators import Pair, enumerate_pair, whole_views
 from hgcompile.runtime.views import View
 from hgcompile.runtime.wiring import WHOLE_GRAPH, Carrier, HaloWiring, Wiring
 
@@ -105,6 +105,7 @@ def lower_halo(schema: Schema) -> HaloWiring:
         tuple(node.name for node in schema.nodes),
         {edge.name: edge.slots for edge in schema.edges},
         wide=tuple(node.name for node in schema.nodes if filled[node.name] > MOST_DENSE_SLOTS),
+        unordered={edge.name: edge.unordered for edge in schema.edges if edge.unordered},
     )
 
 
@@ -122,8 +123,6 @@ def _cells(schema: Schema, pairs: Iterable[Pair], spec: LayerSpec) -> Iterator[C
 
 
 def _whole_views(schema: Schema, name: str) -> list[View]:
-    """The type's views that keep no letter: one for each equality pattern."""
     if name == WHOLE_GRAPH.type:
         return [WHOLE_GRAPH]
-    patterns = equality_patterns(schema.types[name].slots, schema.pruning.diagonals)
-    return [View(name, pattern, "") for pattern in patterns]
+    return whole_views(schema.types[name], schema.pruning.diagonals)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from hgcompile.blueprint.schema import Relation, Schema
 from hgcompile.compiler.operators import NodeTypes, Operator, views_of
+from hgcompile.runtime.swaps import peers
 from hgcompile.runtime.views import View
 from hgcompile.runtime.wiring import WHOLE_GRAPH, ViewNames
 
@@ -134,9 +135,10 @@ class Names:
     def _slot_names(self, relation: Relation) -> list[str]:
         if relation.roles:
             return [identifier(role) for role in relation.roles]
+        groups = [peers(slot, relation.unordered) for slot in range(len(relation.slots))]
         return [
-            self.of(node) if relation.slots.count(node) == 1 else f"{self.of(node)}{slot}"
-            for slot, node in enumerate(relation.slots)
+            self.of(node) + ("" if relation.slots.count(node) == len(group) else str(group[0]))
+            for node, group in zip(relation.slots, groups, strict=True)
         ]
 
 

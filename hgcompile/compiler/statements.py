@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import NamedTuple
 
+from hgcompile.compiler import wording
 from hgcompile.compiler.lowering import LayerSpec
 from hgcompile.compiler.naming import Names
 from hgcompile.runtime.views import View
@@ -74,14 +75,12 @@ def layer_source(spec: LayerSpec, wiring: Wiring, names: Names) -> LayerSource:
 
 def declaration(name: str, names: Names) -> str:
     """`writes(author, paper)`, in identifiers, which are safe in a comment."""
-    relation = names.schema.types[name]
-    slots = ", ".join(map(names.of, relation.slots))
-    return names.of(name) if relation.is_node else f"{names.of(name)}({slots})"
+    return wording.declaration(names.schema.types[name], names.of)
 
 
 def _pool(name: str, wiring: Wiring, names: Names) -> Pool:
     views = wiring.contracted[name].views
-    notes = [f".{names.views[view][0]} {view.as_contraction}" for view in views]
+    notes = [f".{names.views[view][0]} {_note(view, 'as_contraction')}" for view in views]
     return Pool(names.pools(name), name, notes)
 
 
@@ -89,7 +88,7 @@ def _mix(carrier: Carrier, names: Names) -> Mix:
     def argument(view: View) -> Argument:
         key, keyword = names.views[view]
         if not names.schema.types[view.type].is_node:
-            return Argument(keyword, view.as_contraction, names.pools(view.type), key)
+            return Argument(keyword, _note(view, "as_contraction"), names.pools(view.type), key)
         member = "" if carrier.nodes else key
         return Argument(keyword, view.as_contraction, member=member, input=view.type)
 
@@ -114,7 +113,7 @@ def _spread(name: str, wiring: Wiring, names: Names) -> Spread:
 
     def argument(keyword: str, view: View) -> Argument:
         variable = names.messages(tuple(slots[slot] for slot in view.key_slots))
-        return Argument(keyword, view.as_expansion, variable, names.views[view][1])
+        return Argument(keyword, _note(view, "as_expansion"), variable, names.views[view][1])
 
     arguments = [argument(names.views[view][0], view) for view in wiring.expanded[name].views]
     itself = View(name, "a", "a")
@@ -128,6 +127,12 @@ def _spread(name: str, wiring: Wiring, names: Names) -> Spread:
             identity = identity._replace(variable=names.pools(name), member="own", input=None)
         arguments.append(identity)
     return Spread(name, arguments)
+
+
+def _note(view: View, half: str) -> str:
+    """`ab->a`. An unordered type's view is `ab->a + ab->b`, or its first of many readings."""
+    first, *others = (getattr(reading, half) for reading in view.readings)
+    return " + ".join([first, *others]) if len(others) < 2 else f"{first} + {len(others)} more"
 
 
 def _key(nodes: Sequence[str], names: Names) -> str:

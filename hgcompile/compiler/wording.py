@@ -1,8 +1,8 @@
 """Operators and their counts in words, shared by listings, the report and the checks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from hgcompile.blueprint.counting import bell, pair_shape
+from hgcompile.blueprint.counting import bell, bell_product, pair_shape
 from hgcompile.blueprint.schema import Relation
 from hgcompile.compiler.operators import Operator, Pair
 
@@ -16,11 +16,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def declaration(relation: Relation) -> str:
-    """`paper`, or `writes(author, paper)`."""
+def declaration(relation: Relation, spell: Callable[[str], str] = display) -> str:
+    """`paper`, or `writes(author, paper)`. The slots of an unordered group share a mark:
+    `angle(atom*, atom, atom*)`, and `**` for a second group."""
     if relation.is_node:
-        return display(relation.name)
-    return f"{display(relation.name)}({', '.join(map(display, relation.slots))})"
+        return spell(relation.name)
+    marks = {slot: "*" * n for n, group in enumerate(relation.unordered, 1) for slot in group}
+    slots = (spell(node) + marks.get(slot, "") for slot, node in enumerate(relation.slots))
+    return f"{spell(relation.name)}({', '.join(slots)})"
 
 
 def arithmetic(pair: Pair) -> str:
@@ -30,7 +33,10 @@ def arithmetic(pair: Pair) -> str:
     if len(sizes) > 1 and pair.complete > 1:
         steps.append(" x ".join(f"{bell(size):,}" for size in sizes))
     kept = "" if len(pair.operators) == pair.complete else f", {len(pair.operators):,} kept"
-    return " = ".join([*steps, counted(pair.complete, "operator") + kept])
+    total = counted(pair.complete, "operator") + kept
+    if pair.source.unordered or pair.target.unordered:
+        total = f"{bell_product(pair.source, pair.target):,} signatures, up to swaps {total}"
+    return " = ".join([*steps, total])
 
 
 def heading(pair: Pair) -> str:

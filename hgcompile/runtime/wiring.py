@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from itertools import permutations
 from typing import NamedTuple
 
+from .swaps import Groups, first_pair
 from .views import View
 
 WHOLE_GRAPH = View("", "", "")  # The target of a readout: one row for each graph.
@@ -90,7 +91,8 @@ class HaloWiring:
     """The terms of HALO's energy, by the node type on their p side.
 
     A `wide` node type fills so many slots that most of its nodes are in few of them. Its terms
-    are computed only at the nodes where they occur.
+    are computed only at the nodes where they occur. In an `unordered` edge type, the pairs of
+    slots that swaps turn into each other share one H, so that no swap changes the energy.
     """
 
     def __init__(
@@ -99,6 +101,7 @@ class HaloWiring:
         edge_types: Mapping[str, tuple[str, ...]],
         *,
         wide: tuple[str, ...] = (),
+        unordered: Mapping[str, Groups] | None = None,
     ) -> None:
         self.name = "halo"
         self.node_types = node_types
@@ -109,6 +112,9 @@ class HaloWiring:
             for edge, slots in edge_types.items()
             for p, q in permutations(range(len(slots)), 2)
         ]
+        self.unordered = {edge: (unordered or {}).get(edge, ()) for edge in edge_types}
+        self.tied = {(e, p, q): (e, *first_pair(p, q, self.unordered[e])) for e, p, q in self.pairs}
+        self.learned = [pair for pair in self.pairs if self.tied[pair] == pair]  # Each has an H.
         self.slots: dict[str, list[Slot]] = {node: [] for node in node_types}
         self.neighbours: dict[str, dict[str, list[SlotPair]]] = {node: {} for node in node_types}
         for edge, p, q in self.pairs:

@@ -202,12 +202,16 @@ drop:
         - {source: knows, target: knows, signature: ij->ji}
         - {source: buys, target: knows, signature: ab->ba}
         - {source: buys, target: user, signature: ab->ab}
+        - {signature: abc->a}
+        - {target: user, signature: a->a}
   messages: |
     bad.yaml:5:8: drop names unknown type 'buy'; did you mean 'buys'?
     bad.yaml:6:38: 'ab->ab' is the identity of 'knows', which always stays; remove it
     bad.yaml:7:38: no operator from 'knows' to 'knows' has the signature 'ij->ji'; did you mean 'ab->ba'?
     bad.yaml:8:37: no operator from 'buys' to 'knows' has the signature 'ab->ba', as 'b' stands for both 'item' and 'user'; `hgcompile ops` lists the signatures
     bad.yaml:9:36: no operator from 'buys' to 'user' has the signature 'ab->ab'; write a letter for each slot, as in 'ab->c'
+    bad.yaml:10:8: no operator from any type to any type has the signature 'abc->a'; `hgcompile ops` lists the signatures
+    bad.yaml:11:22: 'a->a' is the identity of 'user', which always stays; remove it
 
 ends and keys:
   blueprint: |

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hgcompile.blueprint import load_blueprint
+from hgcompile.blueprint import load_blueprint, parse_blueprint
 from hgcompile.blueprint.counting import bell, count_operators
 from hgcompile.blueprint.schema import Pruning, Relation, Schema
 from hgcompile.compiler import operators
@@ -82,6 +82,27 @@ def test_operators_are_the_typed_partitions(source, target, diagonals, max_share
 
 @pytest.mark.parametrize("pruning", [{}, {"diagonals": False}])
 def test_a_count_that_differs_from_the_bell_product_stops_the_build(monkeypatch, pruning):
-    monkeypatch.setattr(operators, "bell_product", lambda source, target: 16)
+    monkeypatch.setattr(operators, "dimension", lambda source, target: 16)
     with pytest.raises(AssertionError, match="found 15 operators, expected 16"):
         signatures("nn", "nn", **pruning)
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_dropped"),
+    [
+        ("{source: p}", lambda op: op.source == "p"),
+        ("{target: n}", lambda op: op.target == "n"),
+        ("{signature: ab->c}", lambda op: op.signature == "ab->c"),
+        ("{signature: ab->ab}", lambda op: op.signature == "ab->ab"),
+        ("{target: q, signature: a->bc}", lambda op: (op.target, op.signature) == ("q", "a->bc")),
+        ("{}", lambda op: True),
+    ],
+)
+def test_a_drop_takes_any_type_that_it_leaves_out_but_no_identity(entry, is_dropped):
+    def listed(drops):
+        text = "nodes: [n, m]\nedges: {p: [n, n], q: [n, m], r: [n, m]}\noperators: {drop: [%s]}"
+        pairs = enumerate_schema(parse_blueprint(text % drops).schema)
+        return [op for pair in pairs for op in pair.operators]
+
+    assert listed(entry) == [op for op in listed("") if op.is_identity or not is_dropped(op)]
+    assert listed(entry) != listed("")
