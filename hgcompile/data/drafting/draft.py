@@ -26,6 +26,7 @@ class Draft:
     task_remark: str = ""
     example_task: dict[str, Any] | None = None  # Written as a comment.
     left_out: list[str] = field(default_factory=list)
+    inside: str = ""  # The way from the path that was given to `data.path`.
 
     def add(self, name: str, slots: tuple[str, ...] = (), **facts: Any) -> str:
         """Add a node type, or an edge type with `slots`. A taken name gets a number."""
@@ -34,6 +35,9 @@ class Draft:
         self.types[name] = Relation(name, slots or (name,), **facts)
         self.sources[name], self.remarks[name] = {}, []
         return name
+
+    def remove(self, name: str) -> None:
+        del self.types[name], self.sources[name], self.remarks[name]
 
     def text(self, origin: str) -> str:
         guessed = any("guess" in remark for remarks in self.remarks.values() for remark in remarks)

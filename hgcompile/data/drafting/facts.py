@@ -1,7 +1,6 @@
 """A draft for files of facts."""
 
 import re
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,39 +10,46 @@ from hgcompile.blueprint.budget import LEAN
 from hgcompile.blueprint.data import RELATION_TYPE
 from hgcompile.blueprint.schema import MAX_SLOTS
 from hgcompile.data.drafting.draft import Draft
+from hgcompile.data.drafting.gathering import PROSE
+from hgcompile.data.drafting.layouts import first_rows, has_no_header
 from hgcompile.data.formats.fact_files import (
     HEADER_WORDS,
+    SUFFIXES,
     Facts,
     UnclearColumn,
     fact_files,
     read_facts,
 )
-from hgcompile.data.formats.lines import read_lines
+from hgcompile.data.formats.lines import is_number
 from hgcompile.data.request import count
 from hgcompile.errors import UserError
 
 FEW_RELATIONS = 12  # The operators grow as the square of the edge types.
-LOOKED_AT = 200  # Lines.
 
 
 def holds_facts(path: Path, encoding: str) -> bool:
     """Whether `path` is a file of facts, or a folder with one to train on."""
     try:
         file = fact_files(path)["train"]
-        lines = [text for _, text in islice(read_lines(file, encoding), LOOKED_AT)]
+        lines = (
+            first_rows(file, encoding)
+            if file.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+            else []
+        )
     except UserError:
         return False
-    if path.is_dir() and not re.search("train", file.name, re.IGNORECASE) and _others(path, [file]):
+    others = [name for name in _others(path, [file]) if not re.search(PROSE, name)]
+    rows = [cells for cells in lines if len(cells) > 1]
+    if (others and "train" not in file.name.lower()) or len(rows) < max(2, len(lines) - 2):
         return False
-    mark = "\t" if "\t" in "".join(lines) else "," if ".csv" in file.suffixes else None
-    rows = [cells for line in lines if len(cells := line.strip().split(mark)) > 1]
-    if len(rows) < max(2, len(lines) - 2) or max(map(len, rows)) < 3:
-        return False
-    first, later = rows[0], {cell for row in rows[1:] for cell in row}
-    if len(first) == 3 and {cell.lower() for cell in first} <= HEADER_WORDS - {"source", "target"}:
+    widths, names = set(map(len, rows)), {cell.lower() for cell in rows[0]}
+    if widths == {3} and names <= HEADER_WORDS - {"source", "target"}:
         return True
-    # A header's names are not among the values, and have no digits or are not as the values are.
-    return bool(set(first) & later) or all(re.search(r"\d|^/", cell) for cell in first[::2])
+    measures = (is_number(cell) and not cell.isdigit() for row in rows for cell in row)
+    is_numeric = all(is_number(cell) for row in rows for cell in row)
+    if max(widths) < 3 or (len(widths) == 1 and (any(measures) or (is_numeric and widths != {3}))):
+        return False
+    return has_no_header(rows) or (len(widths) > 1 and rows[0][0] in {row[0] for row in rows[1:]})
 
 
 def draft_facts(path: Path, encoding: str) -> Draft:
@@ -81,10 +87,8 @@ def draft_facts(path: Path, encoding: str) -> Draft:
     draft.task = {"predict": "link", "target": targets[0]}
     split = "The files give the split." if len(files) > 1 else "The split is drawn at random."
     draft.task_remark = guess + split
-    if path.is_dir():
-        draft.left_out += [
-            f"{name}: not a file of facts" for name in _others(path, [*files.values()])
-        ]
+    if others := _others(path, [*files.values()]):
+        draft.left_out.append(f"{', '.join(others)}: not the facts of a part")
     return draft
 
 
@@ -101,7 +105,6 @@ def _relations(facts: Facts) -> int:
     return len(pc.unique(facts.relations))
 
 
-def _others(folder: Path, used: list[Path]) -> list[str]:
-    return sorted(
-        file.name for file in folder.iterdir() if file not in used and file.name[0] != "."
-    )
+def _others(path: Path, used: list[Path]) -> list[str]:
+    files = path.iterdir() if path.is_dir() else ()
+    return sorted(file.name for file in files if file not in used and file.name[0] != ".")

@@ -1,63 +1,110 @@
-"""Guessing what kind of feature a column is."""
+"""Guessing what kind of feature a column is, from what it holds."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hgcompile.data.drafting.keys import names_an_id, words
-from hgcompile.data.tables.cells import is_list, try_dates, try_numbers
-from hgcompile.data.tables.columns import Table
+from hgcompile.data.drafting.names import ID_WORDS, names_an_id, says, words
+from hgcompile.data.drafting.sheets import Sheet
+from hgcompile.data.drafting.times import NUMERIC_DATE, Stamps
+from hgcompile.data.tables.cells import is_list, try_numbers
+from hgcompile.data.tables.columns import TEXT, Table
 
-MAX_FEATURES = 8
+MAX_FEATURES = 50
 FEW_VALUES = 50
+FEW_CLASSES = 20  # A label with more different numbers is a number.
 NO_VALUE = ("NA", "N/A", "NaN", "nan", "NULL", "null", "None", "-", "?")
 PRIVATE = {"email", "phone", "fax", "url", "address", "password"}
+NAME_PARTS = {"first", "last", "given", "middle", "family"}
+LABEL_NAMES = {"y", "label", "labels", "target", "class", "outcome", "churn", "churned", "fraud"}
 
 
 class Unfit(Exception):
     """Why a column makes no feature."""
 
 
-def describe(table: Table, columns: list[str]) -> tuple[dict[str, Any], dict[str, list[str]]]:
-    """The keys that make features of `columns`; and those left out, by reason."""
-    source: dict[str, Any] = {}
-    features: dict[str, Any] = {}
-    left_out: dict[str, list[str]] = {}
-    for column in columns:
+@dataclass
+class Description:
+    features: dict[str, Any] = field(default_factory=dict)
+    needs: dict[str, Any] = field(default_factory=dict)  # The keys that read them.
+    left_out: dict[str, str] = field(default_factory=dict)  # Column -> why.
+
+
+def may_be_label(sheet: Sheet, column: str) -> bool:
+    said = words(column)
+    if said == ["y"] and "x" in map(str.lower, sheet.table.columns):  # A coordinate?
+        return len(sheet.distinct(column)) <= FEW_CLASSES
+    is_named = "".join(said[said[:1] == ["is"] :]) in LABEL_NAMES or said[1:] == ["label"]
+    return (is_named or said[:1] == ["will"]) and len(sheet.distinct(column)) > 1
+
+
+def label_kind(sheet: Sheet, column: str) -> str:
+    """What `task.predict` should be for the column."""
+    if sheet.share_like(column, r"[|;]") > 0.2:
+        return "multilabel"
+    is_number = not np.isnan(try_numbers(sheet.distinct(column), ".")).any()
+    return "number" if is_number and len(sheet.distinct(column)) > FEW_CLASSES else "class"
+
+
+def describe(
+    table: Table,
+    columns: list[str],
+    stamps: Mapping[str, Stamps],
+    needs: Mapping[str, Any],
+    labels: list[str],
+) -> Description:
+    """Features from `columns`, for a type that is already read with the keys `needs`."""
+    found = Description(needs=dict(needs))
+    # Whole numbers that are equal for columns that part the rows alike, whatever their values.
+    patterns = {_pattern(table, label): label for label in labels}
+    fullest = sorted(columns, key=lambda column: table.columns[column].null_count)
+    for column in fullest:
         try:
-            if len(features) == MAX_FEATURES:
-                raise Unfit(f"past the first {MAX_FEATURES} features")
-            kind, needs = _kind(table, column)
-            if "decimal" in needs and "number" in features.values() and "decimal" not in source:
-                if any(_has_point(table, c) for c, k in features.items() if k == "number"):
-                    raise Unfit("another decimal mark")
-            elif kind == "number" and "decimal" in source and _has_point(table, column):
-                raise Unfit("another decimal mark")
-            if "missing" in needs:
-                needs["missing"] = sorted({*needs["missing"], *source.get("missing", ())})
-            source |= needs
-            is_when = kind == "date" and not table.columns[column].null_count
-            if is_when and "time" not in source and _names_a_time(column):
-                source["time"] = column
-            else:
-                features[column] = kind
+            kind, wanted = _kind(table, column, stamps)
+            pattern = _pattern(table, column)
+            if pattern is not None and (twin := patterns.setdefault(pattern, column)) != column:
+                raise Unfit(f"the same as {twin}")
+            if len(found.features) == MAX_FEATURES:
+                raise Unfit(f"the type has {MAX_FEATURES} fuller columns")
+            _agree(table, found, column, kind, wanted)
+            found.features[column] = kind
         except Unfit as reason:
-            left_out.setdefault(str(reason), []).append(column)
-    return source | ({"features": features} if features else {}), left_out
+            found.left_out[column] = str(reason)
+    found.features = {c: found.features[c] for c in columns if c in found.features}
+    return found
 
 
-def _names_a_time(column: str) -> bool:
-    said = set(words(column))
-    return bool(said & {"date", "time", "timestamp", "created", "at"}) and "birth" not in said
+def _pattern(table: Table, column: str) -> int | None:
+    cells = table.columns[column]
+    if pa.types.is_nested(cells.type):
+        return None
+    codes = cells.cast(TEXT).dictionary_encode()
+    if len(codes.dictionary) > table.size / 10:  # So many values agree by chance.
+        return None
+    return hash(np.asarray(codes.indices.fill_null(-1)).tobytes())
 
 
-def _has_point(table: Table, column: str) -> bool:
-    return bool(pc.match_substring(table.text(column), ".").true_count)
+def _agree(
+    table: Table, found: Description, column: str, kind: Any, wanted: dict[str, Any]
+) -> None:
+    """A type has one decimal mark, one layout of dates and one unit of time."""
+    numbers = [c for c, k in found.features.items() if k == "number"]
+    has_comma = "decimal" in wanted or "decimal" in found.needs
+    rivals = numbers if "decimal" in wanted else [column] if kind == "number" else []
+    if has_comma and any(pc.match_substring(table.text(c), ".").true_count for c in rivals):
+        raise Unfit("another decimal mark")
+    if any(found.needs.get(key, wanted[key]) != wanted[key] for key in wanted.keys() - {"missing"}):
+        raise Unfit("times that are written in another way than the type's others")
+    if "missing" in wanted:
+        wanted["missing"] = sorted({*wanted["missing"], *found.needs.get("missing", ())})
+    found.needs |= wanted
 
 
-def _kind(table: Table, column: str) -> tuple[Any, dict[str, Any]]:
+def _kind(table: Table, column: str, stamps: Mapping[str, Stamps]) -> tuple[Any, dict[str, Any]]:
     """The feature's kind, and any keys that its type needs to read it."""
     cells = table.columns[column].drop_null()
     if len(cells) <= table.size / 10:
@@ -71,22 +118,43 @@ def _kind(table: Table, column: str) -> tuple[Any, dict[str, Any]]:
     if pa.types.is_nested(cells.type) or pa.types.is_duration(cells.type):
         raise Unfit("of a type that has no encoder")
     values = pc.unique(table.text(column)).drop_null()
-
-    def share(pattern: str) -> float:
-        return float(pc.match_substring_regex(values, pattern).true_count / len(values))
-
     if len(values) == 1 and len(cells) == table.size:
         raise Unfit("constant")
-    if PRIVATE & set(words(column)[-1:]) or share(r"^https?://") > 0.5:
-        raise Unfit("addresses")
-    numbers = try_numbers(values, ".")
-    if names_an_id(column) and "year" not in words(column):
+    if column in stamps:
+        is_date = stamps[column].scale == "date"
+        return ("date", dict(stamps[column].needs)) if is_date else ("number", {})
+    _refuse_by_name(table, column)
+    if names_an_id(column) or (says(column, ID_WORDS) and len(values) > FEW_VALUES):
         if len(values) > min(FEW_VALUES, len(cells) / 2):
             raise Unfit("ids of nothing here")
         return "category", {}
+    return _kind_of_values(table, column, values, len(cells))
+
+
+def _refuse_by_name(table: Table, column: str) -> None:
+    said = words(column)
+    if PRIVATE & set(said[-1:]) or says(column, {"postal", "zip", "postcode", "zipcode"}):
+        raise Unfit("addresses")
+    if says(column, {"surname", "forename"}) or ("name" in said and says(column, NAME_PARTS)):
+        raise Unfit("people's names")
+    years = (words(other) for other in table.columns)
+    if said[-1:] in (["day"], ["month"]) and said[:-1] and [*said[:-1], "year"] in years:
+        raise Unfit("parts of a date whose year is known")
+    if said in ([], ["index"], ["unnamed", "0"]):
+        raise Unfit("row numbers")
+
+
+def _kind_of_values(
+    table: Table, column: str, values: pa.Array, filled: int
+) -> tuple[Any, dict[str, Any]]:
+    def share(pattern: str) -> float:
+        return float(pc.match_substring_regex(values, pattern).true_count / len(values))
+
+    if share(r"^https?://") > 0.5:
+        raise Unfit("addresses")
+    numbers = try_numbers(values, ".")
     if not np.isnan(numbers).any() and not share(r"^0[0-9]"):
-        is_unix = _names_a_time(column) and numbers.min() > 1e8 and numbers.max() < 1e10
-        return "date" if is_unix else "number", {}
+        return "number", {}
     blanks = values.filter(np.isnan(numbers))
     if 0 < len(blanks) < min(len(values), 4) and set(gaps := blanks.to_pylist()) <= set(NO_VALUE):
         elsewhere = (c for c in table.columns if names_an_id(c))
@@ -96,9 +164,7 @@ def _kind(table: Table, column: str) -> tuple[Any, dict[str, Any]]:
         if share(r"^-?[0-9]{1,3}(,[0-9]{3})*$") == 1:
             raise Unfit("numbers whose comma may be a `decimal` mark or group thousands")
         return "number", {"decimal": ","}
-    if share("[0-9]{4}") == 1 and not np.isnan(try_dates(values, None)).any():
-        return "date", {}
-    if share(r"^[0-9]{1,2}[./-][0-9]{1,2}[./-][0-9]{2,4}\b") > 0.9:
+    if share(NUMERIC_DATE) > 0.9:
         raise Unfit("dates that need a `date_format`")
     if share(r"^[+-]?[0-9]+:[0-9]{2}") > 0.3:
         raise Unfit("clock times")
@@ -107,8 +173,14 @@ def _kind(table: Table, column: str) -> tuple[Any, dict[str, Any]]:
             return {"split": separator}, {}
     if len(values) > FEW_VALUES and np.isnan(numbers).mean() < 0.1:
         raise Unfit("numbers mixed with text or codes")
-    if len(values) <= len(cells) / 2:
+    if len(values) <= filled / (2 if len(values) <= 4 * FEW_VALUES else 10):
         return "category", {}
     if share(r"\s") > 0.4:
+        if share("[0-9]") == 1 and len(pc.unique(_without_digits(values))) == 1:
+            raise Unfit("different only in a number")
         return "text", {}
-    raise Unfit("nearly all different")
+    raise Unfit("nearly all different" if len(values) > filled / 2 else "too many rare values")
+
+
+def _without_digits(values: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(values, "[0-9]+", "")

@@ -1,90 +1,21 @@
 """Finding tables' keys and references: as a database declares them, or by names and values."""
 
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Key
-from hgcompile.data.tables.cells import try_numbers
-from hgcompile.data.tables.columns import Table, find_name, positions
-from hgcompile.data.tables.stores import open_sqlite, stem
+from hgcompile.data.drafting.names import ID_WORDS, PAIR_WORDS, names_an_id, says, subject, words
+from hgcompile.data.drafting.sheets import Reference, Sheet
+from hgcompile.data.tables.columns import find_name
+from hgcompile.data.tables.stores import open_sqlite
 
-ID_WORDS = {"id", "key", "uuid", "sku"}
-PAIR_WORDS = {"source", "target", "src", "dst", "from", "to", "head", "tail", "parent", "child"}
-
-
-@dataclass(frozen=True)
-class Reference:
-    columns: Key
-    table: str
-    guess: str = ""  # How it was found, unless it is declared.
-
-
-@dataclass
-class Sheet:
-    """A table, and what is known of its part in the graph."""
-
-    origin: str
-    table: Table
-    key: Key | None = None
-    key_is_declared: bool = False
-    references: list[Reference] = field(default_factory=list)
-
-    @property
-    def words(self) -> list[str]:
-        return [singular(word) for word in words(stem(self.origin))]
-
-    @property
-    def plain_columns(self) -> list[str]:
-        return [c for c, cells in self.table.columns.items() if not pa.types.is_nested(cells.type)]
-
-    def is_unique(self, key: Key) -> bool:
-        ids = self.table.ids(key)
-        return not ids.null_count and len(pc.unique(ids)) == len(ids)
-
-    def share_in(self, columns: Key, other: "Sheet") -> float:
-        """The share of the distinct values of `columns` that are keys of `other`."""
-        assert other.key is not None
-        values = pc.unique(self.table.ids(columns)).drop_null()
-        return (
-            float((positions(values, other.table.ids(other.key)) >= 0).mean()) if len(values) else 0
-        )
-
-
-def words(name: str) -> list[str]:
-    """`teamIDwinner`, `team_id_winner` -> team, id, winner."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z]ID)(?=[A-Za-z])", " ", name)
-    return re.findall(r"[^\W_]+", spaced.lower())
-
-
-def singular(word: str) -> str:
-    if word.endswith("ies") and word not in ("movies", "series", "species", "cookies"):
-        return f"{word[:-3]}y"
-    if word.endswith(("sses", "xes", "ches", "shes", "tuses")):
-        return word[:-2]
-    keeps = word.endswith(("ss", "us", "is", "series", "species", "news")) or len(word) < 3
-    return "person" if word == "people" else word if keeps else word.removesuffix("s")
-
-
-def subject(column: str) -> list[str]:
-    """What a column identifies: its words, without `id` and the like."""
-    return [singular(word) for word in words(column) if word not in ID_WORDS]
-
-
-def names_an_id(column: str) -> bool:
-    return bool(ID_WORDS & set(words(column)[-1:]))
-
-
-def is_numeric(sheet: Sheet, column: str) -> bool:
-    """Whether most of the column's cells are numbers."""
-    cells = sheet.table.columns[column].drop_null()
-    return bool(np.isnan(try_numbers(cells, ".")).sum() <= len(cells) / 2)
+# A table with such a name says more about the rows of another.
+ANNEX_WORDS = {"label", "target", "feature", "class", "split", "train", "valid", "test"}
+SELF_WORDS = {"manager", "boss", "supervisor"}
 
 
 def declare_keys(database: Path, sheets: Mapping[str, Sheet]) -> None:
@@ -119,11 +50,16 @@ def guess_keys(sheets: Mapping[str, Sheet]) -> None:
     declared = any(sheet.references for sheet in sheets.values())
     for sheet in sheets.values():
         sheet.key = sheet.key or next(filter(sheet.is_unique, _possible_keys(sheet)), None)
-    for sheet in sheets.values():
+    for sheet in sorted(sheets.values(), key=_claim):
         # Of the tables that share a key, the one that is named after it, or the longest, owns it.
-        rivals = [other for other in sheets.values() if _same_key(sheet, other)]
-        if rivals and not sheet.key_is_declared and max(rivals, key=_claim) is not sheet:
+        owners = (other for other in sheets.values() if other is not sheet)
+        owner = next((other for other in owners if _borrows_key(sheet, other)), None)
+        if owner is not None and sheet.key is not None:
+            if not subject(sheet.key[-1]):
+                sheet.references.append(Reference(sheet.key, owner.origin, "values"))
             sheet.key = None
+    for sheet in sheets.values():
+        sheet.references = [r for r in sheet.references if sheets[r.table].key]
     for sheet in () if declared else sheets.values():
         found = [r for other in sheets.values() for r in _references(sheet, other)]
         found.sort(
@@ -144,31 +80,48 @@ def guess_keys(sheets: Mapping[str, Sheet]) -> None:
         sheet.references.sort(key=lambda reference: header.index(reference.columns[-1]))
 
 
-def _same_key(one: Sheet, two: Sheet) -> bool:
-    if one.key is None or two.key is None or not any(map(subject, one.key)):
+def has_own_key(sheet: Sheet) -> bool:
+    """Whether the key is declared or named as one, and is not just a first column."""
+    return sheet.key is not None and (sheet.key_is_declared or sheet.key[-1] in _own_ids(sheet))
+
+
+def _borrows_key(sheet: Sheet, other: Sheet) -> bool:
+    if sheet.key is None or other.key is None or sheet.key_is_declared:
         return False
-    return [subject(part) for part in one.key] == [subject(part) for part in two.key]
+    if any(map(subject, sheet.key)) and [*map(subject, sheet.key)] == [*map(subject, other.key)]:
+        return True
+    if len(sheet.key) > 1 or len(other.key) > 1:
+        return False
+    if not subject(sheet.key[0]):
+        is_annex = not ANNEX_WORDS.isdisjoint(sheet.words) or not sheet.is_numeric(sheet.key[0])
+        return is_annex and sheet.share_in(sheet.key, other) >= 0.95
+    refers = (r.columns == sheet.key for r in _references(sheet, other, even_its_key=True))
+    return not has_own_key(sheet) and any(refers)
 
 
-def _claim(sheet: Sheet) -> tuple[bool, int]:
-    return subject((sheet.key or ("",))[-1]) == sheet.words, sheet.table.size
+def _claim(sheet: Sheet) -> tuple[bool, bool, bool, int]:
+    is_named = subject((sheet.key or ("",))[-1]) == sheet.words
+    return is_named, has_own_key(sheet), ANNEX_WORDS.isdisjoint(sheet.words), sheet.table.size
+
+
+def _own_ids(sheet: Sheet) -> list[str]:
+    own = [c for c in sheet.plain_columns if names_an_id(c) and subject(c) in ([], sheet.words)]
+    return own + [c for c in sheet.plain_columns if words(c) == ["".join(sheet.words) + "id"]]
 
 
 def _possible_keys(sheet: Sheet) -> Iterator[Key]:
-    columns = sheet.plain_columns
-    own = [c for c in columns if names_an_id(c) and subject(c) in ([], sheet.words)]
-    own += [c for c in columns if words(c) == ["".join(sheet.words) + "id"]]
-    yield from ((column,) for column in own + columns[:1] if column in own or not _is_end(column))
+    columns, own = sheet.plain_columns, _own_ids(sheet)
+    yield from ((column,) for column in own)
+    for first in columns[:1]:
+        is_date = first in sheet.stamps and sheet.stamps[first].scale == "date"
+        if not says(first, PAIR_WORDS) and not (is_date and any(map(names_an_id, columns))):
+            yield (first,)
     for pair in combinations([column for column in columns if names_an_id(column)][:8], 2):
         if set(pair) & set(own):
             yield pair
 
 
-def _is_end(column: str) -> bool:
-    return bool(PAIR_WORDS & set(words(column)))
-
-
-def _references(sheet: Sheet, other: Sheet) -> Iterator[Reference]:
+def _references(sheet: Sheet, other: Sheet, even_its_key: bool = False) -> Iterator[Reference]:
     if other.key is None:
         return
     *scope, last = other.key
@@ -178,13 +131,13 @@ def _references(sheet: Sheet, other: Sheet) -> Iterator[Reference]:
     for column in columns if all(shared) else ():
         key, about = (*shared, column), subject(column)
         exact = about in names or words(column) == ["".join(other.words) + "id"]
-        partly = any(set(name) <= set(about) for name in names) and ID_WORDS & set(words(column))
+        partly = any(set(name) <= set(about) for name in names) and says(column, ID_WORDS)
         if exact or partly:
             guess, enough = "name", 0.5 if exact else 0.9
-        elif scope or (column,) == sheet.key:
+        elif scope or column in sheet.stamps or (key == sheet.key and not even_its_key):
             continue
-        elif is_numeric(sheet, column):  # Small numbers are keys of every table, by chance.
-            guess, enough = "values", 1.0 if _is_end(column) or "manager" in about else np.inf
+        elif sheet.is_numeric(column):  # Small numbers are keys of every table, by chance.
+            guess, enough = "values", 1.0 if _hints_at(sheet, column, other) else np.inf
         else:
             guess, enough = "values", 0.95
         if enough <= 1 and sheet.share_in(key, other) >= enough:
@@ -194,3 +147,18 @@ def _references(sheet: Sheet, other: Sheet) -> Iterator[Reference]:
                 or pc.equal(ids, other.table.ids(other.key)).true_count < len(ids) / 2
             ):
                 yield Reference(key, other.origin, guess)
+
+
+def _hints_at(sheet: Sheet, column: str, other: Sheet) -> bool:
+    """Whether a column of numbers is named as an end, or after `other` in short, as `cust` is."""
+    if says(column, SELF_WORDS) or (says(column, PAIR_WORDS) and len(paired(sheet)) > 1):
+        return True
+    short = "".join(subject(column)).rstrip("0123456789")
+    is_short = short and "".join(other.words).startswith(short) and sheet is not other
+    is_leading = column in sheet.plain_columns[:2] or names_an_id(column)
+    return bool(is_short and is_leading and len(sheet.distinct(column)) > 2)
+
+
+def paired(sheet: Sheet) -> list[str]:
+    """The columns with names such as `source` and `target`."""
+    return [c for c in sheet.plain_columns if says(c, PAIR_WORDS) and c not in sheet.stamps]

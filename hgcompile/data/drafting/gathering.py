@@ -1,0 +1,170 @@
+"""Reading every table of a folder or a database, and listing whatever else is there."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from hgcompile.blueprint.data import Source
+from hgcompile.data.drafting.draft import Draft
+from hgcompile.data.drafting.layouts import column_names, first_rows, has_no_header
+from hgcompile.data.drafting.names import sql_name, words
+from hgcompile.data.drafting.sheets import Sheet
+from hgcompile.data.formats.fact_files import PART_WORDS
+from hgcompile.data.tables.columns import TEXT, stack
+from hgcompile.data.tables.delimited import NO_QUOTES
+from hgcompile.data.tables.sheets import SPREADSHEETS, sheet_names
+from hgcompile.data.tables.stores import Store, is_sqlite, open_sqlite, stem
+from hgcompile.errors import UserError
+
+PROSE = r"(?i)^(readme|licen[cs]e|notes?|changelog|citation)|\.(md|rst|html?|pdf|ya?ml|py|ipynb)$"
+EDGE_LISTS = (".sif", ".txt", ".dat", ".tab", ".edges", ".edgelist", ".cites")
+DELIMITED = (".csv", ".tsv", *EDGE_LISTS)
+SHADOWS = "_(data|idx|content|docsize|config|segments|segdir|stat|node|parent|rowid)"
+FEW_ROWS = 20  # Beside a database, a file with so few is a note about it.
+
+
+def gather(path: Path, encoding: str, draft: Draft) -> tuple[dict[str, Sheet], Path | None]:
+    """The tables, and the database if they are in one."""
+    if is_sqlite(path):
+        return _of_database(path, draft), path
+    if path.is_dir():
+        files = [file for file in sorted(path.iterdir()) if not file.name.startswith((".", "~$"))]
+    else:
+        files, draft.inside = [path], ".."
+    store = Store(path if path.is_dir() else path.parent)
+    known, databases = set(store.names()), list(filter(is_sqlite, files))
+    sheets, others = list[Sheet](), list[str]()
+    for file in (file for file in files if file not in databases):
+        is_text = file.name.lower().removesuffix(".gz").endswith(EDGE_LISTS)
+        if re.search(PROSE, file.name) and (is_text or file.name not in known):
+            others.append(file.name)
+        elif file.name in known or (is_text and file.is_file()):
+            sheets += _of_file(store, file, encoding, draft)
+        else:
+            others.append(file.name + "/" * file.is_dir())
+    if others:
+        draft.left_out.append(f"{', '.join(others)}: no table of a kind that is read")
+    if len(databases) == 1 and not any(sheet.table.size > FEW_ROWS for sheet in sheets):
+        draft.inside = databases[0].name
+        draft.left_out += [f"{sheet.origin}: it is not in the database" for sheet in sheets]
+        return _of_database(databases[0], draft), databases[0]
+    draft.left_out += [f"{file.name}: a database; draft from it alone" for file in databases]
+    joined = _joined(sheets, path.resolve().stem, draft)
+    return {sheet.origin: _with_whole_numbers(sheet) for sheet in joined}, None
+
+
+def _of_database(path: Path, draft: Draft) -> dict[str, Sheet]:
+    with open_sqlite(path) as connection:
+        query = "SELECT name, type, sql FROM sqlite_master WHERE type IN ('table', 'view')"
+        entries = sorted(connection.execute(query))
+    virtual = [name for name, _, sql in entries if re.match(r"(?i)create\s+virtual", sql or "")]
+    store, sheets = Store(path), dict[str, Sheet]()
+    for name, kind, _ in entries:
+        if kind == "view":
+            draft.left_out.append(f"{name}: a view, which repeats what the tables hold")
+        elif any(re.fullmatch(rf"{re.escape(other)}({SHADOWS})?", name) for other in virtual):
+            draft.left_out.append(f"{name}: part of a virtual table, such as a search index")
+        elif not name.startswith("sqlite_"):
+            try:
+                sheets[name] = _with_whole_numbers(_read(store, name, name, Source(), {}))
+            except UserError as error:
+                draft.left_out.append(f"{name}, which cannot be read: {error.problems[0]}")
+    return sheets
+
+
+def _of_file(store: Store, file: Path, encoding: str, draft: Draft) -> list[Sheet]:
+    """A file's table, or one for each sheet of a workbook."""
+    name, source, sheets = file.name, Source(encoding=encoding), []
+    title = stem(name) if stem(name) != name else name.split(".")[0]
+    try:
+        readings: list[dict[str, Any]] = [{}]
+        if name.lower().endswith(SPREADSHEETS) and (names := sheet_names(file))[1:]:
+            readings = [{"sheet": sheet} for sheet in names]
+        elif file.is_file() and name.lower().removesuffix(".gz").endswith(DELIMITED):
+            rows = first_rows(file, encoding)
+            readings = [{"header": column_names(rows)} if has_no_header(rows) else {}]
+    except UserError as error:
+        draft.left_out.append(f"{name}, which cannot be read: {error.problems[0]}")
+        return []
+    for keys in readings:
+        origin = f"{name}[{keys['sheet']}]" if "sheet" in keys else name
+        try:
+            sheet = replace(
+                _read(store, name, keys.get("sheet", title), source, keys), origin=origin
+            )
+        except UserError as error:
+            draft.left_out.append(f"{origin}, which cannot be read: {error.problems[0]}")
+            continue
+        if not sheet.table.size:
+            draft.left_out.append(f"{origin}: it has no rows")
+        elif len(sheet.table.columns) == 1 and name.lower().endswith(EDGE_LISTS):
+            draft.left_out.append(f"{origin}: it is text, not a table")
+        else:
+            sheets.append(sheet)
+    return sheets
+
+
+def _read(store: Store, name: str, title: str, source: Source, keys: dict[str, Any]) -> Sheet:
+    try:
+        table = store.read(name, replace(source, **keys), None)
+    except UserError as error:
+        if NO_QUOTES not in str(error):
+            raise
+        keys = {**keys, "quotes": False}
+        try:
+            table = store.read(name, replace(source, **keys), None)
+        except UserError:
+            raise error from None
+    sheet = Sheet(name, title, table, {"from": name, **keys})
+    for column in sheet.plain_columns:
+        table.text(column)
+    return sheet
+
+
+def _joined(sheets: list[Sheet], folder: str, draft: Draft) -> Iterator[Sheet]:
+    """Files such as `sales_2023.csv` and `sales_2024.csv`, or `train.csv` and `test.csv`, are one
+    table if they have the same columns."""
+    part_of = {word: part for part, said in PART_WORDS.items() for word in said}
+    families: dict[str, list[Sheet]] = {}
+    for sheet in sheets:
+        said = (word.rstrip("0123456789") for word in words(sheet.title))
+        name = "_".join(word for word in said if word and word not in part_of)
+        families.setdefault(sheet.origin if "sheet" in sheet.reading else name, []).append(sheet)
+    for name, family in families.items():
+        widest = max(family, key=lambda sheet: len(sheet.table.columns))
+        alike = [sheet for sheet in family if _layout(sheet) == _layout(widest)]
+        parts = {part_of.get(w): s.origin for s in family for w in words(s.title) if w in part_of}
+        for sheet in family:
+            is_short = set(sheet.table.columns) < set(widest.table.columns)
+            if is_short and len(parts) > 1 and sheet.origin == parts.get("test"):
+                draft.left_out.append(f"{sheet.origin}: it lacks columns of {widest.origin}")
+            elif len(alike) == 1 or not any(sheet is other for other in alike):
+                yield sheet
+        if len(alike) > 1:
+            files = [sheet.origin for sheet in alike]
+            table = stack([sheet.table for sheet in alike])
+            whole = Sheet(
+                ", ".join(files), name or folder, table, {**widest.reading, "from": files}
+            )
+            if "train" in parts and sorted(parts.values()) == files:
+                whole.parts = {part: parts[part] for part in PART_WORDS if part in parts}
+            yield whole
+
+
+def _layout(sheet: Sheet) -> object:
+    return list(sheet.table.columns), {**sheet.reading, "from": None}
+
+
+def _with_whole_numbers(sheet: Sheet) -> Sheet:
+    """pandas writes a column of ids that has gaps as `7.0`, which is not the id `7`."""
+    columns = {}
+    for column, cells in sheet.table.columns.items():
+        whole = cells.type == TEXT and pc.match_substring_regex(cells, r"^-?[0-9]{1,15}\.0$")
+        if whole and whole.true_count and not whole.false_count:
+            columns[column] = pc.utf8_slice_codeunits(cells, 0, -2)
+    mended = {column: f"{sql_name(column)}::bigint" for column in columns}
+    return replace(sheet, table=sheet.table.with_columns(columns), mended=mended)

@@ -1,0 +1,197 @@
+"""What `infer` makes of tables. Each draft must load, with the task that it proposes."""
+
+import sqlite3
+from contextlib import closing
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from hgcompile.blueprint import load_blueprint
+from hgcompile.data import load_dataset
+from hgcompile.data.drafting import draft_from_path
+
+
+def table(header, row, size=60, mark=","):
+    rows = [header.split(","), *(map(str, row(i)) for i in range(size))]
+    return "".join(mark.join(cells) + "\n" for cells in rows)
+
+
+def day(number):
+    return date(2020, 1, 1) + timedelta(number)
+
+
+@pytest.fixture
+def draft(write):
+    def draft(files):
+        folder = write(files)
+        text = draft_from_path(folder, ".")
+        for name, content in files.items():
+            assert name in text
+            is_headed = name.endswith(".csv") and "header:" not in text
+            assert not is_headed or all(c in text for c in content.split("\n")[0].split(","))
+        write({"b.yaml": text.replace("\n# task:", "\ntask:")})
+        blueprint = load_blueprint(folder / "b.yaml")
+        dataset = load_dataset(blueprint)
+        assert dataset.target is not None
+        assert not [note for note in dataset.notes if note.startswith("warning")]
+        return blueprint, dataset
+
+    return draft
+
+
+def types_of(blueprint):
+    return {name: " ".join(kind.slots) for name, kind in blueprint.schema.types.items()}
+
+
+CUSTOMERS = table("customer_id,age", lambda i: (i, 20 + i % 7), 20)
+
+
+@pytest.mark.parametrize("own_id", ["", "payment_id,"])
+@pytest.mark.parametrize(
+    "written",
+    [
+        str,
+        lambda when: when.strftime("%d/%m/%Y"),
+        lambda when: when.strftime("%Y%m%d"),
+        lambda when: (when - date(1970, 1, 1)).days * 86_400_000,
+    ],
+)
+def test_an_event_log_is_a_timed_edge_type_with_a_forecast(draft, own_id, written):
+    def row(i):
+        return *[i][: len(own_id)], i * 7 % 20, written(day(i)), i % 9 / 2
+
+    payments = table(f"{own_id}customer_id,date,amount", row, 200)
+    blueprint, dataset = draft({"customers.csv": CUSTOMERS, "payments.csv": payments})
+    assert types_of(blueprint) == {"customer": "customer", "payments": "customer"}
+    assert dataset.times["payments"][:2].tolist() == [1577836800, 1577923200]
+    assert blueprint.task.forecast.value == "sum(amount)"
+
+
+def test_type_columns_give_a_type_for_each_value(draft):
+    kinds = ("Drug", "Gene", "O'Neil's")
+    nodes = table("id,kind", lambda i: (f"n{i}", kinds[i % 3]), 30, "\t")
+    links = table(
+        "source,metaedge,target",
+        lambda i: (f"n{i % 10 * 3}", "binds" if i % 2 else "treats", f"n{i // 10 * 3 + 2 - i % 2}"),
+        mark="\t",
+    )
+    blueprint, dataset = draft({"nodes.tsv": nodes, "edges.sif": links})
+    edges = {name: slots for name, slots in types_of(blueprint).items() if " " in slots}
+    assert edges == {"binds": "Drug Gene", "treats": "Drug O_Neil_s"}
+    assert [index.shape[1] for index in dataset.edges.values()] == [30, 30]
+
+
+def test_kinds_beside_the_ends_type_nodes_that_have_no_table(draft):
+    def row(i):
+        return f"u{i % 12}", "user", f"t{i // 2}", ("film", "book")[i % 2], ("saw", "read")[i % 2]
+
+    blueprint, _ = draft({"kg.csv": table("x_id,x_type,y_id,y_type,relation", row)})
+    assert {e.name: e.slots for e in blueprint.schema.edges} == {
+        "read": ("user", "book"),
+        "saw": ("user", "film"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "both_ways", "symmetric"),
+    [
+        ("links", "source,target", True, True),
+        ("links", "source,target", False, False),
+        ("friends", "source,target", False, True),
+        ("links", "protein1,protein2", False, True),
+    ],
+)
+def test_undirected_edges(draft, name, header, both_ways, symmetric):
+    def row(i):
+        pair = f"p{i // 2}", f"p{(i // 2 + 1 + (0 if both_ways else i % 2)) % 30}"
+        return pair[::-1] if both_ways and i % 2 else pair
+
+    blueprint, _ = draft({f"{name}.csv": table(header, row)})
+    assert blueprint.schema.types[name].symmetric == symmetric
+    assert len(blueprint.schema.nodes) == 1
+
+
+def test_features_are_chosen_by_what_they_hold_and_by_when_they_are_known(draft):
+    def person(i):
+        return f"p{i}", 1950 + i, 1 + i % 28, 2021, f"c{i % 3}", f"N{i % 4}", 60 + i, "LR"[i % 2]
+
+    header = "playerID,birthYear,birthDay,deathYear,deathCity,nameFirst,weight,bats"
+    pay = table("yearID,playerID,salary", lambda i: (1980 + i // 10, f"p{i * 7 % 30}", i), 300)
+    blueprint, dataset = draft({"People.csv": table(header, person, 30), "Salaries.csv": pay})
+    assert list(blueprint.data.types["person"].features) == ["birthYear", "weight", "bats"]
+    assert (dataset.times["salaries"][0], blueprint.task.forecast.within.amount) == (1980, 1)
+
+
+def test_a_label_and_its_copy_are_no_features_and_float_ids_match(draft):
+    def order(i):
+        return i, f"{i % 6 + 1}.0", "ab"[i % 4 // 3], i % 4 // 3, i % 5
+
+    shops = table("id", lambda i: [i + 1], 6)
+    blueprint, dataset = draft({"order.csv": table("id,shop,y,late,n", order), "shop.csv": shops})
+    assert (blueprint.task.column, list(blueprint.data.types["order"].features)) == ("y", ["n"])
+    assert dataset.edges["order_shop"][1].tolist() == [i % 6 for i in range(60)]
+
+
+def test_a_table_with_one_row_for_each_node_is_no_node_type(draft):
+    users = table("id,t,y", lambda i: (i, 1_700_000_000_000 + i * 10**8, i % 2))
+    events = table("u,k,t", lambda i: (i, f"k{i % 2}", 1_730_000_000 + i))
+    blueprint, dataset = draft({"user.csv": users, "ev.csv": events})
+    assert types_of(blueprint) == {"k": "k", "user": "user", "ev": "user k"}
+    assert (dataset.times["user"][0], blueprint.task.split.by) == (1.7e9, "time")
+
+
+def test_links_that_another_table_repeats_are_not_proposed(draft):
+    def pairs(shift, size):
+        return table("user_id,item_id", lambda i: (i % 15, (i // 15 + shift) % 20), size)
+
+    files = {
+        "orders.csv": pairs(0, 150),
+        "shipments.csv": pairs(0, 140),
+        "views.csv": pairs(12, 90),
+    }
+    assert draft(files)[0].task.target == "views"
+
+
+def test_files_in_parts_with_stray_quotes_or_with_no_header(draft, tmp_path):
+    (tmp_path / "likes.parquet").mkdir()
+    for part in range(2):
+        rows = pa.table({"user": [f"u{i % 12}" for i in range(24)], "item": [f"i{part}"] * 24})
+        pq.write_table(rows, tmp_path / "likes.parquet" / f"part-{part}.parquet")
+    notes = {3: '"so', 30: 'inch"'}
+    files = {
+        "user.tsv": table("id,note", lambda i: (f"u{i}", notes.get(i, "plain")), mark="\t"),
+        "follows.txt": "# who follows whom\n" + "".join(f"u{i} u{i + 1}\n" for i in range(50)),
+        "buys_1.csv": table("user,item", lambda i: (f"u{i % 30}", f"i{i // 30 + 2}")),
+        "buys_2.csv": table("user,item", lambda i: (f"u{i % 30}", f"i{i // 30 + 4}")),
+        "README.md": "About the data.",
+        "photo.png": b"\x89PNG",
+    }
+    _, dataset = draft(files)
+    sizes = {name: index.shape[1] for name, index in dataset.edges.items()}
+    assert (len(dataset.ids["user"]), sizes) == (60, {"buys": 120, "follows": 50, "likes": 48})
+
+
+def test_train_and_test_files_are_the_split(draft):
+    def pairs(first, size):
+        return table("user_id,item_id", lambda i: (i % 15, first + i // 15), size)
+
+    _, dataset = draft({"buys_train.csv": pairs(0, 90), "buys_test.csv": pairs(6, 30)})
+    assert np.flatnonzero(dataset.target.part == 2).tolist() == list(range(90, 120))
+
+
+def test_a_folder_with_one_database_and_its_views(draft, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database, database:
+        database.executescript(
+            "CREATE TABLE shop (id INTEGER PRIMARY KEY); CREATE VIEW big AS SELECT * FROM shop;"
+            "CREATE TABLE sale (id INTEGER PRIMARY KEY, shop REFERENCES shop, label);"
+        )
+        database.executemany("INSERT INTO shop VALUES (?)", [[i] for i in range(5)])
+        database.executemany(
+            "INSERT INTO sale VALUES (?,?,?)", [[i, i % 5, i % 2] for i in range(40)]
+        )
+    blueprint, _ = draft({"LICENSE.txt": "Free to use."})
+    assert list(types_of(blueprint)) == ["sale", "shop", "sale_shop"]
+    assert "big: a view" in blueprint.text
