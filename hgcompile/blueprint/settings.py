@@ -172,7 +172,7 @@ class Settings:
         """Whether the labels that are fed in come with a vote of neighbours."""
         of_nodes = task.target is not None and schema.types[task.target].is_node
         is_fed = self.feed != 0 and self.family.learns
-        return self.vote and is_fed and of_nodes and task.predict != "number"
+        return self.vote and is_fed and of_nodes and not task.forecast and task.predict != "number"
 
     def problems(self, schema: Schema, task: TaskSpec | None) -> Iterator[Problem]:
         """The values that do not fit the schema or the task."""

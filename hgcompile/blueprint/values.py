@@ -20,6 +20,15 @@ class Blueprint:
     text: str = ""
     places: Mapping[tuple[str | int, ...], tuple[int, int]] = field(default_factory=dict)
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether the task's examples have times, and each is predicted from its own past."""
+        task, sources = self.task, self.data.types if self.data else {}
+        if task is None or task.target is None or task.sees != "past":
+            return False
+        dating = (task.target, *self.schema.types[task.target].slots)
+        return bool(task.forecast) or any(sources[name].time for name in dating if name in sources)
+
     def where(self, *keys: str | int) -> str:
         """`file:line:column` of an entry such as `("task", "column")`, or of its nearest parent."""
         while keys and keys not in self.places:

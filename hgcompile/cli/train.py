@@ -83,7 +83,9 @@ def train(
 @click.argument("folder", metavar="RUN", type=PATH)
 @click.option("-o", "--out", type=FILE, required=True, help="The CSV file to write.")
 @data_option(help="Other or newer data than the run was trained on.")
-@click.option("--candidates", type=FILE, help="Links or edges to score: one column for each slot.")
+@click.option(
+    "--candidates", type=FILE, help="What to ask about: a column for each slot, and maybe a time."
+)
 @click.option(
     "--top",
     type=click.IntRange(min=1),
@@ -92,6 +94,9 @@ def train(
     "lacks the slot to fill. Default: 10, if there are no candidates.",
 )
 @click.option("--slot", help="The role, node type or number of the slot that --top fills.")
+@click.option(
+    "--at", metavar="TIME", help="Predict from the rows up to this time. Default: all of them."
+)
 @click.option("--all-known", is_flag=True, help="Also feed in the test part's labels or links.")
 @device_option
 def predict(folder: Path, out: Path, device: str, **options: Any) -> None:

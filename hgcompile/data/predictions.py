@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 from hgcompile.blueprint.data import Data, Key
 from hgcompile.blueprint.schema import Relation
 from hgcompile.blueprint.values import Blueprint
+from hgcompile.data.candidate_times import candidate_times, forecast_candidates, time_column
 from hgcompile.data.dataset import TEST, Dataset, Matrix
 from hgcompile.data.tables.cells import NUMBER, is_list
 from hgcompile.data.tables.columns import (
@@ -54,26 +55,34 @@ class Candidates:
     features: Matrix | None  # The target's edge features. An absent column counts as missing.
     known: np.ndarray  # bool [rows]: whether the data had every end.
     dataset: Dataset  # With a new node, with no edges, for each id that the data lacked.
+    times: np.ndarray | None = None  # float64 [rows], if they are asked about as of some times.
 
 
-def read_candidates(given: Any, blueprint: Blueprint, dataset: Dataset) -> Candidates:
-    """Rows of the task's edge type to score, from a file or a data frame.
+def read_candidates(
+    given: Any, blueprint: Blueprint, dataset: Dataset, at: object = None
+) -> Candidates:
+    """Rows of the task's edge type, or a forecast's nodes, from a file or a data frame.
 
     A node type with no table takes new ids. For any other type, an unknown id is an error.
     """
     data, name = blueprint.data or Data(), blueprint.task and blueprint.task.target
-    if not name or blueprint.schema.types[name].is_node:
+    is_forecast = blueprint.task is not None and blueprint.task.forecast is not None
+    if not name or (blueprint.schema.types[name].is_node and not is_forecast):
         raise UserError(
             "candidates are rows of an edge type, and the task predicts none; omit them"
         )
     edge, source = blueprint.schema.types[name], data.types.get(name, data.defaults)
     source = replace(source, header=None, sheet=None)
+    if is_forecast:
+        edge, source = forecast_candidates(blueprint)
     if is_file := isinstance(given, str | PathLike):
         stored = read_file(Path(given), source, None)
     else:
         stored = read_frame("`candidates`", given, source, None)
     table = _with_derived(stored, Derived(blueprint, name))
-    ends = _ends(table, edge, dataset, is_file)
+    dating = time_column(table, blueprint)
+    undated = {column: cells for column, cells in table.columns.items() if column != dating}
+    ends = _ends(replace(table, columns=undated), edge, dataset, is_file)
     index, known = np.zeros((len(ends), table.size), np.int64), np.ones(table.size, dtype=bool)
     sizes = {node_type: len(ids) for node_type, ids in dataset.ids.items()}
     for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
@@ -95,8 +104,13 @@ def read_candidates(given: Any, blueprint: Blueprint, dataset: Dataset) -> Candi
             dataset = _with_nodes(dataset, node_type, pc.unique(ids.filter(new)))
             index[slot, new] = positions(ids.filter(new), joined_ids(dataset.ids[node_type]))
         known &= index[slot] < sizes[node_type]
-    features = _edge_features(table, name, dataset)
-    return Candidates(pa.table(dict(stored.columns)), index, features, known, dataset)
+    times = None
+    if blueprint.is_timed:
+        times = candidate_times(
+            table, at, blueprint, dataset, [*zip(edge.slots, index, strict=True)]
+        )
+    features = None if is_forecast else _edge_features(table, name, dataset)
+    return Candidates(pa.table(dict(stored.columns)), index, features, known, dataset, times)
 
 
 def write_predictions(path: str | PathLike[str], table: pa.Table) -> None:

@@ -13,9 +13,12 @@ from scipy.sparse import issparse
 from torch import Tensor, nn
 
 from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.settings import fan_outs
 from hgcompile.compiler.families import architecture, family_of
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
+from hgcompile.training.sampling.passes import Passes
+from hgcompile.training.sampling.past import Reach
 from hgcompile.training.sampling.streaming import Streamed, pinned
 from hgcompile.training.sampling.subgraphs import Sampled, around
 from hgcompile.training.tasks.base import Batch, Task
@@ -54,6 +57,10 @@ class Network(nn.Module):
         self.family = family_of(self.settings)
         self.is_fixed = not self.family.learns
         self.overlaps, self.depth = plan.overlaps, self.family.hops(plan)
+        hops, edges = self.settings.hops, [edge.name for edge in blueprint.schema.edges]
+        limits = fan_outs(self.settings.fan_out, edges)
+        reach = Reach(self.depth if hops is None else hops, limits, hops is not None, self.overlaps)
+        self.passes = Passes(self.target, reach)
         self.graph_class = package.Graph
         self.model: Any = package.Model(
             sizes.in_channels, sizes.out_channels, num_embeddings=sizes.num_embeddings
@@ -65,7 +72,7 @@ class Network(nn.Module):
         embedding_of = _choose_embeddings(blueprint, task)
         counts = {name: int(rows.max()) + 1 for name, rows in embedding_of.items()}
         sizes = Sizes(in_channels_of(blueprint, task), task.out_channels, counts)
-        torch.manual_seed(task.settings.seed)
+        torch.default_generator.manual_seed(task.settings.seed)
         network = Network(blueprint, package, sizes, embedding_of)
         task.prepare(network.model)
         for part in network.model.inputs.parts if network.family.learns else ():
@@ -74,6 +81,9 @@ class Network(nn.Module):
         return network
 
     def forward(self, batch: Batch) -> Tensor:
+        if batch.times is not None:
+            none = torch.zeros(0, self.sizes.out_channels, device=self._device)
+            return torch.cat([none, *map(self.forward, self.passes.of(batch))])
         if batch.nodes is not None and self.streams(batch.visible):
             priors = {} if self.family.learns else self._x_dict(batch.visible)
             rows = self._streamed(batch).forward({name: x.cpu() for name, x in priors.items()})
@@ -121,7 +131,7 @@ class Network(nn.Module):
 
     def pooling_over(self, whole: Batch) -> AbstractContextManager[None]:
         """Within this, pool-everything operators read what they pool on `whole` now."""
-        if not self.family.pools_everything:
+        if not self.family.pools_everything or whole.times is not None:
             return nullcontext()
         was_training = self.training
         with torch.no_grad():
@@ -131,6 +141,7 @@ class Network(nn.Module):
 
     def arguments(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """What to call the model itself with."""
+        batch = batch if batch.times is None else self.passes.single(batch)
         args = (self._x_dict(batch.visible), self._graph(batch.visible))
         if batch.candidates is None:
             return args, self._known(batch)

@@ -25,6 +25,7 @@ class Visible:
     # For whatever a model derives from the nodes alone, and from all rows.
     node_cache: dict[Any, Any] = field(default_factory=dict)
     cache: dict[Any, Any] = field(default_factory=dict)
+    delayed: str | None = None  # The edge type asked about: its rows are seen only afterwards.
 
     def with_edges(self, kept: Mapping[str, np.ndarray]) -> "Visible":
         """The same nodes with other rows of some edge types."""
@@ -53,6 +54,15 @@ class Visible:
     def features(self, name: str) -> Matrix:
         matrix = self.dataset.features[name]
         return matrix[self.kept[name]] if name in self.kept else matrix
+
+    def times(self, name: str) -> np.ndarray:
+        """The time from which each row can be seen. Minus infinity is always."""
+        target, times = self.dataset.target, self.dataset.times.get(name)
+        if name == self.delayed and target is not None:
+            times = target.known
+        if times is None:
+            return np.full(self.count(name), -np.inf)
+        return times[self.kept[name]] if name in self.kept else times
 
     @cached_property
     def num_nodes(self) -> dict[str, int]:
@@ -89,6 +99,13 @@ def existing_in(part: int, dataset: Dataset, schema: Schema) -> Visible:
     exists = {name: period <= part for name, period in dataset.period.items()}
     kept = {name: np.flatnonzero(mask) for name, mask in exists.items() if not mask.all()}
     return Visible(dataset, schema, kept)
+
+
+def existing_at(time: float, dataset: Dataset, schema: Schema, target: str) -> Visible:
+    """The rows that are not later than `time`."""
+    exists = {name: times <= time for name, times in dataset.times.items()}
+    kept = {name: np.flatnonzero(mask) for name, mask in exists.items() if not mask.all()}
+    return Visible(dataset, schema, kept, delayed=target if target in dataset.edges else None)
 
 
 class GraphPicker:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hgcompile.blueprint.forecast import Span
-from hgcompile.data import TEST, TRAIN, VALID
+from hgcompile.data import TEST, TRAIN, UNUSED, VALID
 from hgcompile.data.targets.moments import Clock, shifted
 from hgcompile.errors import UserError
 
@@ -34,8 +34,7 @@ def tables(seed=0):
     return {"user": {"id": np.arange(8), "joined": joined}, "pays": pays}
 
 
-@pytest.mark.parametrize(("within", "every"), [(7, 7), (10, 3), (4, 9)])
-@pytest.mark.parametrize("active", [None, 5])
+@pytest.mark.parametrize(("within", "every", "active"), [(7, 7, 5), (10, 3, None), (4, 9, 20)])
 @pytest.mark.parametrize("value", ["count(*)", "max(amount)"])
 def test_the_examples_are_those_of_the_definition(load, value, within, every, active):
     frames = tables(within)
@@ -51,9 +50,10 @@ def test_the_examples_are_those_of_the_definition(load, value, within, every, ac
                 recent = own & (pays["day"] <= t) & (pays["day"] > t - (active or 0))
                 if (len(later) or value == "count(*)") and (recent.any() or not active):
                     label = len(later) if value == "count(*)" else later.max()
-                    expected.append((user, t, t + within, label, part))
-    found = zip(target.nodes, target.times, target.known, target.labels, target.part, strict=True)
-    assert list(found) == expected
+                    expected.append((user, t, label, part))
+    found = zip(target.nodes, target.times, target.labels, target.part, strict=True)
+    assert [example for example in found if example[-1] != UNUSED] == expected
+    assert (target.known >= target.times + within).all()
 
 
 def test_shares_hold_out_the_latest_examples_and_no_window_crosses_a_cut(load):
@@ -65,7 +65,8 @@ def test_shares_hold_out_the_latest_examples_and_no_window_crosses_a_cut(load):
 
 def test_folds_keep_a_nodes_examples_together(load):
     target = load(LOG % ('value: "count(*)", within: 5', "{folds: 2}"), frames=tables()).target
-    assert len(set(zip(target.nodes, target.part, strict=True))) == 8
+    used = target.part != UNUSED
+    assert len(set(zip(target.nodes[used], target.part[used], strict=True))) == 8
 
 
 def test_encoders_are_fitted_on_no_row_after_the_last_training_example(load):

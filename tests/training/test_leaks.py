@@ -122,7 +122,9 @@ def test_a_row_after_the_time_cut_changes_nothing_earlier(world, settings):
 
 
 def test_under_a_time_split_a_step_shows_only_the_past(world):
-    task = world.task("timed number")
+    task = world.task(
+        "{predict: number, target: rates, column: stars, split: {by: time}, sees: part}"
+    )
     days = task.dataset.times["rates"]
     day_of = dict(zip(map(tuple, task.dataset.edges["rates"].T.tolist()), days, strict=True))
     for batch in batches(task):

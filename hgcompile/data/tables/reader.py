@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from hgcompile.data.dataset import TRAIN, Dataset, Matrix, Target
+from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Dataset, Matrix, Target
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import Table, is_known, parted_ids
 from hgcompile.data.tables.encoders import encode
@@ -14,15 +14,15 @@ from hgcompile.data.tables.linking import PART, Linked, link_tables
 from hgcompile.data.tables.timing import (
     periods,
     row_times,
-    sees_past,
     split_by_time,
     splits_by_time,
 )
 from hgcompile.data.targets.forecasts import VALUE, Windows, link_for_forecast
 from hgcompile.data.targets.labels import make_target, read_labels
 from hgcompile.data.targets.leaks import note_echoes, refuse_shared_columns
-from hgcompile.data.targets.moments import shifted
+from hgcompile.data.targets.sight import note_sight
 from hgcompile.data.targets.splits import split_units
+from hgcompile.data.targets.stable import kept_apart
 from hgcompile.data.tuples import copy_groups, with_reverses
 
 
@@ -43,15 +43,15 @@ def read_tables(request: Request) -> Dataset:
     period: dict[str, np.ndarray] = {}
     if task is not None:
         target, period = (_forecast if task.forecast else _split)(request, linked, times)
-    undated = [name for name in linked.edges if name not in times]
-    if undated and target is not None and (period or target.times is not None):
-        request.notes.append(f"no time, so visible from the start: {', '.join(undated)}")
     ids = {
         node.name: parted_ids(linked.ids[node.name], linked.keys[node.name])
         for node in request.blueprint.schema.nodes
     }
     features = _features(request, linked.tables, times, target, period)
-    return Dataset(ids, linked.edges, features, times, period, target=target)
+    dataset = Dataset(ids, linked.edges, features, times, period, target=target)
+    if request.fitting:
+        note_sight(request, dataset)
+    return dataset
 
 
 def _add_reverses(
@@ -79,7 +79,7 @@ def _split(
     copies = None
     if not relation.is_node:
         # Where time counts, labelled rows with the same ends at other times are other events.
-        is_timed = splits_by_time(request) or sees_past(request)
+        is_timed = splits_by_time(request) or (request.blueprint.is_timed and task.split.files)
         events = times.get(name) if is_timed and not is_link else None
         copies = copy_groups(linked.edges[name], relation.symmetric, events)
     period: dict[str, np.ndarray] = {}
@@ -87,14 +87,17 @@ def _split(
         part, period = split_by_time(request, linked, times, labelled, copies if is_link else None)
     else:
         part = _dealt(request, table, labelled, copies)
+        if request.drawn and request.blueprint.is_timed:
+            part, request.drawn = kept_apart(request, linked, part), False
     if is_link and request.fitting:
         note_echoes(request, linked, part, times)
     values = None if is_link else read_labels(request, table, str(task.column), part)
     target = make_target(request, values, part, copies)
-    if name in times and sees_past(request):
-        known = np.nextafter(times[name], np.inf)
-        known[np.isposinf(known)] = np.nan  # Not even at the end of time.
-        target = replace(target, times=times[name], known=known)
+    if request.blueprint.is_timed:
+        target = replace(target, times=times[name], known=np.nextafter(times[name], np.inf))
+        if request.fitting:  # Whether the test part comes after the others.
+            last = times[name][np.isin(part, (TRAIN, VALID))].max()
+            request.fitted["in_order"] = bool((times[name][part == TEST] >= last).all())
     return target, period
 
 
@@ -108,15 +111,19 @@ def _forecast(
     else:
         examples = windows.unsplit()
         nodes = np.ones(len(linked.ids[name]), dtype=bool)
-        part = _dealt(request, linked.tables.get(name), nodes, None)[examples.nodes]
+        part = _dealt(request, linked.tables.get(name), nodes)[examples.nodes]
+    part = np.where(windows.is_whole(examples.times), part, UNUSED).astype(np.int8)
     target = make_target(request, read_labels(request, examples.values, VALUE, part), part)
-    known = shifted(examples.times, windows.forecast.within)
+    known = windows.known(examples.times)
     target = replace(target, times=examples.times, known=known, nodes=examples.nodes)
     return target, periods(request, linked, times) if splits_by_time(request) else {}
 
 
 def _dealt(
-    request: Request, table: Table | None, labelled: np.ndarray, copies: np.ndarray | None
+    request: Request,
+    table: Table | None,
+    labelled: np.ndarray,
+    copies: np.ndarray | None = None,
 ) -> np.ndarray:
     given = table.columns[PART].to_numpy() if table and PART in table.columns else None
     groups = _groups(table, request.task.split.group) if table else None

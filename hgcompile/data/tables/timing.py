@@ -8,7 +8,7 @@ from hgcompile.data.dataset import UNUSED
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.cells import may_be_unix, read_like_times, read_times
 from hgcompile.data.tables.linking import Linked
-from hgcompile.data.targets.moments import Clock
+from hgcompile.data.targets.moments import Clock, extent
 from hgcompile.data.targets.splits import time_cuts
 
 ALWAYS = -np.inf  # The time of a row that nothing dates.
@@ -46,11 +46,6 @@ def row_times(request: Request, linked: Linked) -> dict[str, np.ndarray]:
 
 def splits_by_time(request: Request) -> bool:
     return request.blueprint.task is not None and request.task.split.by == "time"
-
-
-def sees_past(request: Request) -> bool:
-    """Whether examples, if they have times, are predicted from their own past alone."""
-    return request.blueprint.task is not None and request.task.sees == "past"
 
 
 def periods(
@@ -129,7 +124,11 @@ def _own_times(request: Request, linked: Linked) -> dict[str, np.ndarray]:
                 f"the times of {name!r} are numbers such as {middle:.0f}, which cannot be compared "
                 f'with the dates of {dates[0]!r}; give it a `date_format`, such as "%Y" for years',
             )
-    if request.fitting and (splits_by_time(request) or (times and sees_past(request))):
+    if request.fitting and (splits_by_time(request) or request.blueprint.is_timed):
         request.fitted["dates"] = bool(dates)
         request.fitted["seconds"] = bool(dates) or may_be_unix(np.array([m for _, m in numbers]))
+    if not request.fitting and request.blueprint.is_timed and not request.task.forecast:
+        # What is yet to happen does so right after all else, and can be asked about then.
+        last = max([extent(*times.values())[1], *request.fitted.get("cuts", ())])
+        times = {name: t.clip(max=np.nextafter(last, np.inf)) for name, t in times.items()}
     return times

@@ -12,7 +12,7 @@ from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import NoColumn, Table, is_known, make_table
 from hgcompile.data.tables.expressions import Expression, aggregate, parse
 from hgcompile.data.tables.linking import Linked, link_tables
-from hgcompile.data.targets.moments import Clock, length, shifted
+from hgcompile.data.targets.moments import Clock, extent, length, shifted
 from hgcompile.data.targets.splits import given_starts, time_cuts
 
 MOST_TIMES = 1_000_000
@@ -61,6 +61,7 @@ class Windows:
             starts = given_starts(request)
             if starts[1] is None or (starts[0] is None and request.task.split.valid != 0):
                 times = self.at(self.grid([self.end if starts[1] is None else starts[1]])).times
+                times = times[self.is_whole(times)]
                 later = np.append(np.unique(times), self.end)
                 found = later[np.searchsorted(later[:-1], time_cuts(request, times), "right")]
                 starts = [
@@ -71,7 +72,8 @@ class Windows:
             request.fitted["cuts"] = np.nextafter(request.fitted["starts"], -np.inf).tolist()
         examples = self.at(self.grid(request.fitted["starts"]))
         part = np.searchsorted(request.fitted["cuts"], examples.times).astype(np.int8)
-        self._check(examples, part)
+        whole = self.is_whole(examples.times)
+        self._check(examples.times[whole], part[whole])
         return examples, part
 
     def unsplit(self) -> Examples:
@@ -79,7 +81,10 @@ class Windows:
         return self.at(self.grid(self.request.fitted.setdefault("starts", [self.end])))
 
     def grid(self, cuts: list[float]) -> np.ndarray:
-        """Times that step back from the first cut and on from each, with whole windows."""
+        """Times that step back from the first cut and on from each. No window crosses a cut.
+
+        Those whose windows cross the end of the data are no examples, but see `known`.
+        """
         if self.first > self.last:
             return np.empty(0)
         within, step = self.forecast.within, length(self.every)
@@ -93,11 +98,26 @@ class Windows:
         steps, parts = np.arange(int(most * 1.1) + 2), []
         runs = [shifted(cuts[0], self.every, -steps[:0:-1])]
         runs += [shifted(cut, self.every, steps) for cut in cuts]
-        for times, limit in zip(runs, [*cuts, self.end], strict=True):
-            closes = shifted(times, within) - 1e-9 * step  # Steps such as 0.1 are not exact.
-            inside = (closes <= min(limit, self.end)) & (closes >= self.first - 2e-9 * step)
-            parts.append(times[inside & (times >= self.start)])
+        for times, limit in zip(runs, [*cuts, np.inf], strict=True):
+            inside = self._closes_by(times, limit) & (shifted(times, within) >= self.first)
+            parts.append(times[inside & (times >= self.start) & (times <= self.end)])
         return np.concatenate(parts)
+
+    def is_whole(self, times: np.ndarray) -> np.ndarray:
+        return self._closes_by(times, self.end)
+
+    def known(self, times: np.ndarray) -> np.ndarray:
+        """When each label may be fed in: its window has closed, and the rows have reached it.
+
+        A forecast from the end of the data or later is then fed the same, whatever follows.
+        """
+        reached = np.append(np.sort(self.times), np.inf)
+        opened = reached[np.searchsorted(reached, times)]
+        return np.asarray(np.maximum(shifted(times, self.forecast.within), opened))
+
+    def _closes_by(self, times: np.ndarray, limit: float) -> np.ndarray:
+        slack = 1e-9 * length(self.every)  # Steps such as 0.1 are not exact.
+        return shifted(times, self.forecast.within) - slack <= limit
 
     def at(self, grid: np.ndarray) -> Examples:
         size = max(len(self.born), 1)  # An example's key is `step * size + node`.
@@ -146,15 +166,15 @@ class Windows:
         owner = np.repeat(np.arange(len(counts)), counts)
         return owner, np.arange(total) - (counts.cumsum() - counts - first)[owner]
 
-    def _check(self, examples: Examples, part: np.ndarray) -> None:
+    def _check(self, times: np.ndarray, part: np.ndarray) -> None:
         request, forecast, show = self.request, self.forecast, self.clock.show
         valid, test = map(show, request.fitted["starts"])
         request.notes.append(
             f"forecast: {count(len(part), 'example')} at "
-            f"{count(len(np.unique(examples.times)), 'time')}; "
+            f"{count(len(np.unique(times)), 'time')}; "
             f"validation starts at {valid}, and the test at {test}"
         )
-        if len(part) and examples.times[-1] >= self.last:
+        if len(part) and times[-1] >= self.last:
             request.notes.append(
                 f"warning: {forecast.of} ends at {show(self.last)} and other types at "
                 f"{show(self.end)}, so later windows are empty; cut those types with `where`"
@@ -190,13 +210,6 @@ def link_for_forecast(request: Request) -> Linked:
         if error.column not in value.columns:
             raise
         raise value.error(f"cannot be computed: {error}") from None
-
-
-def extent(*times: np.ndarray) -> tuple[float, float]:
-    """The first and the last of these times, leaving out the infinite ones."""
-    first = min((t.min(where=np.isfinite(t), initial=np.inf) for t in times), default=np.inf)
-    last = max((t.max(where=np.isfinite(t), initial=-np.inf) for t in times), default=-np.inf)
-    return float(first), float(last)
 
 
 def _joined(

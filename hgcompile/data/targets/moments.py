@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hgcompile.blueprint.forecast import MONTHS, SECONDS, Span, parse_moment
+from hgcompile.data.dataset import Dataset
 from hgcompile.data.tables.cells import may_be_unix
 from hgcompile.errors import UserError
 
@@ -87,3 +88,17 @@ def shifted(times: np.ndarray | float, span: Span, steps: np.ndarray | int = 1) 
     later = month + np.multiply(steps, int(span.amount) * MONTHS[span.unit])
     moved = np.minimum(later + (day - month), (later + 1).astype("datetime64[D]") - 1)
     return np.asarray(moved.astype(np.int64) * DAY + within_day)
+
+
+def extent(*times: np.ndarray) -> tuple[float, float]:
+    """The first and the last of these times, leaving out the infinite ones."""
+    first = min((t.min(where=np.isfinite(t), initial=np.inf) for t in times), default=np.inf)
+    last = max((t.max(where=np.isfinite(t), initial=-np.inf) for t in times), default=-np.inf)
+    return float(first), float(last)
+
+
+def asked_time(at: object, dataset: Dataset) -> float:
+    """The time of `predict --at`, which may be text, a number or a date. Default: the last."""
+    if at is not None:
+        return Clock.of(dataset.fitted).moment(str(at), "--at")
+    return extent(*dataset.times.values())[1]

@@ -82,7 +82,9 @@ def check_parts(request: Request, part: np.ndarray, noun: str) -> None:
     """Say what is held out, and stop if a part that was asked for is empty."""
     unused, train, valid, test = np.bincount(part + 1, minlength=4)
     line = f"split: {count(train, noun)} to train, {valid:,} to validate, {test:,} to test"
-    request.notes.append(line + (f", {unused:,} unused" if unused else ""))
+    request.notes.append(
+        line + (f", {unused:,} unused" if unused and not request.task.forecast else "")
+    )
     if request.fitting and (not train or (not valid and request.task.split.valid != 0)):
         raise request.error(
             ("task", "split"),

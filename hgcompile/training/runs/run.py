@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -75,6 +76,7 @@ class Run:
         top: int | None = None,
         slot: int | str | None = None,
         all_known: bool = False,
+        at: str | float | date | None = None,
         progress: bool = False,
     ) -> pa.Table:
         """The table of `hgcompile predict`, whose options these are.
@@ -82,7 +84,9 @@ class Run:
         `candidates` is a file or a data frame. `frames` stand in for tables, as in `train`.
         """
         kind = task_class(self._blueprint)
-        question = kind.checked(Question(candidates, top, slot, all_known, progress))
+        question = kind.checked(Question(candidates, top, slot, all_known, progress, at))
+        if at is not None and not (kind.takes_time and self._blueprint.is_timed):
+            raise UserError("--at is for forecasts, and for links and edges that have times")
         dataset = self._load(data, frames)
         asked = None if candidates is None else kind.read(self._blueprint, question, dataset)
         network, task = self._on(dataset if asked is None else asked.dataset)

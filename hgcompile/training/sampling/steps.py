@@ -51,7 +51,7 @@ class Steps:
                 share, weight = self._share(np.arange(len(whole.truth)))
                 yield replace(task.narrowed(whole, share), weight=weight)
             else:
-                yield whole
+                yield whole if whole.times is None else self.network.passes.step(whole, rng)
 
     def draws(self) -> dict[str, Tensor]:
         """Between two steps, the state of each generator that this rank's next step draws from."""
@@ -64,6 +64,8 @@ class Steps:
     def sample(
         self, whole: Batch, asked: np.ndarray, generator: torch.Generator | None = None
     ) -> Batch:
+        if whole.times is not None:
+            return self.network.passes.sample(whole, asked)
         name, network, hops = self.task.name, self.network, self.task.settings.hops
         is_limited = hops is None and any(self.fan_out.values())
         options = {

@@ -43,6 +43,42 @@ class Batch:
     labels: np.ndarray | None = None
     query: np.ndarray | None = None  # Candidates with one number here are ranked together.
     weight: float = 1.0  # Of its loss, where it is one rank's share of a step.
+    # float64 [asked]. With these, each answer may read only the rows that are not later.
+    times: np.ndarray | None = None
+    own: np.ndarray | None = None  # [asked, channels]: as `labels`, for each of timed `nodes`.
+
+    @cached_property
+    def cache(self) -> dict[Any, Any]:
+        """For whatever is derived from this very batch."""
+        return {}
+
+    @property
+    def ends(self) -> np.ndarray:
+        """`[slots, asked]`: the nodes or the candidates."""
+        ends = self.candidates if self.nodes is None else self.nodes[None]
+        assert ends is not None
+        return ends
+
+    def some(self, asked: np.ndarray | slice) -> "Batch":
+        """The batch that asks about only these of its nodes or candidates."""
+        each = {name: vars(self)[name] for name in ("nodes", "features", "query", "times", "own")}
+        picked: Any = {name: None if rows is None else rows[asked] for name, rows in each.items()}
+        candidates = None if self.candidates is None else self.candidates[:, asked]
+        return replace(self, truth=self.truth[asked], candidates=candidates, **picked)
+
+    def placed(self, visible: Visible, ends: np.ndarray, rows: np.ndarray) -> "Batch":
+        """The same question, with no times, on a graph that has a copy of each end for it alone.
+
+        `ends` are those copies, and `rows` has the row here of each row of the target there.
+        """
+        labels = None if self.labels is None else self.labels[rows]
+        if self.own is not None:
+            labels = (
+                np.zeros((len(rows), self.own.shape[1]), np.float32) if labels is None else labels
+            )
+            labels[ends[0]] = self.own
+        asked: Any = {"candidates": ends} if self.nodes is None else {"nodes": ends[0]}
+        return replace(self, visible=visible, labels=labels, times=None, own=None, **asked)
 
 
 @dataclass(frozen=True)
@@ -54,6 +90,7 @@ class Question:
     slot: int | str | None = None
     all_known: bool = False
     progress: bool = False
+    at: Any = None
 
     @property
     def stage(self) -> int:
@@ -74,6 +111,7 @@ class Task(ABC):
     rivals: int = 0  # The false candidates that a step scores beside each unit.
     largest_decay: ClassVar[float] = 3e-3  # Of the default `weight_decay`.
     takes_candidates: ClassVar[bool] = False
+    takes_time: ClassVar[bool] = False  # Whether `predict` can be asked about any time.
     reads_own_features: ClassVar[bool] = False  # Whether the head gets those of the candidates.
     takes_samples: ClassVar[bool] = True  # If not, `steps` itself keeps to `batch_size`.
 
@@ -142,7 +180,7 @@ class Task(ABC):
     @classmethod
     def read(cls, blueprint: Blueprint, question: Question, dataset: Dataset) -> Candidates:
         """The question's candidates, with a data set that has any new nodes among them."""
-        return read_candidates(question.candidates, blueprint, dataset)
+        return read_candidates(question.candidates, blueprint, dataset, question.at)
 
     @cached_property
     def period(self) -> np.ndarray:
@@ -185,6 +223,13 @@ class Task(ABC):
 
     def units(self, part: int) -> np.ndarray:
         return np.flatnonzero((self.target.part == part) & (self.period <= part))
+
+    def first_hidden(self, part: int) -> int:
+        """The first part of which timed examples are fed nothing.
+
+        If the test part comes after the others, each is fed all that was known, as in use.
+        """
+        return part + (part == TRAIN or self.dataset.fitted.get("in_order", False))
 
     def existing(self, part: int) -> Visible:
         part = part if self.dataset.period else TRAIN

@@ -11,11 +11,15 @@ HOPS = 4  # Enough to go from an author through a venue to another author.
 
 
 def neighbour_vote(
-    visible: Visible, target: str, known: np.ndarray, labels: np.ndarray
+    visible: Visible,
+    target: str,
+    known: np.ndarray,
+    labels: np.ndarray,
+    default: float | None = None,
 ) -> np.ndarray:
     """Each node's mean of the known labels, weighted by the chance that a short walk ends there.
 
-    A node that no walk connects to a label gets the mean of all labels.
+    A node that no walk connects to a label gets `default`, or else the mean of all labels.
     """
     if _steps not in visible.cache:
         visible.cache[_steps] = _steps(visible)
@@ -31,7 +35,8 @@ def neighbour_vote(
         reached = further
         votes += reached.get(target, 0)
     weight = votes[:, -1:]
-    return np.where(weight > 0, votes[:, :-1] / weight.clip(min=1e-30), labels.mean(0))
+    otherwise = labels.mean(0) if default is None else default
+    return np.where(weight > 0, votes[:, :-1] / weight.clip(min=1e-30), otherwise)
 
 
 def _steps(visible: Visible) -> list[tuple[str, str, csr_array]]:

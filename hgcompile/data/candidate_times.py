@@ -1,0 +1,69 @@
+"""The times at which candidates are asked about."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hgcompile.blueprint.data import Data, Source
+from hgcompile.blueprint.schema import Relation
+from hgcompile.blueprint.values import Blueprint
+from hgcompile.data.dataset import Dataset
+from hgcompile.data.tables.cells import read_like_times
+from hgcompile.data.tables.columns import Table, find_name
+from hgcompile.data.targets.moments import Clock, asked_time
+from hgcompile.errors import UserError
+
+TIME = "time"
+
+
+def forecast_candidates(blueprint: Blueprint) -> tuple[Relation, Source]:
+    """A forecast's candidates are rows of one slot, written as the rows of its `of` are."""
+    task, data = blueprint.task, blueprint.data or Data()
+    assert task is not None and task.forecast is not None and task.target is not None
+    source = data.types.get(task.forecast.of, data.defaults)
+    ends = dict(
+        zip(blueprint.schema.types[task.forecast.of].slots, source.ends or (), strict=False)
+    )
+    key = data.types.get(task.target, data.defaults).key or ends.get(task.target)
+    source = replace(source, ends=(key,) if key else None, features={}, columns={}, where=None)
+    return Relation(task.target, (task.target,), roles=("id",)), source
+
+
+def time_column(table: Table, blueprint: Blueprint) -> str | None:
+    """The column that is named as the data's own is, or else `time`."""
+    header, source = list(table.columns), table.source
+    names = [source.time] if source.time else []
+    if not find_name(TIME, [*source.features, *(c for end in source.ends or () for c in end)]):
+        names.append(TIME)
+    found = [header[at] for name in names for at in find_name(name, header)]
+    return found[0] if found and blueprint.is_timed else None
+
+
+def candidate_times(
+    table: Table,
+    at: object,
+    blueprint: Blueprint,
+    dataset: Dataset,
+    ends: list[tuple[str, np.ndarray]],
+) -> np.ndarray | None:
+    """None if nothing dates these links or edges. `ends` has each slot's node type and nodes."""
+    assert blueprint.task is not None and blueprint.data is not None
+    column, task, sources = time_column(table, blueprint), blueprint.task, blueprint.data.types
+    if column is not None and at is not None:
+        raise UserError(f"{table.name} has its own times in {column!r}; leave out --at")
+    born = np.full(table.size, -np.inf)
+    for name, nodes in ends:
+        if name in sources and sources[name].time:
+            born = np.maximum(born, dataset.times[name][nodes])
+    if column is not None:
+        times = read_like_times(table, column, Clock.of(dataset.fitted).seconds)[0]
+        if np.isnan(times).any():
+            raise table.blame(np.isnan(times), column, "is missing; give a time, or remove the row")
+    elif at is not None or task.forecast:
+        times = np.full(table.size, asked_time(at, dataset))
+    else:  # An edge with no time of its own has that of its ends.
+        return None if table.source.time or task.predict == "link" else born
+    if task.forecast and (times < born).any():
+        problem = f"is asked about before that {task.target!r} exists; give a later time"
+        raise table.blame(times < born, tuple(table.columns), problem)
+    return np.asarray(np.maximum(times, born))

@@ -1,0 +1,176 @@
+"""A sample for each timed example: the latest rows around it, as of its own time.
+
+It is how a model whose layers have no direction in time is kept from the future. Nothing is drawn
+at random, and what an example sees depends on no other example.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hgcompile.compiler.architecture import Overlap
+from hgcompile.runtime.graph.timeline import Timeline
+from hgcompile.runtime.tuples import BASE, LAST_KEY, pair_keys
+from hgcompile.training.sampling.indices import spans
+from hgcompile.training.sampling.neighbours import NONE, Drawn
+from hgcompile.training.sampling.subgraphs import Sampled
+from hgcompile.training.tasks.base import Batch
+from hgcompile.training.visible import Visible
+
+SURE_HOPS = 2
+ENOUGH_ROWS = 64  # Every hop multiplies a sample, so by default one that has these stops.
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far a sample goes. Unless `is_exact`, a large one stops after `SURE_HOPS`."""
+
+    hops: int
+    fan_out: Mapping[str, int | None]
+    is_exact: bool = False
+    overlaps: Sequence[Overlap] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Apart(Sampled):
+    """One graph for each example. A row of the data set may be in several."""
+
+    example: Mapping[str, np.ndarray] = field(kw_only=True)  # Node type -> each node's, ascending.
+    examples: int = field(kw_only=True)
+
+    @cached_property
+    def batch(self) -> dict[str, np.ndarray] | None:
+        return dict(self.example)
+
+    @property
+    def num_graphs(self) -> int:
+        return self.examples
+
+
+class Past:
+    """A visible graph, ready to draw from. A copy of a row is `pair_keys(example, row)`."""
+
+    def __init__(self, visible: Visible) -> None:
+        self.schema = visible.schema
+        self.index = {edge: torch.tensor(index) for edge, index in visible.edge_index.items()}
+        self.times = {edge: torch.tensor(visible.times(edge)) for edge in self.index}
+        self.lines = {
+            (edge, slot): Timeline.of(nodes, self.times[edge])
+            for edge, index in self.index.items()
+            for slot, nodes in enumerate(index)
+        }
+        self._pairs: dict[tuple[str, tuple[int, ...]], tuple[Tensor, Timeline]] = {}
+
+    @staticmethod
+    def of(visible: Visible) -> "Past":
+        if Past not in visible.cache:
+            visible.cache[Past] = Past(visible)
+        past: Past = visible.cache[Past]
+        return past
+
+    def draw(self, target: str, ends: Tensor, times: Tensor, reach: Reach) -> dict[str, Tensor]:
+        """The ascending copies of each type, around `ends`, which is `[slots, examples]`."""
+        types, examples = self.schema.types, torch.arange(len(times))
+        seeds = [
+            (n, pair_keys(examples, e)) for n, e in zip(types[target].slots, ends, strict=True)
+        ]
+        nodes = frontier = self._nodes(seeds)
+        rows = {edge: [NONE] for edge in self.index}
+        sizes = torch.zeros_like(examples)
+        for hop in range(1, reach.hops + 1):
+            reached = []
+            for (edge, slot), line in self.lines.items():
+                asking = frontier[types[edge].slots[slot]]
+                drawn = _latest(line, asking // BASE, asking % BASE, times, reach.fan_out[edge])
+                rows[edge].append(drawn)
+                sizes += torch.bincount(drawn // BASE, minlength=len(sizes))
+                reached += self._ends(edge, drawn) if hop < reach.hops else []
+            goes_on = (sizes < ENOUGH_ROWS) | (reach.is_exact or hop < SURE_HOPS)
+            frontier = self._nodes([(name, some[goes_on[some // BASE]]) for name, some in reached])
+            frontier = {n: new[~torch.isin(new, nodes[n])] for n, new in frontier.items()}
+            if not any(map(len, frontier.values())):
+                break
+            nodes = {name: torch.cat([nodes[name], new]) for name, new in frontier.items()}
+        for edge, drawn in self.overlapping(target, ends, times, reach):
+            rows[edge].append(drawn)
+        copies = {edge: torch.cat(parts).unique() for edge, parts in rows.items()}
+        ending = [end for edge, some in copies.items() for end in self._ends(edge, some)]
+        return self._nodes(seeds + ending) | copies
+
+    def overlapping(
+        self, target: str, ends: Tensor, times: Tensor, reach: Reach
+    ) -> list[tuple[str, Tensor]]:
+        """The latest rows that share two nodes with each candidate, which the head reads."""
+        found = []
+        for edge, slots, shared in reach.overlaps:
+            if (edge, slots) not in self._pairs:
+                keys, number = pair_keys(*self.index[edge][list(slots)]).unique(return_inverse=True)
+                padded = torch.cat([keys, torch.tensor([LAST_KEY])])
+                self._pairs[edge, slots] = padded, Timeline.of(number, self.times[edge])
+            keys, line = self._pairs[edge, slots]
+            # The head scores a symmetric pair in both directions.
+            for order in (shared, shared[::-1])[: 1 + self.schema.types[target].symmetric]:
+                wanted = pair_keys(*ends[list(order)])
+                place = torch.searchsorted(keys, wanted)
+                asking = (keys[place] == wanted).nonzero()[:, 0]
+                found.append(
+                    (edge, _latest(line, asking, place[asking], times, reach.fan_out[edge]))
+                )
+        return found
+
+    def subgraph(self, copies: Mapping[str, Tensor], times: Tensor) -> Drawn:
+        """The copies as a graph, whose nodes have their degrees as of their examples' times."""
+        edge_index, degrees = {}, {}
+        for edge in self.index:
+            ends = self._ends(edge, copies[edge])
+            edge_index[edge] = torch.stack([torch.searchsorted(copies[n], e) for n, e in ends])
+            degrees[edge] = [
+                self.lines[edge, slot].span(copies[name] % BASE, times[copies[name] // BASE]).size
+                for slot, (name, _) in enumerate(ends)
+            ]
+        return Drawn({name: some % BASE for name, some in copies.items()}, edge_index, degrees)
+
+    def _ends(self, edge: str, copies: Tensor) -> list[tuple[str, Tensor]]:
+        ends = zip(self.schema.types[edge].slots, self.index[edge], strict=True)
+        return [(name, pair_keys(copies // BASE, nodes[copies % BASE])) for name, nodes in ends]
+
+    def _nodes(self, parts: Sequence[tuple[str, Tensor]]) -> dict[str, Tensor]:
+        return {
+            node.name: torch.cat([NONE, *(some for n, some in parts if n == node.name)]).unique()
+            for node in self.schema.nodes
+        }
+
+
+def _latest(
+    line: Timeline, example: Tensor, keys: Tensor, times: Tensor, most: int | None
+) -> Tensor:
+    """Among rows of one time, those that come later in the table count as the later ones."""
+    span = line.span(keys, times[example])
+    owner, nth = spans(span.size if most is None else span.size.clamp(max=most))
+    return pair_keys(example[owner], line.order[span.end[owner] - 1 - nth])
+
+
+def apart(whole: Batch, target: str, reach: Reach) -> Batch:
+    """A batch with no times that gives the answers of one that has them."""
+    ends, times = torch.tensor(whole.ends), torch.tensor(whole.times)
+    past = Past.of(whole.visible)
+    return on_copies(whole, target, past.draw(target, ends, times, reach))
+
+
+def on_copies(whole: Batch, target: str, copies: Mapping[str, Tensor]) -> Batch:
+    visible, ends, times = whole.visible, torch.tensor(whole.ends), torch.tensor(whole.times)
+    drawn = Past.of(visible).subgraph(copies, times)
+    rows = {name: numbers.numpy() for name, numbers in drawn.rows.items()}
+    kept = {n: visible.kept[n][some] if n in visible.kept else some for n, some in rows.items()}
+    example = {node.name: (copies[node.name] // BASE).numpy() for node in visible.schema.nodes}
+    seeds = zip(visible.schema.types[target].slots, ends, strict=True)
+    numbers = torch.arange(len(times))
+    local = np.stack([torch.searchsorted(copies[n], pair_keys(numbers, e)) for n, e in seeds])
+    graphs = Apart(
+        visible.dataset, visible.schema, kept, drawn=drawn, example=example, examples=len(times)
+    )
+    return whole.placed(graphs, local, rows[target])

@@ -1,0 +1,167 @@
+"""Nothing later than an example changes its prediction, and what comes earlier is learnt."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import hgcompile
+
+END, NOW = 24, 13
+SPLITS = {
+    "time": {"by": "time", "valid": 10, "test": 16},
+    "random": {},
+    "folds": {"folds": 2},
+    "files": {"files": {"train": "early", "test": "late"}},
+}
+MODELS = {
+    "ehgn": {"norm": "batch", "global_operators": True},
+    "sampled": {"batch_size": 32, "fan_out": 2, "pool": "max"},
+    "neighbours": {"common_neighbours": True},
+    "halo": {"model": "halo", "steps": 2, "fan_out": 3},
+    "fixed": {"model": "halo", "steps": 2},
+}
+
+
+class Timed:
+    """A random schema with tables. `a` has times, `b` has none, and `c` has no table."""
+
+    def __init__(self, kind, seed):
+        self.kind, self.rng = kind, np.random.default_rng(seed)
+        first = "a" if kind == "node" else str(self.rng.choice(["a", "b", "c"]))
+        self.edges = {"e": [first, *self.slots(1, 2)], "f": [first, *self.slots(0, 2)]}
+        self.edges |= {"g": ["a", "b", "c"], "plain": ["b", "c"]}
+        self.target = "e" if kind in ("edge", "link") else first
+        self.tables = {name: self.rows(name, 60, 0) for name in ("a", *self.edges)}
+        self.tables["a"]["t"] = np.clip(np.arange(60) // 2 - 4, 0, END - 1)
+        self.tables["b"] = pd.DataFrame({"id": range(12), "x": self.rng.normal(size=12)})
+        self.tables["plain"] = self.tables["plain"][:8]
+
+    def slots(self, least, most):
+        return self.rng.choice(["a", "b", "c"], self.rng.integers(least, most + 1)).tolist()
+
+    def rows(self, name, count, start):
+        rng = self.rng
+        values = {"t": rng.integers(start, END, count), "x": rng.normal(size=count)}
+        ends = {  # The nodes of `a` are mostly a little earlier than their rows, but not all.
+            f"n{slot}": rng.integers(12, size=count) + (node == "a") * 2 * values["t"]
+            for slot, node in enumerate(self.edges.get(name, ()))
+        }
+        ids = {"id": np.arange(count) + 100 * start} if name == "a" else ends
+        return pd.DataFrame({**ids, **values, "y": rng.integers(2, size=count)})
+
+    def blueprint(self, path, split, model):
+        timed = {"time": "t", "features": {"x": "number"}}
+        types = {"a": {"key": "id", **timed}, "b": {"key": "id", "features": {"x": "number"}}}
+        for name, slots in self.edges.items():
+            types[name] = {"ends": [f"n{i}" for i in range(len(slots))]}
+            types[name] |= {} if name == "plain" else timed
+        task = {"predict": "class", "target": self.target, "split": SPLITS[split]}
+        if self.kind == "forecast":
+            task["forecast"] = {"of": "e", "value": "count(*) % 2", "within": 3, "every": 2}
+        else:
+            task |= {"predict": "link"} if self.kind == "link" else {"column": "y"}
+        train = {"width": 4, "epochs": 1, "embedding_degree": 1, **MODELS[model]}
+        if model == "fixed":
+            linking = [name for name, slots in self.edges.items() if len(slots) > 1]
+            train["compatibility"] = {name: [[1, 0], [0, 1]] for name in linking}
+        data = {"dangling": "drop", "types": types}
+        text = {"nodes": list("abc"), "edges": self.edges, "data": data, "task": task}
+        path.write_text(yaml.safe_dump({**text, "train": train}))
+        return path
+
+    def frames(self, tables, split):
+        if split != "files":
+            return tables
+        own = tables[self.target]
+        others = {name: table for name, table in tables.items() if name != self.target}
+        return {**others, "early": own[own.t < 10], "late": own[own.t >= 10]}
+
+    def changed(self, now):
+        """Rows after `now` are removed, changed and added. So are the labels of `now` itself."""
+        tables = dict(self.tables)
+        for name in ("a", "e", "f", "g"):
+            table = tables[name].copy()
+            later = (table.t > now).to_numpy()
+            table.loc[later, "x"] = 50
+            table.loc[table.t >= now, "y"] = 1 - table.y
+            table = table[~later | (self.rng.random(len(table)) < 0.5)]
+            tables[name] = pd.concat([self.rows(name, 15, now + 1), table])
+        return tables
+
+    def answers(self, run, frames):
+        """The predictions for what is not later than `NOW`."""
+        if self.kind == "node":
+            table = run.predict(frames=frames).to_pandas().set_index("id")
+            nodes = self.tables["a"].query("t <= @NOW").id.astype(str)
+            return table.loc[nodes, "probability:1"].to_numpy()
+        asked = self.tables["e"].query("t <= @NOW").drop(columns="y")
+        born = self.tables["a"].set_index("id").t
+        for slot in np.flatnonzero(np.array(self.edges["e"]) == "a"):
+            asked = asked[born[asked[f"n{slot}"]].to_numpy() <= asked.t]
+        if self.kind == "forecast":
+            asked = pd.DataFrame({"id": asked.n0, "time": asked.t})
+        table = run.predict(frames=frames, candidates=asked)
+        return table["score" if self.kind == "link" else "probability:1"].to_numpy()
+
+
+CASES = [
+    ("forecast", "ehgn", "time"),
+    ("forecast", "halo", "folds"),
+    ("forecast", "sampled", "time"),
+    ("node", "ehgn", "random"),
+    ("node", "halo", "time"),
+    ("node", "fixed", "files"),
+    ("edge", "ehgn", "files"),
+    ("edge", "sampled", "time"),
+    ("edge", "neighbours", "folds"),
+    ("edge", "halo", "random"),
+]
+
+
+@pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)), ids=str)
+def test_nothing_later_than_an_example_changes_its_prediction(tmp_path, seed, case):
+    kind, model, split = case
+    world = Timed(kind, seed)
+    blueprint = world.blueprint(tmp_path / "timed.yaml", split, model)
+    run = hgcompile.train(blueprint, frames=world.frames(world.tables, split), progress=False)
+    before = world.answers(run, world.frames(world.tables, split))
+    assert len(before) > 10
+    cut = {name: t[t.t <= NOW] if name in "aefg" else t for name, t in world.tables.items()}
+    for tables in (world.changed(NOW), cut):
+        assert world.answers(run, world.frames(tables, split)) == pytest.approx(before, abs=1e-6)
+    earlier = {**world.changed(NOW - 6), "a": world.tables["a"]}
+    assert world.answers(run, world.frames(earlier, split)) != pytest.approx(before, abs=1e-5)
+
+
+CARDS = """
+nodes: [person, card]
+edges: {holds: [person, card], event: [%s], label: [person]}
+data:
+  types:
+    holds: {ends: [person, card]}
+    event: {ends: [%s], time: day, features: {sign: number}}
+    label: {ends: [person], time: day}
+task: {predict: class, target: label, column: coin, split: {by: time, test: 0.4}}
+train: {width: 8, epochs: 20, lr: 0.05, dropout: 0, averaging: 0, steps: 2}
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "owner"), [("ehgn", "person"), ("ehgn", "card"), ("halo", "card")]
+)
+def test_a_signal_is_learnt_if_it_comes_earlier_and_only_then(tmp_path, model, owner):
+    rng, people = np.random.default_rng(0), np.arange(400)
+    coin, day = rng.integers(2, size=400), rng.permutation(400)
+    (path := tmp_path / "cards.yaml").write_text(CARDS % (owner, owner))
+    scores = []
+    for delay in (-1, 1):
+        frames = {
+            "holds": {"person": people, "card": people},
+            "event": {owner: people, "day": day + delay, "sign": coin},
+            "label": {"person": people, "day": day, "coin": coin},
+        }
+        run = hgcompile.train(path, frames=frames, model=model, progress=False)
+        scores.append(run.metrics["test"]["roc_auc"])
+    assert scores[0] > 0.99
+    assert scores[1] == pytest.approx(0.5, abs=0.12)
