@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..graph.sparse import starts_of
 from ..kernels.dense import product
 from ..modes import is_plain
 
@@ -36,12 +35,23 @@ def prepared(x: Tensor) -> Features:
         return x
     x = x.to_sparse_coo().coalesce()
     rows, columns = x.indices()
-    starts, column_starts = (
-        starts_of(torch.bincount(index, minlength=size))
-        for index, size in zip((rows, columns), x.shape, strict=True)
-    )
-    order = columns.argsort(stable=True)
-    return SparseRows(starts, columns, x.values(), (column_starts, rows[order], order))
+    return sparse_rows(rows, columns, x.values(), (x.shape[0], x.shape[1]))
+
+
+def sparse_rows(
+    rows: Tensor,
+    columns: Tensor,
+    values: Tensor,
+    shape: tuple[int, int],
+    with_gradient: bool = True,
+) -> SparseRows:
+    """From entries in order of row."""
+    starts = torch.searchsorted(rows.contiguous(), torch.arange(shape[0] + 1, device=rows.device))
+    if not with_gradient:
+        return SparseRows(starts, columns, values)
+    ordered, order = columns.sort(stable=True)
+    column_starts = torch.searchsorted(ordered, torch.arange(shape[1] + 1, device=rows.device))
+    return SparseRows(starts, columns, values, (column_starts, rows[order], order))
 
 
 def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
@@ -85,15 +95,19 @@ class Projection(nn.Module):
         width = self.weight.shape[0] if x.by_column is None else x.by_column[0].shape[0] - 1
         self._check((x.starts.shape[0] - 1, width), rows)
         values = dropped(x.values.to(self.weight.dtype), self.dropout, self.training)
-        if x.by_column is None or values.requires_grad or not is_plain(values):
-            return _weighted_sums(self.weight * self.gain, x.starts, x.columns, values)
-        result: Tensor = _SparseProduct.apply(self.weight * self.gain, x._replace(values=values))
-        return result
+        return sparse_product(x._replace(values=values), self.weight * self.gain)
 
     def _check(self, shape: tuple[int, ...], rows: int) -> None:
         if len(shape) != 2 or shape[0] != rows or shape[1] != self.weight.shape[0]:
             expected = [rows, self.weight.shape[0]]
             raise ValueError(f"{self.what} has shape {list(shape)}; expected {expected}")
+
+
+def sparse_product(x: SparseRows, table: Tensor) -> Tensor:
+    if x.by_column is None or x.values.requires_grad or not is_plain(x.values):
+        return _weighted_sums(table, x.starts, x.columns, x.values.to(table.dtype))
+    result: Tensor = _SparseProduct.apply(table, x)
+    return result
 
 
 def _weighted_sums(table: Tensor, starts: Tensor, index: Tensor, weights: Tensor) -> Tensor:
