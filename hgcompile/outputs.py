@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -101,6 +101,26 @@ def recover_folder(folder: Path) -> None:
     """Put back a folder that a killed `whole_folder` had set aside."""
     if _set_aside(folder).is_dir() and not folder.exists():
         _set_aside(folder).rename(folder)
+
+
+@contextmanager
+def locked(lock: Path, problem: str) -> Iterator[None]:
+    """Hold a lock file, which the system frees if the process dies. Raises if another holds it."""
+    from filelock import FileLock, Timeout  # Not for every command: it loads asyncio.
+
+    with ExitStack() as stack:
+        with writing(lock.parent):
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with suppress(NotImplementedError):  # Some network file systems have no locks.
+                    stack.enter_context(FileLock(lock, timeout=0))
+            except Timeout:
+                raise UserError(f"{problem}; wait for it, or choose another --out") from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from hgcompile.audit.costs import module_costs
 from hgcompile.audit.diagram import place_types
@@ -17,6 +17,7 @@ from hgcompile.compiler.operators import Pair, enumerate_schema
 from hgcompile.compiler.type_graph import reach_warnings
 from hgcompile.compiler.wording import arithmetic, declaration, describe, display
 from hgcompile.outputs import Kind, check_output, write_whole
+from hgcompile.resources import TEMPLATES
 from hgcompile.version import __version__
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def render_report(
         "weights": weights,
     }
     environment = Environment(
-        loader=PackageLoader("hgcompile"),
+        loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

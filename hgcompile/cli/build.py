@@ -152,7 +152,7 @@ def ops(
     if style == "json":
         click.echo(listing.as_json(blueprint, pairs))
     elif style == "markdown":
-        click.echo(listing.as_markdown(blueprint, pairs, summary))
+        click.echo(listing.as_markdown(blueprint, pairs, summary).encode())  # A file: UTF-8.
     else:
         click.echo(listing.as_table(pairs, summary))
 

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import click
 
+from hgcompile.blueprint.editing import BLUEPRINT_FILE
 from hgcompile.errors import UserError
-from hgcompile.outputs import write_whole
+from hgcompile.outputs import check_output, write_whole
+from hgcompile.resources import SCHEMAS
 
-STARTER = Path(__file__).parents[1] / "schemas" / "shop"
+STARTER = SCHEMAS / "shop"
 
 force_option = click.option("--force", is_flag=True, help="Overwrite files that are already there.")
 
@@ -41,8 +43,9 @@ def infer(path: Path, out: Path | None, encoding: str | None, force: bool) -> No
     except (LookupError, ValueError):
         raise UserError(f"unknown encoding {encoding!r}; use one like utf-16 or cp1252") from None
     if out is None:
-        click.echo(draft_from_path(path, path.as_posix(), encoding), nl=False)
+        click.echo(draft_from_path(path, path.as_posix(), encoding).encode(), nl=False)
         return
+    check_output(out, BLUEPRINT_FILE, [("the data", path)])
     _refuse_existing([out], force)
     written = (
         path if path.is_absolute() else Path(os.path.relpath(path.resolve(), out.resolve().parent))

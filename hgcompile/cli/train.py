@@ -11,12 +11,17 @@ from typing import Any, get_args
 import click
 
 from hgcompile.blueprint import load_blueprint
+from hgcompile.blueprint.editing import setting
 from hgcompile.blueprint.settings import Model
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 data_option = partial(click.option, "--data", type=PATH, metavar="PATH")
+set_option = partial(click.option, "--set", "entries", multiple=True, metavar="KEY=VALUE")
+cache_option = click.option(
+    "--cache", type=PATH, metavar="DIR", help="Keep the prepared data here, and map it."
+)
 device_option = click.option(
     "--device", default="cpu", show_default=True, help="A torch device, such as cuda."
 )
@@ -30,7 +35,8 @@ device_option = click.option(
 @click.option("--seed", type=int, help="In place of train.seed.")
 @click.option("--epochs", type=int, help="In place of train.epochs.")
 @click.option("--batch-size", type=int, metavar="N", help="Train on samples around N units a step.")
-@click.option("--cache", type=PATH, metavar="DIR", help="Keep the prepared data here, and map it.")
+@set_option(help="In place of any key of train, such as width=64.")
+@cache_option
 @device_option
 @click.option("--resume", is_flag=True, help="Continue the run in RUN from its checkpoint.")
 @click.option("--force", is_flag=True, help="Replace the run in RUN.")
@@ -38,6 +44,7 @@ def train(
     path: Path,
     out: Path,
     data: Path | None,
+    entries: tuple[str, ...],
     cache: Path | None,
     device: str,
     resume: bool,
@@ -54,10 +61,11 @@ def train(
       hgcompile train dblp.yaml --data DBLP --model halo --out runs/dblp
     """
     blueprint = load_blueprint(path)
+    changes = dict(map(setting, entries))
+    changes |= {key: value for key, value in given.items() if value is not None}
     keep_freed_memory()
     from hgcompile.training.runs.trainer import train_run
 
-    changes = {key: value for key, value in given.items() if value is not None}
     try:
         run = train_run(
             blueprint,

@@ -9,6 +9,7 @@ from textwrap import wrap
 import jinja2
 
 from hgcompile.compiler.naming import literal
+from hgcompile.resources import TEMPLATES
 
 PACKAGE = Path(__file__).parents[1]
 LINE_LENGTH = 100
@@ -74,7 +75,7 @@ def _with_exemptions(source: str) -> str:
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(PACKAGE / "templates"),
+        loader=jinja2.FileSystemLoader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -73,6 +73,7 @@ def fill_disk(monkeypatch, name):
         "predict run --data shop -o link.csv",
         "predict run -o exams.csv",
         "report run -o shop.yaml",
+        "infer shop -o shop/products.csv --force",
         "train shop.yaml -o shop --force",
     ],
 )

@@ -78,6 +78,10 @@ class Family(ABC):
         """Where Adam treats the parameter of this name otherwise than the settings say."""
         return {}
 
+    def search(self) -> dict[str, tuple[Any, ...]]:
+        """The values that `tune` tries for this family's own settings."""
+        return {}
+
     def remedies(self) -> list[str]:
         """What to try when training diverges, the likeliest first."""
         return [f"lower `lr` (now {self.settings.lr:g})"]

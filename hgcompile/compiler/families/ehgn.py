@@ -27,6 +27,9 @@ class Ehgn(Family):
     def defaults(self, task: TaskSpec) -> dict[str, Any]:
         return {"encoder_width": self.settings.width}
 
+    def search(self) -> dict[str, tuple[Any, ...]]:
+        return {"layers": (1, 2, 3), "norm": ("none", "layer")}
+
     def plan(self, blueprint: Blueprint) -> Architecture:
         schema, settings = blueprint.schema, self.settings
         plan, local = ending(blueprint, settings), not settings.global_operators

@@ -27,6 +27,9 @@ class Halo(Family):
     def defaults(self, task: TaskSpec) -> dict[str, Any]:
         return {"alpha": 1.0, "prox": "relu"}
 
+    def search(self) -> dict[str, tuple[Any, ...]]:
+        return {"steps": (2, 4, 8, 16), "lam": (0.1, 0.3, 1.0, 3.0), "skip": (True, False)}
+
     def plan(self, blueprint: Blueprint) -> Architecture:
         schema, plan = blueprint.schema, ending(blueprint, self.settings)
         if edges := self._edges_with_inputs(blueprint):

@@ -177,7 +177,7 @@ def _train(
         "package": package_name(blueprint.name),
         "settings": asdict(blueprint.train.for_task(blueprint.task)),
         "data": source.path and str(source.path.expanduser().resolve()),
-        "data_checksum": _checksum(dataset),
+        "data_checksum": checksum_of(dataset),
         "cache": source.cache and str(source.cache.resolve()),
     }
     if ranks.first(record.get, "data_checksum") != record["data_checksum"]:
@@ -331,7 +331,7 @@ def _resumed(
     return after
 
 
-def _checksum(dataset: Dataset) -> str:
+def checksum_of(dataset: Dataset) -> str:
     assert dataset.target is not None
     arrays: list[Any] = [dataset.target.part, dataset.target.labels]
     for by_type in (dataset.edges, dataset.features):

@@ -8,12 +8,10 @@ where it is a mount point or the working directory.
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.compiler.build import compile_blueprint
@@ -21,7 +19,7 @@ from hgcompile.compiler.header import is_untouched
 from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.writing import write_package
 from hgcompile.errors import UserError
-from hgcompile.outputs import PARTIAL, link_or_copy, write_whole, writing
+from hgcompile.outputs import PARTIAL, link_or_copy, locked, write_whole, writing
 from hgcompile.training.runs import folder as files
 from hgcompile.training.runs.exporting import is_our_program
 
@@ -92,30 +90,20 @@ class Writer:
 @contextmanager
 def only_writer(out: Path, say: Callable[[str], object]) -> Iterator[Writer]:
     """Stop unless `out` is new, empty or a run, and no other process writes to it."""
-    with ExitStack() as stack:
-        with writing(out):
-            is_new = not out.exists()
-            if not is_new and not (out.is_dir() and (files.is_run(out) or _is_empty(out))):
-                raise UserError(
-                    f"{out}: this exists and is not a run; choose a new or empty folder"
-                )
-            out.mkdir(parents=True, exist_ok=True)
-            try:
-                with suppress(NotImplementedError):  # Some network file systems have no locks.
-                    stack.enter_context(FileLock(out / LOCK, timeout=0))
-            except Timeout:
-                problem = "another process is training into this folder"
-                raise UserError(f"{out}: {problem}; wait for it, or choose another --out") from None
-        try:
+    with writing(out):
+        is_new = not out.exists()
+        if not is_new and not (out.is_dir() and (files.is_run(out) or _is_empty(out))):
+            raise UserError(f"{out}: this exists and is not a run; choose a new or empty folder")
+    try:
+        with locked(out / LOCK, f"{out}: another process is training into this folder"):
             for litter in out.glob(f".*{PARTIAL}"):  # Of a writer that was killed.
                 if litter.name[1:].startswith((files.RECORD, *OWN_FILES)):
                     litter.unlink()
             yield Writer(out, say)
-        finally:
-            with suppress(OSError):
-                (out / LOCK).unlink(missing_ok=True)
-                if is_new:
-                    out.rmdir()
+    finally:
+        if is_new:
+            with suppress(OSError):  # Unless it is still empty.
+                out.rmdir()
 
 
 def _is_empty(folder: Path) -> bool:

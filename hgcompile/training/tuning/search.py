@@ -1,0 +1,208 @@
+"""One search from start to end. Every trial is scored on the same validation part."""
+
+import json
+import os
+import time
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from math import inf, isfinite
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.editing import BLUEPRINT_FILE, shown, with_values
+from hgcompile.data import VALID, Dataset
+from hgcompile.errors import UserError
+from hgcompile.outputs import Kind, check_output, locked, write_whole
+from hgcompile.training.loop import State, evaluate_network
+from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
+from hgcompile.training.runs import folder as files
+from hgcompile.training.runs.trainer import DataSource, checksum_of, data_path, fit_dataset
+from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
+from hgcompile.training.tuning.space import Space, default_search
+
+TRIALS_FORMAT = 1
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Trial:
+    changes: dict[str, Any]  # To the blueprint's settings.
+    score: float | None  # None if it failed, and then `problem` says why.
+    seconds: float
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Budget:
+    minutes: float = inf  # Of this call. The first trial always finishes.
+    trials: float = inf  # In all, with those of an earlier call.
+
+
+def tune(
+    blueprint: Blueprint,
+    out: Path,
+    budget: Budget,
+    *,
+    fixed: Mapping[str, Any],
+    search: Mapping[str, Sequence[Any]],
+    repeats: int = 1,
+    data: Path | None = None,
+    cache: Path | None = None,
+    device: str = "cpu",
+    resume: bool = False,
+    force: bool = False,
+    say: Callable[[str], object] = print,
+) -> list[Trial]:
+    """After each trial, `out` is the blueprint with the best settings, and the trials are kept.
+
+    `fixed` sets keys of `train`. `search` gives the values to try, in place of the default ones.
+    """
+    deadline, log = time.monotonic() + 60 * budget.minutes, out.with_suffix(".trials.json")
+    _check_request(blueprint, out, log, resume, force)
+    if both := search.keys() & {*fixed, "seed"}:
+        raise UserError(f"{min(both)!r} is fixed for the whole search; leave it out of --search")
+    blueprint, on = with_settings(blueprint, fixed), device_named(device)
+    with locked(log.with_name(f".{log.name}.lock"), f"{out}: another search is writing this"):
+        dataset = DataSource(data_path(blueprint, data), None, cache).load(blueprint)
+        for line in dataset.notes:
+            say(line)
+        space, metric = _plan(blueprint, dataset, fixed, search, say)
+        facts = [blueprint.text, fixed, space.values, repeats, checksum_of(dataset)]
+        identity = f"{zlib.crc32(json.dumps(facts, sort_keys=True).encode()):08x}"
+        trials = _earlier_trials(log, identity, space) if resume and log.exists() else []
+        sign = -1 if metric in LOWER_IS_BETTER else 1
+
+        def keep() -> Trial | None:
+            record = {"format": TRIALS_FORMAT, "search": identity, "metric": metric}
+            files.write_json(log, {**record, "trials": [*map(asdict, trials)]})
+            scored = [trial for trial in trials if trial.score is not None]
+            best = max(scored, key=lambda trial: sign * (trial.score or 0), default=None)
+            if best is not None:
+                write_whole(out, _text(blueprint, {**fixed, **best.changes}, data, out).encode())
+            return best
+
+        with suppress(OutOfTime):
+            while len(trials) < budget.trials and (not trials or time.monotonic() < deadline):
+                gains = [(space.point(t.changes), t.score and sign * t.score) for t in trials]
+                if (point := space.next(gains, blueprint.train.seed)) is None:
+                    break
+                end = deadline if trials else inf
+                trials.append(
+                    _trial(blueprint, space.changes(point), dataset, metric, repeats, on, end)
+                )
+                say(_line(len(trials), trials[-1], keep(), metric))
+        if (best := keep()) is None:
+            raise UserError(f"no trial finished; the first stopped with: {trials[0].problem}")
+    own = "failed" if trials[0].score is None else f"gave {trials[0].score:.4f}"
+    say(f"The best of {len(trials)} gave {best.score:.4f}, and the blueprint's own settings {own}.")
+    say("Having been chosen, that score is optimistic; `train` gives the test score.")
+    return trials
+
+
+def _check_request(blueprint: Blueprint, out: Path, log: Path, resume: bool, force: bool) -> None:
+    if blueprint.task is None:
+        raise UserError(f"{blueprint.where()}: there is nothing to tune; add a `task`")
+    if not blueprint.train.family.learns:
+        where = blueprint.where("train", "compatibility")
+        raise UserError(f"{where}: fixed matrices are not trained; remove them to tune")
+    if resume and force:
+        raise UserError("--resume continues the search, and --force replaces it; give one")
+    check_output(out, BLUEPRINT_FILE, [("the blueprint", blueprint.path)])
+    check_output(log, Kind("a list of trials", lambda path: "trials" in files.peek(path)))
+    if not force and not (resume and log.exists()) and (out.exists() or log.exists()):
+        remedy = "continue the search with --resume, " if log.exists() else ""
+        found = out if out.exists() else log
+        raise UserError(f"{found} already exists; {remedy}replace it with --force, or name another")
+
+
+def _plan(
+    blueprint: Blueprint,
+    dataset: Dataset,
+    fixed: Mapping[str, Any],
+    search: Mapping[str, Sequence[Any]],
+    say: Callable[[str], object],
+) -> tuple[Space, str]:
+    """What to search, and the metric to search by."""
+    task, where = task_of(blueprint, dataset), blueprint.where("task", "split")
+    if not len(task.units(VALID)):
+        raise UserError(f"{where}: there is no validation part to tune on; set `valid` above 0")
+    if task.spec.split.folds:
+        say("warning: the search uses the first fold, so only that fold's test part stays unseen")
+    search = search or {k: values for k, values in default_search(task).items() if k not in fixed}
+    own, given = json.loads(json.dumps([asdict(task.settings), search]))
+    say(f"Searching {', '.join(search)} by the validation {task.metric}.")
+    return Space.around(own, given), task.metric
+
+
+def _trial(
+    blueprint: Blueprint,
+    changes: dict[str, Any],
+    dataset: Dataset,
+    metric: str,
+    repeats: int,
+    device: torch.device,
+    deadline: float,
+) -> Trial:
+    """Repeats change the seed, but not the split: another split would validate on test rows."""
+
+    def watch_time(state: State) -> None:
+        if time.monotonic() > deadline:
+            raise OutOfTime
+
+    start, scores = time.monotonic(), []
+    try:
+        tried = with_settings(blueprint, changes)
+        package = package_of(tried)
+        for repeat in range(repeats):
+            seeded = replace(tried, train=replace(tried.train, seed=tried.train.seed + repeat))
+            fitted = fit_dataset(seeded, dataset, package, device=device, after_epoch=watch_time)
+            scores.append(evaluate_network(fitted.network, fitted.task, [VALID])["valid"][metric])
+        if not isfinite(fmean(scores)):
+            raise UserError(f"the {metric} is not a number")
+    except UserError as error:
+        return Trial(changes, None, round(time.monotonic() - start, 1), str(error))
+    return Trial(changes, fmean(scores), round(time.monotonic() - start, 1))
+
+
+def _earlier_trials(log: Path, identity: str, space: Space) -> list[Trial]:
+    record = files.peek(log)
+    if (record.get("format"), record.get("search")) != (TRIALS_FORMAT, identity):
+        problem = "the blueprint, the data or the options have changed since this search began"
+        raise UserError(f"{log}: {problem}; undo the change, or start again with --force")
+    try:
+        trials = [Trial(**trial) for trial in record["trials"]]
+        for trial in trials:
+            space.point(trial.changes)
+            isfinite(trial.score or 0)
+    except (TypeError, ValueError, KeyError, AttributeError):
+        raise UserError(f"{log}: this was edited; restore it, or use --force") from None
+    return trials
+
+
+def _text(blueprint: Blueprint, settings: Mapping[str, Any], data: Path | None, out: Path) -> str:
+    """The blueprint's text with these settings, and a path that still leads to the data."""
+    text, path = with_values(blueprint.text, "train", settings), data_path(blueprint, data)
+    if path is None or (data is None and out.resolve().parent == blueprint.path.resolve().parent):
+        return text
+    given = data or Path((blueprint.data and blueprint.data.path) or "")
+    if not given.expanduser().is_absolute():
+        given = path.resolve()
+        with suppress(ValueError):  # They are on different drives.
+            given = Path(os.path.relpath(given, out.resolve().parent))
+    return with_values(text, "data", {"path": given.as_posix()})
+
+
+def _line(number: int, trial: Trial, best: Trial | None, metric: str) -> str:
+    changes = " ".join(f"{key}={shown(value)}" for key, value in trial.changes.items())
+    outcome = f"failed ({trial.problem})" if trial.score is None else f"{metric} {trial.score:.4f}"
+    mark = " (best)" if trial is best else ""
+    return f"Trial {number}, {trial.seconds:.0f} s: {outcome}{mark}  {changes or 'as given'}"
