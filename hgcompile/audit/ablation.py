@@ -13,8 +13,8 @@ import numpy as np
 from hgcompile.blueprint.schema import Relation
 from hgcompile.data import Dataset
 from hgcompile.data.tuples import row_keys
+from hgcompile.progress import progress_bar
 from hgcompile.training.loop import validate
-from hgcompile.training.progress import progress_bar
 from hgcompile.training.runs.run import Run
 from hgcompile.training.tasks.base import Metrics
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
-from tqdm import tqdm
 
 from hgcompile.audit.findings import Result, crash, run_check
 from hgcompile.audit.halo_checks import HALO_CHECKS, Trial, halo_faults
@@ -22,6 +21,7 @@ from hgcompile.audit.layer_checks import (
 )
 from hgcompile.audit.rank import Matrices
 from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.budget import is_large
 from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.header import fingerprint_of
 from hgcompile.compiler.importing import import_package
@@ -29,6 +29,7 @@ from hgcompile.compiler.listing import aligned, count
 from hgcompile.compiler.operators import Pair, enumerate_schema
 from hgcompile.compiler.wording import counted
 from hgcompile.errors import UserError
+from hgcompile.progress import progress_bar
 from hgcompile.runtime.layers.base import POOLS
 
 MAX_IN_FULL = 5_000  # A schema with more operators is tested by shape of pair.
@@ -52,12 +53,17 @@ class Verdict:
 
 def verify_package(blueprint: Blueprint, folder: Path) -> Verdict:
     package = _imported(blueprint, folder)
-    pairs = enumerate_schema(blueprint.schema)
+    pairs = enumerate_schema(blueprint.schema, is_large(blueprint.schema))
     chosen, notes = choose_pairs(pairs)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         results = _results(package, blueprint.schema, pairs, chosen)
-        shown = tqdm(results, "Verifying", unit=" checks", leave=False, disable=None)
+        total = 3 * len(LAYERS) + 2 + hasattr(package.Graph, "times") + len(HALO_CHECKS)
+        title = f"Verifying {counted(count(pairs), 'operator')}"
+        quiet = False if count(pairs) > MAX_IN_FULL else None  # None: but for a terminal.
+        shown = progress_bar(
+            results, desc=title, total=total, unit="check", leave=False, disable=quiet
+        )
         return Verdict(tuple(shown), tuple(notes))
 
 

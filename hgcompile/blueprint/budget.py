@@ -10,6 +10,7 @@ from hgcompile.blueprint.schema import Pruning, Relation, Schema
 
 # The most pruning that keeps the graph: with no shared letter, nothing passes between neighbours.
 LEAN = Pruning(diagonals=False, max_shared=1)
+LARGE = 50_000  # Operators.
 MANY_ALIKE = 10  # Edge types with the same slots.
 
 
@@ -29,6 +30,11 @@ class Census:
     def total(self, pruning: Pruning) -> int:
         """The operators under `diagonals` and `max_shared`, before any `drop`."""
         return sum(n * count_operators(*pair, pruning) for pair, n in self.pairs.items())
+
+
+def is_large(schema: Schema) -> bool:
+    """Whether compiling it takes long enough to show progress."""
+    return len(schema.types) ** 2 > LARGE or Census(schema).total(schema.pruning) > LARGE
 
 
 def fitting_pruning(schema: Schema) -> Pruning | None:

@@ -7,6 +7,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from hgcompile.blueprint import Blueprint, load_blueprint
+from hgcompile.blueprint.budget import is_large
 from hgcompile.blueprint.grammar import json_schema
 from hgcompile.blueprint.schema import Relation
 from hgcompile.compiler import listing
@@ -56,7 +57,7 @@ def build(paths: tuple[Path, ...], out_dir: Path, check: bool, force: bool) -> N
     for blueprint in _load_all(paths):
         for warning in reach_warnings(blueprint):
             click.echo(warning, err=True)
-        package = compile_blueprint(blueprint)
+        package = compile_blueprint(blueprint, is_large(blueprint.schema))
         folder = out_dir / package.name
         if check:
             differences = check_package(package, out_dir)

@@ -29,8 +29,8 @@ force_option = click.option("--force", is_flag=True, help="Overwrite files that 
 def infer(path: Path, out: Path | None, encoding: str | None, force: bool) -> None:
     """Draft a blueprint from data.
 
-    PATH is a SQLite file, a folder of tables, or an HGB, TU or RDF set. Comments in the draft
-    mark its guesses, and say what it left out.
+    PATH is a SQLite file, a table or a folder of them, files of facts, or an HGB, TU or RDF set.
+    Comments in the draft mark its guesses, propose a task, and say what it left out.
 
     \b
     Example:
@@ -47,15 +47,25 @@ def infer(path: Path, out: Path | None, encoding: str | None, force: bool) -> No
         return
     check_output(out, BLUEPRINT_FILE, [("the data", path)])
     _refuse_existing([out], force)
-    written = (
-        path if path.is_absolute() else Path(os.path.relpath(path.resolve(), out.resolve().parent))
-    )
-    text = draft_from_path(path, written.as_posix(), encoding)
+    text = draft_from_path(path, _seen_from(out, path).as_posix(), encoding)
     write_whole(out, text.encode())
     if "\n# Left out:" in text:
         click.echo(text[text.index("\n# Left out:") :].replace("\n# ", "\n").strip())
-    then = f"train {out} --out run" if "\ntask:" in text else f"build {out}"
-    click.echo(f"Wrote {out}. Check it, then: hgcompile {then}")
+    first, then = "Check it", f"train {out} --out run"
+    if proposed := text.partition("\n# task: ")[2].partition("\n")[0]:
+        click.echo(f"A task that fits: {proposed}")
+        first += " and uncomment its `task`, or write your own"
+    elif "\ntask:" not in text:
+        then = f"build {out}"
+    click.echo(f"Wrote {out}. {first}, then: hgcompile {then}")
+
+
+def _seen_from(blueprint: Path, path: Path) -> Path:
+    try:
+        relative = os.path.relpath(path.resolve(), blueprint.resolve().parent)
+    except ValueError:  # No relative path leads to another of Windows' drives.
+        return path.resolve()
+    return path if path.is_absolute() else Path(relative)
 
 
 @click.command()

@@ -17,9 +17,9 @@ class Package:
     files: dict[str, str]  # Path within the package, with `/` -> text.
 
 
-def compile_blueprint(blueprint: Blueprint) -> Package:
-    pairs = enumerate_schema(blueprint.schema)
+def compile_blueprint(blueprint: Blueprint, progress: bool = False) -> Package:
+    pairs = enumerate_schema(blueprint.schema, progress)
     listing = as_markdown(blueprint, pairs, summary=count(pairs) > MAX_LISTED)
-    bodies = {**render_source(blueprint, pairs), "OPERATORS.md": f"\n{listing}\n"}
+    bodies = {**render_source(blueprint, pairs, progress), "OPERATORS.md": f"\n{listing}\n"}
     files = {name: with_header(name, body, blueprint) for name, body in sorted(bodies.items())}
     return Package(package_name(blueprint.name), pairs, files)

@@ -11,6 +11,7 @@ from hgcompile.blueprint.burnside import Sizes, group_shape
 from hgcompile.blueprint.counting import count_operators, dimension
 from hgcompile.blueprint.drops import dropped_orbits, orbit
 from hgcompile.blueprint.schema import Pruning, Relation, Schema
+from hgcompile.progress import progress_bar
 from hgcompile.runtime.views import View, signature
 
 NodeTypes = tuple[str, ...]  # A carrier: those of an operator's shared letters, in order of name.
@@ -53,10 +54,11 @@ class Pair:
     operators: tuple[Operator, ...]
 
 
-def enumerate_schema(schema: Schema) -> tuple[Pair, ...]:
+def enumerate_schema(schema: Schema, progress: bool = False) -> tuple[Pair, ...]:
     """Every ordered pair of types, each checked against its Bell product or Burnside's count."""
-    types = schema.types.values()
-    return tuple(enumerate_pair(s, t, schema.pruning) for s, t in product(types, types))
+    ends = list(product(schema.types.values(), repeat=2))
+    shown = progress_bar(ends, desc="Listing operators", unit="pair") if progress else ends
+    return tuple(enumerate_pair(source, target, schema.pruning) for source, target in shown)
 
 
 def enumerate_pair(source: Relation, target: Relation, pruning: Pruning) -> Pair:

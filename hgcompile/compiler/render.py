@@ -10,16 +10,21 @@ from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair
 from hgcompile.compiler.statements import declaration, layer_source
 from hgcompile.compiler.templating import render_template, with_runtime
+from hgcompile.progress import progress_bar
 
 
-def render_source(blueprint: Blueprint, pairs: Sequence[Pair]) -> dict[str, str]:
+def render_source(
+    blueprint: Blueprint, pairs: Sequence[Pair], progress: bool = False
+) -> dict[str, str]:
     schema, names = blueprint.schema, Names(blueprint.schema)
-    standard, of_model = (
-        [layer_source(spec, lower(schema, pairs, names, spec), names) for spec in specs]
-        for specs in (standard_layers(schema), model_layers(blueprint) if blueprint.task else ())
-    )
+    specs = [*standard_layers(schema), *(model_layers(blueprint) if blueprint.task else ())]
+    layers = [
+        layer_source(spec, lower(schema, pairs, names, spec), names)
+        for spec in (progress_bar(specs, desc="Writing code", unit="layer") if progress else specs)
+    ]
+    split = len(standard_layers(schema))
+    standard, of_model = layers[:split], layers[split:]
     render = partial(render_template, schema=schema, names=names, halo=lower_halo(schema))
-    layers = standard + of_model
     carriers = [carrier for layer in layers for carrier in layer.wiring.carriers.values()]
     used = {view for carrier in carriers for view in carrier.contractions + carrier.expansions}
     files = {

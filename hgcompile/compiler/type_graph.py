@@ -1,13 +1,17 @@
 """The graph whose vertices are a schema's types: its diagram, and what can reach a task."""
 
 import re
+from collections.abc import Iterable
 
 import networkx as nx
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.families import family_of
+from hgcompile.compiler.operators import enumerate_pair
 from hgcompile.compiler.wording import counted, display
+
+SHOWN = 8
 
 
 def type_graph(schema: Schema) -> "nx.Graph[str]":
@@ -42,7 +46,27 @@ def reach_warnings(blueprint: Blueprint) -> list[str]:
             problem = f"needs {counted(needed, key[:-1])} to reach the target {task.target!r}"
             remedy = f"set `train: {{{key}: {needed}}}`, or remove it"
             warnings.append(f"{start} {problem}, and the model has {depth}; {remedy}")
+    if train.model == "ehgn" and (cut := _cut_off(schema, starts, distances)):
+        names = ", ".join(map(repr, cut[:SHOWN])) + (", ..." if cut[SHOWN:] else "")
+        remedy = "use `max_shared: 1`" if schema.pruning.max_shared == 0 else "drop less"
+        warnings.append(
+            f"{blueprint.where('operators')}: warning: the pruning leaves the layers no way from "
+            f"{names} to the target {task.target!r}, but by pooling everything; {remedy}"
+        )
     return warnings
+
+
+def _cut_off(schema: Schema, starts: set[str], joined: Iterable[str]) -> list[str]:
+    """The types that edges join to `starts`, but no chain of operators with a shared letter."""
+    if not schema.pruning.drop and schema.pruning.max_shared != 0:
+        return []
+    left, reached = sorted(set(joined) - starts), list(starts)
+    while reached and left:
+        target = schema.types[reached.pop()]
+        pairs = (enumerate_pair(schema.types[name], target, schema.pruning) for name in left)
+        found = {pair.source.name for pair in pairs if any(op.carrier for op in pair.operators)}
+        left, reached = [name for name in left if name not in found], [*reached, *found]
+    return left
 
 
 def mermaid(schema: Schema) -> str:

@@ -25,6 +25,23 @@ def test_types_beyond_the_depth_of_the_model(task, train, types):
     assert warned(f"{CHAIN}task: {task}\ntrain: {train}") == types
 
 
+@pytest.mark.parametrize(
+    ("pruning", "model", "cut"),
+    [
+        ("{max_shared: 0}", "ehgn", "'ab', 'b', 'c', 'cb', 'cd', 'd'"),
+        ("{max_shared: 0}", "halo", None),
+        ("{max_shared: 1, diagonals: false}", "ehgn", None),
+        ("{drop: [{source: cd, target: c}]}", "ehgn", None),  # It still reaches `cb`.
+        ("{drop: [{source: cd, target: c}, {source: cd, target: cb}]}", "ehgn", "'cd', 'd'"),
+    ],
+)
+def test_pruning_that_cuts_the_target_off(pruning, model, cut):
+    text = f"{CHAIN}operators: {pruning}\ntask: {{predict: class, target: a}}\n"
+    warnings = reach_warnings(parse_blueprint(f"{text}train: {{model: {model}, layers: 3}}"))
+    found = [line.partition(" from ")[2].partition(" to the target")[0] for line in warnings]
+    assert found == [cut] * bool(cut)
+
+
 def test_warnings_say_where_and_what_would_work():
     text = "nodes: [a, b, c, island]\nedges: {ab: [a, b], bc: [b, c]}\n"
     assert reach_warnings(parse_blueprint(text)) == []

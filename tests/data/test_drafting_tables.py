@@ -1,5 +1,6 @@
 """What `infer` makes of tables. Each draft must load, with the task that it proposes."""
 
+import os
 import sqlite3
 from contextlib import closing
 from datetime import date, timedelta
@@ -8,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 
 from hgcompile.blueprint import load_blueprint
+from hgcompile.cli import main
 from hgcompile.data import load_dataset
 from hgcompile.data.drafting import draft_from_path
 
@@ -195,3 +198,16 @@ def test_a_folder_with_one_database_and_its_views(draft, tmp_path):
     blueprint, _ = draft({"LICENSE.txt": "Free to use."})
     assert list(types_of(blueprint)) == ["sale", "shop", "sale_shop"]
     assert "big: a view" in blueprint.text
+
+
+def test_another_drive_gets_a_whole_path_and_data_is_never_overwritten(write, monkeypatch):
+    def across_drives(*paths):
+        raise ValueError("path is on mount 'C:', start on mount 'D:'")
+
+    folder = write({"customers.csv": CUSTOMERS})
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(os.path, "relpath", across_drives)
+    assert CliRunner().invoke(main, ["infer", ".", "-o", "b.yaml"]).exit_code == 0
+    assert load_blueprint("b.yaml").data.path == folder.resolve().as_posix()
+    result = CliRunner().invoke(main, ["infer", ".", "-o", "customers.csv", "--force"])
+    assert (result.exit_code, (folder / "customers.csv").read_text()) == (1, CUSTOMERS)
