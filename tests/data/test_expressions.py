@@ -75,7 +75,7 @@ def test_columns_act_as_what_they_hold(text, expected):
         ("rank + 3", "t.csv:4: rank 'NA' makes this a column of text"),
         ("greatest(rank, rank)", "t.csv:4: rank 'NA' makes this a column of text"),
         ("day::timestamp - day::timestamp", "epoch"),
-        ("(" * 3000 + "1" + ")" * 3000, "SQL|deeply"),
+        ("abs(" * 1500 + "1" + ")" * 1500, "SQL|deeply"),
     ],
     ids=lambda value: value[:30],
 )

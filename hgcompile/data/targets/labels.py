@@ -17,6 +17,7 @@ from hgcompile.data.tuples import copy_groups
 
 MAX_CLASSES = 10_000
 SHOWN = 10
+ROUNDING = 1e-4
 SEPARATORS = "|;,"  # In a multi-label column, the first of these that occurs parts the labels.
 
 
@@ -88,7 +89,10 @@ def make_target(
         return Target(part, group=group, test_negatives=test_negatives)
     if task.predict == "number":
         numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        return Target(part, numbers.astype(np.float32), group=group)
+        if request.fitting and not request.data.defaults.first_release:
+            request.fitted["float64"] = _needs_float64(numbers[part == TRAIN])
+        kind = np.float64 if request.fitted.get("float64") else np.float32
+        return Target(part, numbers.astype(kind), group=group)
 
     if task.predict == "multilabel":
         unit, names = pc.list_parent_indices(values).to_numpy(), pc.list_flatten(values)
@@ -116,6 +120,13 @@ def make_target(
     labels = np.zeros((len(part), len(classes)), dtype=np.float32)
     labels[unit[code >= 0], code[code >= 0]] = 1
     return Target(part, labels, classes, group)
+
+
+def _needs_float64(numbers: np.ndarray) -> bool:
+    """Whether float32's rounding would be felt beside the differences between the numbers."""
+    if not len(numbers) or numbers.min() == numbers.max():
+        return False
+    return bool(np.spacing(np.float32(np.median(abs(numbers)))) > ROUNDING * numbers.std())
 
 
 def _as_spelt(request: Request, names: pa.Array, classes: Sequence[str]) -> pa.Array:

@@ -1,11 +1,19 @@
 """The units of a number to predict."""
 
+from typing import Any, TypeVar
+
 import torch
 from torch import Tensor, nn
 
+Labels = TypeVar("Labels", Tensor, Tensor | None)
+
 
 class Units(nn.Module):
-    """Converts between the units of a number to predict and the standard ones used inside."""
+    """Converts between the units of a number to predict and the standard ones used inside.
+
+    Numbers such as 1,700,000,000 + i differ in digits that float32 lacks. For those, `center` is
+    float64, and so are the labels that come in and the answers that go out.
+    """
 
     center: Tensor
     scale: Tensor
@@ -15,10 +23,16 @@ class Units(nn.Module):
         self.register_buffer("center", torch.zeros(()))
         self.register_buffer("scale", torch.ones(()))
 
-    def standard(self, labels: Tensor | None) -> Tensor | None:
+    def standard(self, labels: Labels) -> Labels:
         if labels is None:
             return None
-        return torch.cat([(labels[:, :-1] - self.center) / self.scale, labels[:, -1:]], dim=1)
+        scores = (labels[:, :-1] - self.center) / self.scale
+        return torch.cat([scores, labels[:, -1:]], dim=1).to(self.scale.dtype)
 
     def original(self, y: Tensor) -> Tensor:
-        return y * self.scale + self.center
+        return (y * self.scale).to(self.center.dtype) + self.center
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        if getattr(state_dict.get(f"{prefix}center"), "dtype", None) == torch.float64:
+            self.center = self.center.double()
+        super()._load_from_state_dict(state_dict, prefix, *args)

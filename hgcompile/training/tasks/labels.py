@@ -64,7 +64,7 @@ class LabelTask(Task):
             return None
         rows = visible.rows(self.name)
         shown = shown[np.isin(shown, rows)]
-        labels = np.zeros((len(rows), self.out_channels + 1), dtype=np.float32)
+        labels = np.zeros((len(rows), self.out_channels + 1), dtype=self.objective.dtype)
         place = visible.local(self.name, shown)
         labels[place, :-1], labels[place, -1] = self.objective.encode(self.labels[shown]), weight
         return labels

@@ -23,6 +23,7 @@ class Objective(ABC):
     metric = "micro_f1"
     baseline_name = "the commonest labels"
     can_vote = True
+    dtype: np.dtype[Any] = np.dtype(np.float32)  # Of the labels that are fed in.
 
     def __init__(self, training_labels: np.ndarray, channels: int, smoothing: float) -> None:
         self.channels = channels
@@ -110,6 +111,7 @@ class Numbers(Objective):
     def __init__(self, training_labels: np.ndarray, channels: int, smoothing: float) -> None:
         super().__init__(training_labels, 1, smoothing)
         values = training_labels.astype(np.float64) if len(training_labels) else np.zeros(1)
+        self.dtype = training_labels.dtype
         self.center = float(values.mean())
         self.scale = float(values.std()) or 1.0
 
@@ -124,12 +126,14 @@ class Numbers(Objective):
         }
 
     def columns(self, y: np.ndarray, classes: Sequence[str], threshold: float) -> Columns:
-        return {"prediction": y[:, 0].astype(np.float32)}
+        return {"prediction": y[:, 0].astype(self.dtype)}
 
     def score(self, y: np.ndarray) -> np.ndarray:
         return y[:, 0]
 
     def prepare(self, model: Any) -> None:
+        if self.dtype == np.float64:
+            model.units.center = model.units.center.double()
         model.units.center.fill_(self.center)
         model.units.scale.fill_(self.scale)
 

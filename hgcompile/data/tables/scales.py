@@ -1,0 +1,73 @@
+"""Times that are numbers must all count in one unit, or no row's past can be told."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hgcompile.data.request import Request
+from hgcompile.data.tables.cells import try_numbers
+from hgcompile.data.tables.columns import Table
+from hgcompile.data.tables.dates import likely_unit
+
+APART = 10  # Times are on two scales if the earliest of some is this many times the others' latest.
+SMALLEST = 1000  # Times below it, such as 0, may just say that rows were always there.
+
+
+def check_scales(
+    request: Request, tables: Mapping[str, Table], times: Mapping[str, np.ndarray]
+) -> None:
+    """Stop if two types' times, or one type's and those that training had, cannot be compared."""
+    if request.data.defaults.first_release:
+        return
+    spans, numbers = {}, {}
+    for name, values in times.items():
+        table, known = tables[name], np.isfinite(values)
+        column = str(table.source.time)
+        if not known.any():
+            continue
+        first = int(known.argmax())
+        spans[name] = values[known].min(), values[known].max()
+        if np.isfinite(number := try_numbers(table.columns[column][first:][:1], ".")[0]):
+            numbers[name] = number
+            _refuse_mixed(table, column, values)
+    trained = request.fitted.setdefault("earliest", {n: float(spans[n][0]) for n in numbers})
+    for name in numbers.keys() & trained.keys():
+        low, high = sorted((trained[name], spans[name][0]))
+        if likely_unit(low) and high > 100 * low:
+            raise request.error(
+                ("data", "types", name, "time"),
+                f"the times of {name!r} start at {spans[name][0]:.0f}, and in training they "
+                f"started at {trained[name]:.0f}; write them in the same unit",
+            )
+    for early in spans:
+        for late in spans:
+            apart = SMALLEST <= spans[early][1] and APART * spans[early][1] < spans[late][0]
+            if apart and (both := [name for name in (late, early) if name in numbers]):
+                shown = [f"{numbers[n]:.0f}" if n in numbers else "dates" for n in (late, early)]
+                raise request.error(
+                    ("data", "types", both[0], "time"),
+                    f"the times of {late!r} ({shown[0]}) and of {early!r} ({shown[1]}) cannot be "
+                    f"on one scale; give {' and '.join(_key(n, numbers[n]) for n in both)}",
+                )
+
+
+def _key(name: str, number: float) -> str:
+    if 1000 <= number < 3000:
+        return f'{name!r} `date_format: "%Y"`'
+    if unit := likely_unit(number):
+        return f"{name!r} `time_unit: {unit}`"
+    return f"{name!r} a `time_unit` or a `date_format`"
+
+
+def _refuse_mixed(table: Table, column: str, values: np.ndarray) -> None:
+    """Seconds since 1970 in some rows, and a finer unit in the others."""
+    seconds, finer = (values > 5e8) & (values < 5e9), values > 5e11
+    if seconds.any() and finer.any() and not ((values >= 5e9) & ~finer).any():
+        scale = 1000 ** round(np.log10(values[finer][0] / values[seconds][0]) / 3)
+        quoted = '"' + column.replace('"', '""') + '"'
+        raise table.blame(
+            min(seconds, finer, key=np.count_nonzero),
+            column,
+            "is not in the unit of the other rows; bring them to seconds with "
+            f"`columns: {{{column}: 'if({quoted} > 5e11, {quoted} / {scale}, {quoted})'}}`",
+        )
