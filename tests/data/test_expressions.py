@@ -71,9 +71,9 @@ def test_columns_act_as_what_they_hold(text, expected):
         ("unnest([1, 2])", "does not decide"),
         ("nothing_like_it(n)", "nothing_like_it"),
         ("rank::int", "fails at t.csv:4"),
-        ("rank > 3", "t.csv:4: rank 'NA' makes this a column of text"),
-        ("rank + 3", "t.csv:4: rank 'NA' makes this a column of text"),
-        ("greatest(rank, rank)", "t.csv:4: rank 'NA' makes this a column of text"),
+        ("rank > 3", "t.csv:4: rank 'NA' is not a number"),
+        ("rank + 3", "t.csv:4: rank 'NA' is not a number"),
+        ("greatest(rank, rank)", "t.csv:4: rank 'NA' is not a number"),
         ("day::timestamp - day::timestamp", "epoch"),
         ("abs(" * 1500 + "1" + ")" * 1500, "SQL|deeply"),
     ],
@@ -95,7 +95,7 @@ def test_aggregates_of_groups_that_overlap_or_are_empty():
     assert of("count(*) filter (kind = 'a') > 0") == [True, False, False, True]
     with pytest.raises(UserError, match="put max"):
         of("n")
-    with pytest.raises(UserError, match="column of text"):
+    with pytest.raises(UserError, match="takes 'rank' for text"):
         of("max(rank)")
 
 

@@ -193,3 +193,49 @@ def test_edges_stored_both_ways_get_a_warning(load, task):
     assert 30 < int(found[1]) <= 60
     assert not warnings(load(text % found[2], frames=both))
     assert not warnings(load(text % "[p, p]", frames={"e": {"s": s, "t": t, "y": [0, 1] * 50}}))
+
+
+def test_a_row_of_totals_is_no_node(load):
+    text = "nodes: [n]\ndata: {types: {n: {key: id, features: {x: number}, %s}}}"
+    files = {"n.csv": "id,x\na,1.5\nb,2\nTotal,3.5\n"}
+    with pytest.raises(UserError, match=r"n.csv:4: id 'Total' is a row of totals") as error:
+        load(text % "", files)
+    assert load(text % re.search("`(.*)`", str(error.value))[1], files).ids["n"].to_pylist() == [
+        *"ab"
+    ]
+    [warning] = warnings(load(text % "", {"n.csv": "id,x\nShell,1\nBP,2\nTotal,9\n"}))
+    assert "may be a row of totals" in warning
+
+
+@pytest.mark.parametrize("other", ["O'NEIL", "O'Neil.", "O\u2019Neil", "\uff2f'Neil"])
+def test_a_category_in_two_spellings_gets_a_warning(load, other):
+    frame = {"s": [1] * 4, "t": [1] * 4, "c": ["O'Neil", other, "O'Neil", "Lee"]}
+    [warning] = warnings(load(EDGES % "features: {c: category}", frames={"e": frame}))
+    assert f"row 2: c {other!r} and " in warning
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "meant"),
+    [
+        ("number", ["1,200.5", "7"], ["1200.5", "7"]),
+        ("number", ["1.200,5", "7"], ["1200.5", "7"]),
+        ("number", ["1\xa0200,5", "7"], ["1200.5", "7"]),
+        ("number", ["1200,5", "7"], ["1200.5", "7"]),
+        ("date", ["01.02.2024 13:30", "31.12.2024 00:00"], ["2024-02-01 13:30", "2024-12-31"]),
+        ("date", ["2/1/24 1:30:00 PM", "12/31/24 12:00:00 AM"], ["2024-02-01 13:30", "2024-12-31"]),
+        ("date", ["01-Feb-24", "31-Dec-24"], ["1 Feb 2024 00:00", "2024-12-31"]),
+    ],
+)
+def test_the_remedy_for_a_number_or_a_date_works(load, kind, cells, meant):
+    def fitted(cells, keys=""):
+        frames = {"e": {"s": [1, 2], "t": [1, 2], "x": cells}}
+        return load(EDGES % f"features: {{x: {kind}}}, {keys}", frames=frames).fitted["encoders"]
+
+    with pytest.raises(UserError) as error:
+        fitted(cells)
+    assert fitted(cells, ", ".join(re.findall(r"`(\w+: .*?)`", str(error.value)))) == fitted(meant)
+
+
+def test_no_break_spaces_in_a_blueprint_are_named(load):
+    with pytest.raises(UserError, match="no-break spaces"):
+        load("name:\xa0shop\nnodes: [a]\n")

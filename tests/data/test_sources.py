@@ -250,7 +250,7 @@ def test_half_floats_and_lists_of_records(load):
     assert_has_the_rows(load(NUMBERED % "", frames={"e": frame}))
     assert_has_the_rows(load(NUMBERED % "", frames={"e": {**frame, "n": halves[:, None]}}))
     frames = {"e": {**frame, "n": [[], [{"name": "p"}], [{"name": "q"}, {"name": "p"}]]}}
-    with pytest.raises(UserError, match=r"row 2: n .* holds lists or records.*x.name for x in n"):
+    with pytest.raises(UserError, match=r"row 2: n .* holds lists or records.*x.name for x in"):
         load(EDGES % "features: {n: category}", frames=frames)
     keys = "features: {names: category}, columns: {names: '[x.name for x in n]'}"
     assert load(EDGES % keys, frames=frames).features["e"].tolist() == [[0, 0], [1, 0], [1, 1]]

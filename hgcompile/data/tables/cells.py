@@ -1,5 +1,6 @@
 """Reading a column as numbers, times, lists or vectors. Nothing ambiguous is guessed."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from hgcompile.data.tables.dates import (
     YEAR_100,
     YEAR_10000,
     ZONES,
+    fitting_layouts,
     in_seconds,
     likely_unit,
     packed_dates,
@@ -21,6 +23,7 @@ from hgcompile.data.tables.dates import (
     zones_of,
 )
 from hgcompile.data.tables.lists import BRACKETED, bracketed_items
+from hgcompile.data.tables.spelling import computed
 
 NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 Reader = Callable[[Table, str], tuple[np.ndarray, bool]]
@@ -54,11 +57,15 @@ def read_numbers(table: Table, column: str) -> np.ndarray:
     numbers = try_numbers(cells, decimal)
     if (wrong := np.isnan(numbers) & is_known(cells)).any():
         value, other = str(cells[int(wrong.argmax())]), "," if decimal == "." else "."
-        if other in value and any(map(str.isdigit, value)):
-            remedy = f"write it without thousands separators or, if {other!r} is its decimal mark, "
-            remedy += f'set `decimal: "{other}"` under `data`'
-        else:
-            remedy = "correct it, leave the cell empty, or list it under `data.missing`"
+        remedy = "correct it, leave the cell empty, or list it under `data.missing`"
+        if re.fullmatch(r"[-+]?[0-9]+([.,'\s][0-9]+)+", value):
+            mark, remedies = value.rstrip("0123456789")[-1], []
+            if mark == other and value.count(other) == 1:
+                remedies.append(f'if {other!r} is its decimal mark, set `decimal: "{other}"`')
+            if group := re.match(r"[-+]?[0-9]{1,3}([^0-9])[0-9]{3}(?![0-9])", value):
+                entry = computed(column, f"replace({{}}, chr({ord(group[1])}), '')")
+                remedies.append(f"if {group[1]!r} groups thousands, add `columns: {{{entry}}}`")
+            remedy = "; ".join(remedies) or remedy
         raise table.blame(wrong, column, f"is not a number; {remedy}")
     return numbers
 
@@ -81,7 +88,7 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
         return np.where(wrong, counted, dates), True
     if wrong[known].all() and numeric.any():
         wrong &= ~numeric
-    raise table.blame(wrong, column, _date_problem(cells.slice(int(wrong.argmax()), 1), source))
+    raise table.blame(wrong, column, _date_problem(cells.filter(wrong), source))
 
 
 def _numbered_times(table: Table, column: str, numbers: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -98,15 +105,19 @@ def _numbered_times(table: Table, column: str, numbers: np.ndarray) -> tuple[np.
     return seconds, True
 
 
-def _date_problem(cell: pa.Array, source: Source) -> str:
-    zone = zones_of(cell)[0].as_py() if cell.type == TEXT else None
+def _date_problem(cells: pa.Array, source: Source) -> str:
+    """Why the first of these cells is no date."""
+    zone = zones_of(cells[:1])[0].as_py() if cells.type == TEXT else None
     if zone and zone.upper() not in ZONES:
         remedy = "write an offset such as +01:00, or a name such as Europe/London"
         return f"has the zone {zone}, which is not the same everywhere; {remedy}"
-    if source.date_format and not np.isnan(try_dates(cell, source.date_format, strict=False)[0]):
+    if source.date_format and not np.isnan(try_dates(cells[:1], source.date_format, False)[0]):
         return "has a year of two digits; write %y for %Y in `date_format`"
-    remedy = 'write it like 2024-01-31, or give its layout, such as `date_format: "%d/%m/%Y"`'
-    return f"is not a date; {remedy}, under `data`"
+    if layouts := fitting_layouts(cells) if cells.type == TEXT else []:
+        keys = " or ".join(f'`date_format: "{layout}"`' for layout in layouts)
+        return f"is not a date in a known layout; set {keys} for this type, or under `data`"
+    remedy = "write it like 2024-01-31, list it under `missing`, or set a `date_format`"
+    return f"is not a date; {remedy}"
 
 
 def read_dates(table: Table, column: str) -> tuple[np.ndarray, bool]:
@@ -197,9 +208,10 @@ def read_lists(table: Table, column: str, separator: str) -> pa.Array:
     if not is_list(cells):
         cells = _split(table.text(column), separator, table.source)
     if pa.types.is_nested((items := pc.list_flatten(cells)).type):
-        problem = "holds lists or records, not single values; take them out with `columns`, as in "
+        entry = computed(column, "[x.name for x in {}]", "names")
+        problem = "holds lists or records, not single values; take them out first, as in "
         wrong = pc.list_value_length(cells).fill_null(0).to_numpy() > 0
-        raise table.blame(wrong, column, f"{problem}`names: '[x.name for x in {column}]'`")
+        raise table.blame(wrong, column, f"{problem}`columns: {{{entry}}}`")
     items = clean(items, replace(table.source, missing=())).cast(TEXT)
     kept = pc.not_equal(items, "").fill_null(False)
     sizes = np.bincount(pc.list_parent_indices(cells).filter(kept), minlength=len(cells))

@@ -1,5 +1,7 @@
 """Dates and times, as text and as numbers, to seconds since 1970 in UTC."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,9 +14,10 @@ DAY = 86_400
 ISO_DATE = r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}"
 # Spellings that can mean only one day.
 WORDED_DATES = [
-    date.replace("%b", month)
+    date.replace("%b", month) + clock
     for date in ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
     for month in ("%b", "%B")
+    for clock in ("", " %H:%M", " %H:%M:%S")
 ]
 YEAR_100, YEAR_10000 = -59_011_459_200, 253_402_300_800
 PER_SECOND = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
@@ -67,7 +70,7 @@ def try_dates(cells: pa.Array, date_format: str | None, strict: bool = True) -> 
     query = """SELECT coalesce(
         CASE WHEN own >= $first THEN own END,
         epoch(CASE WHEN regexp_matches(cell, $iso) THEN try_cast(cell AS TIMESTAMPTZ)
-                   WHEN regexp_matches(cell, '[0-9]{4}$') THEN try_strptime(cell, $worded) END)
+                   WHEN regexp_matches(cell, '[0-9]{4}($| )') THEN try_strptime(cell, $worded) END)
     ) FROM (SELECT cell, epoch(try_strptime(laid_out, $own)::TIMESTAMPTZ) AS own FROM cells)"""
     values = {"own": date_format or "%Y-%m-%d %Y", "iso": ISO_DATE, "worded": WORDED_DATES}
     first = YEAR_100 if strict and date_format != "%Y" else -np.inf
@@ -81,6 +84,22 @@ def try_dates(cells: pa.Array, date_format: str | None, strict: bool = True) -> 
                 "write one like %d/%m/%Y"
             ) from None
     return seconds.to_numpy()
+
+
+def fitting_layouts(texts: pa.Array) -> list[str]:
+    """The usual layouts that read all these cells: more than one if the cells do not tell."""
+    clock = r"(?:([ T,]+)\d+:\d\d(:\d\d)?(\.\d+)?( ?[AaPp][Mm])?)?"
+    shape = re.fullmatch(rf"(\d+)([-./ ])(\d+|[A-Za-z]{{3}})\2(\d+){clock}", texts[0].as_py())
+    if shape is None:
+        return []
+    first, mark, middle, last, gap, second, fraction, noon = shape.groups("")
+    year, month = "%Y" if 4 in (len(first), len(last)) else "%y", "%m" if middle.isdigit() else "%b"
+    orders = [("%d", month, year), *([("%m", "%d", year)] * middle.isdigit())]
+    orders = [(year, month, "%d")] if len(first) == 4 else orders
+    time = f"{gap}{'%I' if noon else '%H'}:%M{second and ':%S'}{fraction and '.%f'}"
+    time += noon and f"{noon[:-2]}%p"
+    layouts = [mark.join(order) + (gap and time) for order in orders]
+    return [layout for layout in layouts if not np.isnan(try_dates(texts, layout)).any()]
 
 
 def zones_of(texts: pa.Array) -> pa.Array:

@@ -33,7 +33,7 @@ def read_delimited(
             header = _given_header(path, head, source, source.header)
         else:
             readings = [_reading(head, delimiter, source) for delimiter in DELIMITERS]
-            header = find_header(str(path), readings, wanted)
+            header = find_header(str(path), readings, wanted or optional)
         picked = pick_from(str(path), header, wanted, optional)
         body, has_quotes = io.BytesIO(), False
         text = "".join(head[header.line :]) or stream.read(1)
@@ -59,6 +59,8 @@ def read_delimited(
 def _read_head(path: Path, stream: TextIO) -> list[str]:
     head: list[str] = []
     while len(head) < HEAD_LINES and (line := stream.readline(MAX_ROW_BYTES + 1)):
+        if 0 < line.count("\0") < len(line) / 8 and "\0" not in "".join(head):
+            raise UserError(f"{path}:{len(head) + 1}: this line holds a NUL character; remove it")
         if "\0" in line:
             raise UserError(
                 f"{path}: this is not UTF-8 text; save it as CSV, "

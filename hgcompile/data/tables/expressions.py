@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hgcompile.data.tables.cells import natural
-from hgcompile.data.tables.columns import TEXT, Table, clean, find_name, is_known
+from hgcompile.data.tables.cells import natural, read_numbers, read_times
+from hgcompile.data.tables.columns import TEXT, Table, clean, find_name
 from hgcompile.data.tables.engine import MISTAKES, connect, reason
 from hgcompile.errors import UserError
 
@@ -187,16 +187,15 @@ def _inputs(expression: Expression, table: Table) -> pa.Table:
 def _refuse_strays(expression: Expression, table: Table, column: str) -> None:
     """A few stray cells make text of a column of numbers or dates, in which '9' follows '10'."""
     cells = table.columns[column]
-    digits = pc.match_substring_regex(cells, r"^[-+.]?[0-9]").fill_null(False)
-    if 2 * digits.true_count < len(cells) - cells.null_count:
+    digits = pc.match_substring_regex(cells, r"^[-+.]?[0-9]").true_count
+    if 2 * digits < len(cells) - cells.null_count:
         return
-    stray = is_known(cells) & ~digits.to_numpy(zero_copy_only=False)
-    raise table.blame(
-        stray if stray.any() else is_known(cells),
-        column,
-        f"makes this a column of text for the expression at {expression.place}; list the cell "
-        f"under `missing`, set `date_format` or `decimal`, or cast it, as in `{column}::text`",
-    )
+    dates = pc.match_substring_regex(cells, r"^[0-9]+[-/. ]\w+[-/. ][0-9]{2}").true_count
+    try:
+        (read_times if 2 * dates > digits else read_numbers)(table, column)
+    except UserError as error:
+        problem = f"takes {column!r} for text because of that cell; if it is, write {column}::text"
+        raise UserError(*error.problems, *expression.error(problem).problems) from None
 
 
 def _run(
@@ -232,6 +231,9 @@ def _run(
         column = list(table.columns)[find_name(name, list(table.columns))[0]]
         if "VARCHAR" in cause and cells[name.lower()].type == TEXT:
             _refuse_strays(expression, table, column)
+            row = int(pc.index(table.columns[column].is_valid(), True).as_py())
+            example = f"{table.columns[column][row].as_py()[:40]!r} at {table.locate(row)}"
+            cause += f"; {column!r} holds text, such as {example}"
     raise expression.error(f"cannot be computed ({cause}); correct it")
 
 

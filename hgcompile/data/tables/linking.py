@@ -14,7 +14,8 @@ from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID
 from hgcompile.data.request import Request
 from hgcompile.data.tables.columns import TEXT, Table, is_known, stack
 from hgcompile.data.tables.derived import Derived
-from hgcompile.data.tables.matching import find_ids, match_ends, note_id_features, note_twins
+from hgcompile.data.tables.doubts import check_total, note_id_features, note_spellings, note_twins
+from hgcompile.data.tables.matching import find_ids, match_ends
 from hgcompile.data.tables.stores import Store
 
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
@@ -81,6 +82,9 @@ def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = No
             note_twins(request, node.name, linked.ids[node.name])
     store.refuse_idle_frames()
     note_id_features(request, linked.origins)
+    for table in linked.tables.values() if request.fitting else ():
+        features = table.source.features
+        note_spellings(request, table, [c for c in features if features[c].kind == "category"])
     return linked
 
 
@@ -134,6 +138,7 @@ def _read_type(
         origins[store.identity(origin, source)] = kept
         if kept is not None and len(kept) and not table.size and not source.others:
             request.notes.append(f"warning: {name}: `where` keeps no row of {table.name}")
+        check_total(request, table, identity)
         return table
 
     def read_own(wanted: list[str], optional: list[str]) -> Table:

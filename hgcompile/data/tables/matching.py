@@ -2,21 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Key
 from hgcompile.blueprint.schema import Relation
 from hgcompile.data.request import Request, count
-from hgcompile.data.tables.columns import JOINT, Table, fold, is_known, positions
+from hgcompile.data.tables.columns import JOINT, Table, is_known, positions
 from hgcompile.data.tables.spelling import (
+    computed,
     loosely,
     plain_uuids,
     shortest_decimals,
-    without_point_zero,
 )
 
 
@@ -91,43 +89,10 @@ def _respelling(sides: Mapping[str, tuple[Key | None, str]]) -> str:
     for (name, (key, _)), texts in zip(sides.items(), parts, strict=True):
         entries = []
         for column, text in (((key or ())[at], texts[at]) for at in differing):
-            quoted = '"' + column.replace('"', '""') + '"'
             if not re.fullmatch(r"-?[0-9]{1,18}(\.0+)?", text):
-                entries.append(f"{column}: 'nfc_normalize(lower({quoted}))'")
+                entries.append(computed(column, "nfc_normalize(lower({}))"))
             elif text != str(int(text.partition(".")[0])):
-                entries.append(f"{column}: '{quoted}::bigint'")
+                entries.append(computed(column, "{}::bigint"))
         if entries:
             advice.append(f"{name!r} `columns: {{{', '.join(entries)}}}`")
     return f"if they are the same, give {' and '.join(advice)}"
-
-
-def note_id_features(request: Request, origins: Mapping[str, Mapping[Any, Any]]) -> None:
-    """An id as a number tells the model only the order in which ids were given out."""
-    for name in origins if request.fitting else ():
-        uses = {}
-        for other in sorted(origins, key=lambda other: other == name):
-            if origins[name].keys() & origins[other].keys():
-                source, slots = request.source(other), request.blueprint.schema.types[other].slots
-                for key, node in zip(source.ends or filter(None, [source.key]), slots, strict=True):
-                    if len(key) == 1:
-                        uses[fold(key[0])] = node
-        for column, feature in request.source(name).features.items():
-            if feature.kind in ("number", "vector") and (node := uses.get(fold(column), "")):
-                place = request.blueprint.where("data", "types", name, "features", column)
-                request.notes.append(
-                    f"warning: {place}: {column!r} is an id of {node}, and as a number it shows "
-                    "only their order, which may give labels away; take it out of `features`"
-                )
-
-
-def note_twins(request: Request, name: str, ids: pa.Array) -> None:
-    """pandas writes a column of whole numbers that has gaps as `7.0`."""
-    floats = ids.filter(pc.match_substring(ids, ".0"))
-    whole = without_point_zero(floats)
-    twins = pc.and_(pc.not_equal(whole, floats), pc.is_in(whole, ids if len(floats) else whole))
-    if twins.true_count:
-        one, other = (spelt.filter(twins)[0].as_py() for spelt in (whole, floats))
-        request.notes.append(
-            f"warning: {one!r} and {other!r} are two nodes of {name}, since ids are text; "
-            f"if they are one, spell them alike ({count(twins.true_count, 'such pair')})"
-        )

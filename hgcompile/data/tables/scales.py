@@ -8,6 +8,7 @@ from hgcompile.data.request import Request
 from hgcompile.data.tables.cells import try_numbers
 from hgcompile.data.tables.columns import Table
 from hgcompile.data.tables.dates import likely_unit
+from hgcompile.data.tables.spelling import computed
 
 APART = 10  # Times are on two scales if the earliest of some is this many times the others' latest.
 SMALLEST = 1000  # Times below it, such as 0, may just say that rows were always there.
@@ -30,6 +31,11 @@ def check_scales(
         if np.isfinite(number := try_numbers(table.columns[column][first:][:1], ".")[0]):
             numbers[name] = number
             _refuse_mixed(table, column, values)
+            if number == values[first] and likely_unit(number) not in (None, "seconds"):
+                request.notes.append(
+                    f"{name}: its times, such as {number:.0f}, are taken as plain numbers; "
+                    f"if they are dates, give {_key(name, number)}"
+                )
     trained = request.fitted.setdefault("earliest", {n: float(spans[n][0]) for n in numbers})
     for name in numbers.keys() & trained.keys():
         low, high = sorted((trained[name], spans[name][0]))
@@ -41,7 +47,7 @@ def check_scales(
             )
     for early in spans:
         for late in spans:
-            apart = SMALLEST <= spans[early][1] and APART * spans[early][1] < spans[late][0]
+            apart = spans[early][1] >= SMALLEST and APART * spans[early][1] < spans[late][0]
             if apart and (both := [name for name in (late, early) if name in numbers]):
                 shown = [f"{numbers[n]:.0f}" if n in numbers else "dates" for n in (late, early)]
                 raise request.error(
@@ -64,10 +70,9 @@ def _refuse_mixed(table: Table, column: str, values: np.ndarray) -> None:
     seconds, finer = (values > 5e8) & (values < 5e9), values > 5e11
     if seconds.any() and finer.any() and not ((values >= 5e9) & ~finer).any():
         scale = 1000 ** round(np.log10(values[finer][0] / values[seconds][0]) / 3)
-        quoted = '"' + column.replace('"', '""') + '"'
+        entry = computed(column, f"if({{}} > 5e11, {{}} / {scale}, {{}})")
         raise table.blame(
             min(seconds, finer, key=np.count_nonzero),
             column,
-            "is not in the unit of the other rows; bring them to seconds with "
-            f"`columns: {{{column}: 'if({quoted} > 5e11, {quoted} / {scale}, {quoted})'}}`",
+            f"is not in the unit of the other rows; make all seconds with `columns: {{{entry}}}`",
         )

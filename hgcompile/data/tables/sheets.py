@@ -35,7 +35,7 @@ def read_sheet(
 ) -> Table:
     sheet = _choose(path, source, wanted)
     where, rows = f"{path}[{sheet}]", _rows(path, sheet)
-    header = _header(where, rows, source, wanted)
+    header = _header(where, rows, source, wanted or optional)
     picked = pick_from(where, header, wanted, optional)
     lines = [
         line

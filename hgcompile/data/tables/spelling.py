@@ -1,9 +1,18 @@
 """One id or label in the several spellings that programs give it."""
 
+import json
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 HEX = "([0-9a-fA-F]{8})-?([0-9a-fA-F]{4})-?([0-9a-fA-F]{4})-?([0-9a-fA-F]{4})-?([0-9a-fA-F]{12})"
+
+
+def computed(column: str, expression: str, name: str | None = None) -> str:
+    """An entry of `columns` for a remedy to show. `{}` in the expression stands for the column."""
+    quoted, name = '"' + column.replace('"', '""') + '"', name or column
+    text = expression.replace("{}", quoted).replace("'", "''")
+    return f"{name if name.isidentifier() else json.dumps(name, ensure_ascii=False)}: '{text}'"
 
 
 def hex_texts(cells: pa.Array) -> pa.Array:
@@ -36,6 +45,14 @@ def plain_labels(texts: pa.Array) -> pa.Array:
     plain = without_point_zero(coded.dictionary)
     is_truth = pc.match_substring_regex(plain, "^(?i:true|false)$")
     return pc.if_else(is_truth, pc.utf8_lower(plain), plain).take(coded.indices)
+
+
+def plain_words(texts: pa.Array) -> pa.Array:
+    """Equal for categories that differ only as typing makes them differ."""
+    texts = pc.utf8_normalize(pc.utf8_lower(without_point_zero(texts)), "NFKD")
+    for pattern, plain in (("[\u2018\u2019]", "'"), ("[\u2010-\u2015]", "-"), (r"\s+", " ")):
+        texts = pc.replace_substring_regex(texts, pattern, plain)
+    return pc.replace_substring_regex(texts, r"(\pL)\.$", r"\1")
 
 
 def loosely(ids: pa.Array) -> pa.Array:
