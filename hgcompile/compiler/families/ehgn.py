@@ -49,13 +49,8 @@ class Ehgn(Family):
 
     def imports(self, plan: Architecture) -> set[str]:
         activated = [plan.start, *plan.hidden, plan.encoder if plan.width else None]
-        same_width = [*plan.hidden, plan.encoder if plan.width == self.settings.width else None]
         names = {"Activate"} if any(activated) else set()
-        return (
-            names | {"plus"}
-            if plan.start or (self.settings.residual and any(same_width))
-            else names
-        )
+        return names | {"plus"} if plan.start else names
 
     def depth_needed(self, hops: int, is_node: bool) -> int:
         settings = self.settings

@@ -7,7 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..graph.sparse import LONGEST_BAG
+from ..kernels import native
 from ..kernels.dense import product
+from ..kernels.native import model as fused
 from ..modes import is_plain
 
 LARGEST_MASS = 10.0
@@ -58,6 +61,8 @@ def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
     """Dropout. On a CPU it cuts each random word into four draws, which is ten times as fast."""
     if not (training and rate and x.is_cpu and is_plain(x)):
         return F.dropout(x, rate, training)
+    if native.suits([x]):
+        return fused.activated(x, False, rate)
     words = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
     kept = words.view(torch.int16)[: x.numel()].view(x.shape) >= int(rate * 2**16) - 2**15
     return x * kept.to(x.dtype).div_(1 - rate)
@@ -91,7 +96,10 @@ class Projection(nn.Module):
         if isinstance(x, Tensor):
             self._check(tuple(x.shape), rows)
             x = dropped(x.to(self.weight.dtype), self.dropout, self.training)
-            return product(x, self.weight * self.gain)
+            weight = self.weight * self.gain
+            if native.suits([x, weight]):
+                return native.mix([x], weight, [weight.shape[1]])[0]
+            return product(x, weight)
         width = self.weight.shape[0] if x.by_column is None else x.by_column[0].shape[0] - 1
         self._check((x.starts.shape[0] - 1, width), rows)
         values = dropped(x.values.to(self.weight.dtype), self.dropout, self.training)
@@ -116,14 +124,26 @@ def _weighted_sums(table: Tensor, starts: Tensor, index: Tensor, weights: Tensor
     )
 
 
+def _sums_in_pieces(table: Tensor, starts: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """`_weighted_sums` for long bags, such as a common word's: one CUDA thread sums a whole bag."""
+    every = torch.arange(0, len(index), LONGEST_BAG, device=index.device, dtype=starts.dtype)
+    cuts = torch.cat([starts, every]).sort().values
+    owner = (torch.searchsorted(starts, cuts[:-1], right=True) - 1).clamp(max=len(starts) - 2)
+    pieces = _weighted_sums(table, cuts, index, weights)
+    return pieces.new_zeros(len(starts) - 1, table.shape[1]).index_add(0, owner, pieces)
+
+
 class _SparseProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weight: Tensor, x: SparseRows) -> Tensor:
-        ctx.x = x
-        return _weighted_sums(weight.detach(), x.starts, x.columns, x.values)
+        ctx.x, ctx.is_native = x, native.suits([x.values, weight])
+        multiply = fused.sparse_product if ctx.is_native else _weighted_sums
+        return multiply(weight.detach(), x.starts, x.columns, x.values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         starts, rows, order = ctx.x.by_column
+        if ctx.is_native and not torch.is_grad_enabled():
+            return fused.sparse_product(grad, starts, rows, ctx.x.values, order), None
         values = ctx.x.values.index_select(0, order)
-        return _weighted_sums(grad.contiguous(), starts, rows, values), None
+        return _sums_in_pieces(grad.contiguous(), starts, rows, values), None

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..kernels import native
+from ..kernels.native.model import activated
 from .features import dropped
 
 
@@ -29,14 +31,16 @@ class Drop(nn.Module):
         return f"{self.rate}, by={self.by!r}"
 
     def forward(self, h: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        if not self.training or not self.rate:
-            return dict(h)
-        if self.by == "channel":
+        if self.by == "channel" and self.training and self.rate:
             return {name: x * F.dropout(x.new_ones(x.shape[1]), self.rate) for name, x in h.items()}
         return {
-            name: dropped(x, self.rate, True) if name in self.node_types else x
-            for name, x in h.items()
+            name: dropped(x, self.rate, True) if self.rate_of(name) else x for name, x in h.items()
         }
+
+    def rate_of(self, name: str) -> float:
+        """The share of a type's single entries that it drops now."""
+        is_dropped = self.training and self.by == "entry" and name in self.node_types
+        return self.rate if is_dropped else 0.0
 
 
 class Activate(nn.Module):
@@ -53,9 +57,29 @@ class Activate(nn.Module):
         self.norms = nn.ModuleList(norm(width) for width in channels.values())
         self.activation = activation()
 
-    def forward(self, h: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        pairs = zip(self.types, self.norms, strict=True)
-        return {name: self.activation(norm(h[name])) for name, norm in pairs}
+    def forward(
+        self,
+        h: Mapping[str, Tensor],
+        drop: Drop | None = None,
+        onto: Mapping[str, Tensor] | None = None,
+    ) -> dict[str, Tensor]:
+        """Then comes `drop`, and last each type's state in `onto` is added, if there is one."""
+        h = {name: norm(h[name]) for name, norm in zip(self.types, self.norms, strict=True)}
+        added = {name: onto[name] for name in h if onto is not None and name in onto}
+        is_by_entry = drop is None or drop.by == "entry"
+        if is_by_entry and native.suits([*h.values(), *added.values()]):  # All in one pass.
+            is_relu = type(self.activation) is nn.ReLU
+            return {
+                name: activated(
+                    x if is_relu else self.activation(x),
+                    is_relu,
+                    0.0 if drop is None else drop.rate_of(name),
+                    added.get(name),
+                )
+                for name, x in h.items()
+            }
+        h = {name: self.activation(x) for name, x in h.items()}
+        return plus(h if drop is None else drop(h), added)
 
 
 def plus(h: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> dict[str, Tensor]:

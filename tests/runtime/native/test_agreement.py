@@ -14,6 +14,7 @@ SCHEMAS = [
     "nodes: [u]\nedges: {a: [u, u], b: [u, u], c: [u, u], d: [u, u], e: [u, u]}",
     "nodes: [u, v]\nedges: {p: [u, v], r: [v, u]}",
 ]
+POOLS = ["sum", "mean", "max"]
 WIDTHS = [1, 3, 8, 15, 16, 17, 32, 47, 64, 70]
 
 
@@ -102,7 +103,7 @@ def compare(package, module, x, graph, seed, **keywords):
 @pytest.mark.parametrize("seed", range(36))
 def test_layers(build, monkeypatch, seed):
     rng, package, sample, graph, ins = random_case(build, monkeypatch, seed)
-    pool = ["sum", "mean", "max"][seed // 3 % 3]
+    pool = POOLS[seed // 3 % 3]
     outs = {name: rng.choice([*ins.values(), 5]) for name in ins}
     if rng.random() < 0.2:
         ins[list(ins)[-1]] = 0
@@ -111,6 +112,13 @@ def test_layers(build, monkeypatch, seed):
     compare(
         package, layer, {n: v.round() if pool == "max" else v for n, v in x.items()}, graph, seed
     )
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_causal_layers(build, monkeypatch, seed):
+    rng, package, sample, _, widths = random_case(build, monkeypatch, 3 * seed + 2 * (seed % 2))
+    layer = package.EquivariantLayer(widths, rng.choice(WIDTHS), pool=POOLS[seed % 3])
+    compare(package, layer, sample.features(widths, seed), sample.timed(seed).graph(package), seed)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -153,9 +161,11 @@ def test_nan_and_infinity_stay_within_their_graph(build, monkeypatch, how, value
 
 
 @pytest.mark.parametrize("how", ["mean", "max", "halo"])
-def test_second_derivatives(build, monkeypatch, how):
+@pytest.mark.parametrize("timed", [False, True])
+def test_second_derivatives(build, monkeypatch, how, timed):
     schema, package = build(SCHEMAS[2])
     sample = random_graph(schema, 70, 90)
+    sample = sample.timed() if timed and how != "halo" else sample
     torch.manual_seed(0)
     module = package.Halo(3, steps=2) if how == "halo" else package.EquivariantLayer(3, 3, pool=how)
 
@@ -189,7 +199,7 @@ def test_a_damaged_plan_is_refused(build, part, value):
     for name, x in tensors.items():
         if name.endswith(f".rows.{part}") and len(x):
             x[len(x) // 2] = value
-    with pytest.raises(IndexError, match="a plan names a row that is not there"):
+    with pytest.raises(IndexError, match="names a row that is not there"):
         package.EquivariantLayer(2, 2)(
             {n: x.float() for n, x in sample.features(2).items()}, tensors
         )

@@ -1,6 +1,7 @@
 """A layer's pool, mix and spread, each as one sweep forward and one backward."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from .. import plain, tuned
 from ..bags import multiply
 from .gradients import Gradients, by_torch
 from .sweeps import Output, Sums, Term, can_read, empty, reaches, sweep
+from .times import Taken, scattered
+
+Picks = Sequence[Tensor | None]
 
 FEWEST_ROWS = 64  # Laying out a weight for the kernel costs as much as multiplying so many rows.
 
@@ -34,11 +38,19 @@ def pool(x: Tensor, keys: Keys, how: str, identity: Tensor | None) -> tuple[Any,
     return Deferred(x, identity, results[-1]), results[:-1]
 
 
-def mix(parts: Sequence[Tensor], weight: Tensor, widths: list[int]) -> Sequence[Tensor]:
-    if parts[0].shape[0] < FEWEST_ROWS or not can_read([weight, *parts]):
-        return plain.mix(parts, weight, widths)
-    messages: Sequence[Tensor] = _Mix.apply(widths, weight, *parts)
+def mix(parts: Sequence[Tensor | Taken], weight: Tensor, widths: list[int]) -> Sequence[Tensor]:
+    tables = [part.x if isinstance(part, Taken) else part for part in parts]
+    picks = [part.keys if isinstance(part, Taken) else None for part in parts]
+    rows = (tables[0] if picks[0] is None else picks[0]).shape[0]
+    if rows < FEWEST_ROWS or not can_read([weight, *tables]):
+        return _mixed(widths, picks, weight, *tables)
+    messages: Sequence[Tensor] = _Mix.apply(rows, widths, picks, weight, *tables)
     return messages
+
+
+def _mixed(widths: list[int], picks: Picks, weight: Tensor, *tables: Tensor) -> Sequence[Tensor]:
+    pairs = zip(tables, picks, strict=True)
+    return plain.mix([x if at is None else plain.taken(x, at) for x, at in pairs], weight, widths)
 
 
 def mix_matched(parts: Sequence[Tensor], weights: Any, matches: Matches) -> Sequence[Tensor]:
@@ -117,34 +129,33 @@ class _Pool(torch.autograd.Function):
 
 class _Mix(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, widths: list[int], weight: Tensor, *parts: Tensor) -> tuple[Tensor, ...]:
-        ctx.save_for_backward(weight, *parts)
-        inputs, outputs = [Term([x]) for x in parts], [Output(width) for width in widths]
-        return tuple(sweep(parts[0].shape[0], inputs, [weight], outputs))
+    def forward(
+        ctx: Any, rows: int, widths: list[int], picks: Picks, weight: Tensor, *tables: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.widths, ctx.picks = widths, picks
+        ctx.save_for_backward(weight, *tables)
+        inputs = [Term([x], picks=at) for x, at in zip(tables, picks, strict=True)]
+        return tuple(sweep(rows, inputs, [weight], [Output(width) for width in widths]))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Gradients:
-        weight, *parts = saved = ctx.saved_tensors
+        weight, *tables = saved = ctx.saved_tensors
         if torch.is_grad_enabled():
-            widths = [grad.shape[1] for grad in grads]
-            return None, *by_torch(lambda w, *x: plain.mix(x, w, widths), saved, grads)
-        _, needs_weight, *needs = ctx.needs_input_grad
+            return None, None, None, *by_torch(partial(_mixed, ctx.widths, ctx.picks), saved, grads)
+        needs_weight, *needs = ctx.needs_input_grad[3:]
+        parts = [Term([x], picks=at) for x, at in zip(tables, ctx.picks, strict=True)]
         blocks = [weight]
         if not all(needs):
-            blocks = list(compress(weight.split([x.shape[1] for x in parts]), needs))
-        outputs = [Output(x.shape[1]) for x in compress(parts, needs)]
-        others = [Term([x]) for x in parts] if needs_weight else []
-        found = sweep(
-            parts[0].shape[0],
-            [Term([g]) for g in grads],
-            blocks,
-            outputs,
-            others,
-            dim=1,
-            transposed=True,
-        )
-        grad_weight, rest = found.pop() if needs_weight else None, iter(found)
-        return None, grad_weight, *[next(rest) if needed else None for needed in needs]
+            blocks = list(compress(weight.split([x.shape[1] for x in tables]), needs))
+        inputs = [Term([grad]) for grad in grads]
+        outputs = [Output(x.shape[1]) for x in compress(tables, needs)]
+        others = parts if needs_weight else []
+        found = sweep(len(grads[0]), inputs, blocks, outputs, others, dim=1, transposed=True)
+        results = [found.pop() if needs_weight else None]
+        for x, at, needed in zip(tables, ctx.picks, needs, strict=True):
+            grad = found.pop(0) if needed else None
+            results.append(grad if grad is None or at is None else scattered(grad, at, len(x)))
+        return None, None, None, *results
 
 
 class _Spread(torch.autograd.Function):

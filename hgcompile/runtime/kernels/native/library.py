@@ -43,7 +43,7 @@ def call(function: str, *words: int) -> None:
     struct = array("q", (parallel, 1 if _is_forked else torch.get_num_threads(), *words))
     error = getattr(library, function)(ctypes.c_void_p(struct.buffer_info()[0]))
     if error == 1:
-        raise IndexError("a plan names a row that is not there; take the graph's tensors() again")
+        raise IndexError("a plan or a sparse feature names a row that is not there")
     if error:
         raise MemoryError("the native kernels found no memory to work in")
 

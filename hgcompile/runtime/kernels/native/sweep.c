@@ -13,18 +13,18 @@ enum { STRIP = 24 }; /* Rows that are gathered at once, while the next ones are 
 enum { ENTRIES_AHEAD = 64 }; /* How far prefetching runs ahead in bags. */
 enum { SUM, STACKED, MAX, EQUAL };
 
-typedef struct { float *at; Int stride; } Rows;
 typedef struct { Rows rows; Int count; } Table;
 typedef struct { const int32_t *index, *starts; Int entries; } Bags;
 
 typedef struct {
-    Int width;
+    Int rows, width;
     Bags head, tail;      /* With no bags, row i of the term is row i of the table. */
     const Int *owner;     /* The row to which each piece of the tail belongs, in order. */
     Int pieces;
     float *piece_sums;    /* Filled in here. */
     const float *factor;  /* Optional: for each row of the tables, */
     const float *scale;   /* and for each row of the term. */
+    const Int *picks;     /* Optional, with no bags: row i is the table's picks[i], or 0 for -1. */
     Int largest;          /* Take the maximum of each bag, not its sum. */
     Rows compared, wanted; /* Optional: entry j counts in row i where compared[j] == wanted[i]. */
     Int tables;
@@ -57,19 +57,11 @@ typedef struct {
     float *weights, *outers;
 } Job;
 
-INLINE float *row_of(Rows rows, Int i) { return rows.at + i * rows.stride; }
-
 /* The row that an entry names, or NULL if there is none. */
 INLINE const float *find(const Term *t, Int j) {
     for (Int i = 0; i < t->tables; j -= t->table[i++].count)
         if ((uint64_t)j < (uint64_t)t->table[i].count) return row_of(t->table[i].rows, j);
     return NULL;
-}
-
-/* The greater of each pair, or NaN if either is. */
-INLINE Vec greater(Vec a, Vec b) {
-    Mask take = (b > a) | (b != b);
-    return (Vec)((take & (Mask)b) | (~take & (Mask)a));
 }
 
 /* `v` vectors, or `n` floats of one, of `count` bags from the head or the tail. */
@@ -118,16 +110,8 @@ static int reduce(const Term *t, int tail, Int first, Int count, Rows to, int ad
 #define COLUMNS(v, n) (t->largest ? OF_KIND(v, n, MAX) : t->wanted.at ? OF_KIND(v, n, EQUAL) : \
                        t->tables > 1 ? OF_KIND(v, n, STACKED) : OF_KIND(v, n, SUM))
     int error = DONE;
-    for (Int c = 0, left; (left = t->width - c) > 0;) {
-        if (left >= 4 * LANES) error |= COLUMNS(4, LANES), c += 4 * LANES;
-        else if (left >= 2 * LANES) error |= COLUMNS(2, LANES), c += 2 * LANES;
-        else error |= COLUMNS(1, left), c += LANES;
-    }
+    BY_COLUMNS(t->width, COLUMNS);
     return error;
-}
-
-static void fail(Job *j, int error) {
-    if (error) __atomic_store_n(&j->error, error, __ATOMIC_RELAXED);
 }
 
 static void reduce_piece(void *job, Int piece) {
@@ -135,16 +119,8 @@ static void reduce_piece(void *job, Int piece) {
     const Term *t = j->tailed;
     Rows to = {t->piece_sums + piece * t->width, 0};
     int is_owned = (uint64_t)t->owner[piece] < (uint64_t)j->s.rows;
-    fail(j, is_owned ? reduce(t, 1, piece, 1, to, 0) : BAD_INDEX);
+    fail(&j->error, is_owned ? reduce(t, 1, piece, 1, to, 0) : BAD_INDEX);
 }
-
-/* Runs `body` on each vector of a row: `n` floats from column `c`. */
-#define ALONG(width, body) do { \
-    Int c = 0; \
-    for (const Int n = LANES; c + n <= (width); c += n) { body; } \
-    const Int n = (width) - c; \
-    if (n) { body; } \
-} while (0)
 
 /* Write `count` rows of a term to `to`, or add them. */
 static int gather(const Term *t, Int first, Int count, Rows to, int add) {
@@ -153,10 +129,14 @@ static int gather(const Term *t, Int first, Int count, Rows to, int add) {
     int error = DONE;
     if (t->head.starts) error = reduce(t, 0, first, count, to, add);
     else for (Int i = 0; i < count; i++) {
-        const float *x = row_of(from, first + i), s = t->scale ? t->scale[first + i] : 1;
+        const Int j = t->picks ? t->picks[first + i] : first + i;
+        const Int later = t->picks ? t->picks[least(first + i + STRIP, t->rows - 1)] : j + STRIP;
+        if (j < -1 || j >= t->table[0].count) return BAD_INDEX;
+        const float *x = row_of(from, j), s = t->scale ? t->scale[first + i] : 1;
         float *y = row_of(to, i);
-        prefetch(x + STRIP * from.stride, width);
-        if (add) ALONG(width, store(y + c, n, load(y + c, n) + s * load(x + c, n)));
+        prefetch(row_of(from, later), width);
+        if (j < 0) memset(y, 0, add ? 0 : width * sizeof(float));
+        else if (add) ALONG(width, store(y + c, n, load(y + c, n) + s * load(x + c, n)));
         else ALONG(width, store(y + c, n, s * load(x + c, n)));
     }
     Int piece = 0;
@@ -241,7 +221,7 @@ static void sweep_share(void *job, Int share) {
             }
         }
     free(room);
-    fail(j, error);
+    fail(&j->error, error);
 }
 
 /* W is kept in panels of PANEL columns, each of which a product reads from start to end. */

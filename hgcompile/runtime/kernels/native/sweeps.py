@@ -43,6 +43,7 @@ class Term(NamedTuple):
     factor: Tensor | None = None
     largest: bool = False  # Each bag's maximum, in place of its sum.
     equal: tuple[Tensor, Tensor] | None = None  # Entry j counts in row i where a[j] == b[i].
+    picks: Tensor | None = None  # With no sums: row i is the table's `picks[i]`, or 0 for -1.
 
 
 class Output(NamedTuple):
@@ -141,11 +142,14 @@ def address(x: Tensor, dtype: torch.dtype = torch.int32) -> int:
 
 
 def _term(term: Term, rows: int, held: list[Tensor]) -> tuple[int, ...]:
-    tables, sums, scale, factor, largest, equal = term
+    tables, sums, scale, factor, largest, equal, picks = term
     width = tables[0].shape[1]
     if sums is None:
-        plain = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0, _column(scale, rows, held), 0, 0, 0, 0, 0)
-        return width, *plain, 1, *matrix(tables[0], rows, width, held), rows
+        count, picked = rows, 0
+        if picks is not None:
+            count, picked = tables[0].shape[0], _column(picks, rows, held, torch.int64)
+        fields = (*(0,) * 10, _column(scale, rows, held), picked, 0, 0, 0, 0, 0)
+        return rows, width, *fields, 1, *matrix(tables[0], count, width, held), count
     if sums.bags.size != rows:
         _refuse(sums.bags.starts)
     if len(tables) > MOST_TABLES:
@@ -158,16 +162,18 @@ def _term(term: Term, rows: int, held: list[Tensor]) -> tuple[int, ...]:
     a, b = equal or (None, None)
     scales = (_column(factor, total, held), _column(scale, rows, held))
     compared = (*matrix(a, total, width, held), *matrix(b, rows, width, held))
-    return width, *sums.words, 0, *scales, largest, *compared, len(tables), *words
+    return rows, width, *sums.words, 0, *scales, 0, largest, *compared, len(tables), *words
 
 
-def _column(x: Tensor | None, rows: int, held: list[Tensor]) -> int:
+def _column(
+    x: Tensor | None, rows: int, held: list[Tensor], dtype: torch.dtype = torch.float32
+) -> int:
     if x is None:
         return 0
     if x.numel() != rows:
         _refuse(x)
     held.append(x := x.contiguous())
-    return address(x, torch.float32)
+    return address(x, dtype)
 
 
 def _width(terms: Sequence[Term]) -> int:

@@ -20,6 +20,7 @@ enum { DONE, BAD_INDEX, NO_MEMORY };
 typedef int64_t Int;
 typedef float Vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Mask __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef struct { float *at; Int stride; } Rows;
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8") for
@@ -27,7 +28,14 @@ typedef int32_t Mask __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 
 INLINE Int least(Int a, Int b) { return a < b ? a : b; }
 INLINE Int padded(Int width) { return (width + LANES - 1) / LANES * LANES; }
+INLINE float *row_of(Rows rows, Int i) { return rows.at + i * rows.stride; }
 INLINE Vec only(Mask where, Vec x) { return (Vec)(where & (Mask)x); }
+
+/* The greater of each pair, or NaN if either is. */
+INLINE Vec greater(Vec a, Vec b) {
+    Mask take = (b > a) | (b != b);
+    return (Vec)((take & (Mask)b) | (~take & (Mask)a));
+}
 
 /* The first `n` floats of a vector. Only the end of a row has fewer than LANES. */
 INLINE Vec load(const float *p, Int n) {
@@ -50,11 +58,31 @@ INLINE void store(float *p, Int n, Vec x) {
 #endif
 }
 
+/* Runs the statements on each vector of a row: `n` floats from column `c`. */
+#define ALONG(width, ...) do { \
+    Int c = 0; \
+    for (const Int n = LANES; c + n <= (width); c += n) { __VA_ARGS__; } \
+    const Int n = (width) - c; \
+    if (n) { __VA_ARGS__; } \
+} while (0)
+
+/* Calls `f(v, n)` for `v` vectors of `n` floats from column `c`, with constants where it can. */
+#define BY_COLUMNS(width, f) \
+    for (Int c = 0, left; (left = (width) - c) > 0;) { \
+        if (left >= 4 * LANES) error |= f(4, LANES), c += 4 * LANES; \
+        else if (left >= 2 * LANES) error |= f(2, LANES), c += 2 * LANES; \
+        else error |= f(1, left), c += LANES; \
+    }
+
+INLINE void fail(Int *status, int error) {
+    if (error) __atomic_store_n(status, error, __ATOMIC_RELAXED);
+}
+
 INLINE void prefetch(const float *p, Int n) {
     for (Int c = 0; c < n; c += 16) __builtin_prefetch(p + c);
 }
 
-static float *floats(Int n) { return aligned_alloc(64, (n / 16 + 1) * 64); }
+INLINE float *floats(Int n) { return aligned_alloc(64, (n / 16 + 1) * 64); }
 
 /* Work is cut into shares, and threads take them in any order: what a share computes does not
  * depend on who runs it. The threads are torch's own, started by its runtime's GOMP_parallel. */
@@ -111,7 +139,7 @@ INLINE void product_columns(const Product *p, int v, Int rows, Int column) {
 }
 
 /* `width` is at most PANEL. B and C are padded to whole vectors. */
-static void product(Product p, Int rows, Int width) {
+static inline void product(Product p, Int rows, Int width) {
     Int column = 0;
     if (width > PANEL - LANES) product_columns(&p, BLOCK, rows, 0), column = PANEL;
     else if (BLOCK > 2 && width > LANES) product_columns(&p, 2, rows, 0), column = 2 * LANES;
