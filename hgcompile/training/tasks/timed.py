@@ -13,7 +13,6 @@ from hgcompile.blueprint.settings import FAN_OUT
 from hgcompile.data import TEST, TRAIN, VALID, Candidates, Dataset
 from hgcompile.data.targets.moments import asked_time
 from hgcompile.errors import UserError
-from hgcompile.training.sampling.past import Reach, apart
 from hgcompile.training.tasks.base import Batch, Question, answers
 from hgcompile.training.tasks.baselines import HOPS, neighbour_vote
 from hgcompile.training.tasks.edges import EdgeTask
@@ -235,6 +234,8 @@ class TimedNodeTask(TimedTask, NodeTask):
 
     def _lead(self, part: int, units: np.ndarray) -> np.ndarray:
         """The vote of the earlier labels near each unit, less the mean of all earlier labels."""
+        from hgcompile.training.sampling.past import Reach, apart  # It imports this package.
+
         visible, mean = self.existing(part), self.earlier_mean(part, units)
         known = np.full(len(self.labels), np.nan)
         known[self.shown(part)] = self.known[self.shown(part)]
