@@ -8,6 +8,7 @@ data:
     does: {ends: [user, location, activity]}
 task: {predict: link, target: does, split: {files: {train: train.csv, test: test.csv}}}
 train:
+  decoder: independent
   width: 32
   layers: 2
   dropout: 0.0

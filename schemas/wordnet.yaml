@@ -8,6 +8,7 @@ data:
     fact: {ends: [head, relation, tail]}
 task: {predict: link, target: fact, split: {files: {train: train.csv, test: test.csv}, valid: 0.03}}
 train:
+  decoder: independent
   width: 16
   dropout: 0.0
   lr: 0.04

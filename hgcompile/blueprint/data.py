@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from hgcompile.blueprint.forecast import Forecast
+from hgcompile.blueprint.schema import Schema
 
 Key = tuple[str, ...]  # One column, or several for a composite key.
 RELATION_TYPE = "relation"
@@ -82,11 +83,29 @@ class Split:
 @dataclass(frozen=True)
 class TaskSpec:
     predict: Literal["class", "multilabel", "number", "link"]
-    target: str | None = None  # None is the whole graph.
+    target: str | None = None  # None is the whole graph. Of a list of targets, the first.
     column: str | None = None
     separator: str | None = None  # Between the labels in a multi-label cell.
-    corrupt: int = -1  # The parser turns a role or node type into a slot number from 0.
+    # The parser turns a role or node type into a slot number from 0, or one for each target.
+    corrupt: int | tuple[int, ...] | Literal["all"] = -1
     negatives: Literal["random", "two_hop"] = "random"
     split: Split = field(default_factory=Split)
     forecast: Forecast | None = None
     sees: Literal["past", "part"] = "past"
+    more_targets: tuple[str, ...] = ()
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return () if self.target is None else (self.target, *self.more_targets)
+
+    def open_slots(self, schema: Schema, but: str | None = None) -> list[tuple[str, int]]:
+        """The targets and slots that links are ranked in. `all` passes over the node type `but`."""
+        found = []
+        for number, name in enumerate(self.targets):
+            types = schema.types[name].slots
+            if self.corrupt == "all":
+                slots = [at for at, node in enumerate(types) if node != but] or [0]
+            else:
+                slots = [self.corrupt if isinstance(self.corrupt, int) else self.corrupt[number]]
+            found += [(name, slot % len(types)) for slot in slots]
+        return found

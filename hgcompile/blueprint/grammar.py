@@ -177,10 +177,15 @@ CUTS = {
 TASK = Record(
     {
         "predict": Entry(_choice(TaskSpec, "predict"), "The kind of answer.", required=True),
-        "target": Entry(ANY_TYPE, "The type to predict for. Left out: the whole graph."),
+        "target": Entry(
+            Either((ANY_TYPE, ListOf(ANY_TYPE, "a list of edge types"))),
+            "The type to predict for, or for links a list of types. Left out: the whole graph.",
+        ),
         "column": Entry(_optional("a column name"), "The column that holds the label."),
         "separator": Entry(_optional("a separator in quotes"), "What separates a cell's labels."),
-        "corrupt": Entry(Text("a role or a slot number"), "The slot that negatives replace."),
+        "corrupt": Entry(
+            Text("a role, a slot number or `all`"), "The slot that links are ranked in, or `all`."
+        ),
         "negatives": Entry(_choice(TaskSpec, "negatives"), "How negative links are drawn."),
         "split": Entry(SplitRule({**SPLIT.entries, **CUTS}, SPLIT), "Which rows are held out."),
         "forecast": Entry(FORECAST, "Labels that are computed from each node's later rows."),

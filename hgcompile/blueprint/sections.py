@@ -96,6 +96,8 @@ def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -
     values = {key: value for key, value in values.items() if value is not None}
     if values.get("target") in ("null", "~") and values["target"] not in types:
         del values["target"]
+    if isinstance(values.get("target"), tuple):
+        values |= _several(values, types, data, reading)
     name = values.get("target")
     if isinstance(name, str) and name not in types:
         problem = f"the task's target {name!r} is no type; {suggest(name, types)}"
@@ -130,8 +132,47 @@ def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -
     else:
         if "column" in values:
             reading.report(("task", "column"), "a link has no label column; remove `column`")
-        values["corrupt"] = _slot(values.get("corrupt"), target, reading)
+        edges = [target, *filter(None, map(types.get, values.get("more_targets", ())))]
+        values["corrupt"] = _slots(values.get("corrupt"), edges, reading)
     return TaskSpec(**values) if len(reading.problems) == before else None
+
+
+def _several(
+    values: dict[str, Any], types: Types, data: Data | None, reading: Reading
+) -> dict[str, Any]:
+    """A list of targets as the first and the others."""
+    names, keys = values["target"], ("task", "target")
+    if not is_valid(names):
+        return {}
+    if not names:
+        return {"target": reading.report(keys, "the list of targets is empty; name a type")}
+    if names[1:] and values.get("predict") not in ("link", INVALID):
+        problem = "only `predict: link` takes several targets; name one"
+        return {"target": reading.report(keys, problem)}
+    split = values.get("split")
+    for key in ("files", "group") if names[1:] and isinstance(split, dict) else ():
+        if split.get(key) and not (key == "files" and data and data.format == "facts"):
+            problem = f"`{key}` can only split the table of a single target; remove it"
+            reading.report(("task", "split", key), problem)
+    for at, name in enumerate(names[1:], 1):
+        relation = types.get(name)
+        if name not in types:
+            reading.report(
+                (*keys, at), f"the task's target {name!r} is no type; {suggest(name, types)}"
+            )
+        elif name in names[:at]:
+            reading.report((*keys, at), f"{name!r} is in the list twice; remove one")
+        elif relation and relation.is_node:
+            reading.report((*keys, at), f"links are predicted for edge types; remove {name!r}")
+    return {"target": names[0], "more_targets": names[1:]}
+
+
+def _slots(name: str | None, edges: list[Relation], reading: Reading) -> Any:
+    """`all` is every slot, unless a role or a node type has that name."""
+    if name == "all" and not all(name in (*(edge.roles or ()), *edge.slots) for edge in edges):
+        return name
+    slots = tuple(_slot(name, edge, reading) for edge in edges)
+    return slots if slots[1:] else slots[0]
 
 
 def _slot(name: str | None, edge: Relation, reading: Reading) -> int:

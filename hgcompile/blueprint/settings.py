@@ -73,6 +73,13 @@ class Settings:
     pool: Literal["mean", "sum", "max"] = key("mean", "E-HGN: how the layers pool.")
     norm: Literal["layer", "batch", "none"] = key("none", "E-HGN: the norm after each layer.")
     residual: bool = key(True, "E-HGN: add each layer's input to its output.")
+    rank: int | None = key(
+        None,
+        "E-HGN: let the operators of a carrier share factors of this rank, so that the weights "
+        "grow with the number of types and not with its square. Default: full weights.",
+        min=1,
+        max=65_536,
+    )
     edge_start: Literal["ends", "constant"] = key(
         "ends", "E-HGN: what an edge's state starts from, besides its own features."
     )
@@ -100,14 +107,22 @@ class Settings:
     )
 
     readout: Literal["mean", "sum", "max"] = key("mean", "Whole graphs: how a graph is pooled.")
-    decoder: Literal["independent", "pooled"] = key(
-        "independent", "Links: score each candidate alone, or let layers pool over the candidates."
+    decoder: Literal["product", "independent", "pooled"] | None = key(
+        None,
+        "Links: multiply the slots and train against all nodes, score each candidate with a dense "
+        "layer, or let layers pool over the candidates. Default: product, or independent with "
+        "`common_neighbours` or a choice of `negatives`.",
     )
     decoder_layers: int = key(1, "Links: layers of the pooled decoder.", min=1, max=64)
     common_neighbours: bool = key(
         False, "Links and edge labels: show the head how many neighbours a candidate's nodes share."
     )
-    negatives: int = key(1, "Links: false links drawn for each true one.", min=1, max=1_000)
+    negatives: int = key(
+        1,
+        "Links, but for the product decoder: false links drawn for each true one.",
+        min=1,
+        max=1_000,
+    )
 
     epochs: int = key(300, "The most epochs to train.", min=1)
     patience: int = key(40, "Stop after this many epochs with no gain in validation.", min=1)
@@ -163,10 +178,20 @@ class Settings:
             "embedding_degree": 2 if link else 20,
             "stop_on": "loss" if whole else "metric",
             "global_operators": whole,
+            "decoder": "product" if link and not self._against_product(task) else "independent",
             "batch_size": 64 if whole else None,
             **self.family.defaults(task),
         }
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+    def _against_product(self, task: TaskSpec) -> str | None:
+        """A choice that only a decoder of single candidates can follow, if one was made."""
+        choices = {
+            "`common_neighbours`": self.common_neighbours,
+            "`negatives`": self.negatives != 1,
+            "`task.negatives`": task.negatives != "random",
+        }
+        return next((name for name, is_made in choices.items() if is_made), None)
 
     def votes(self, schema: Schema, task: TaskSpec) -> bool:
         """Whether the labels that are fed in come with a vote of neighbours."""
@@ -201,8 +226,20 @@ class Settings:
             yield "batch_size", "the pooled decoder reads all candidates at once; remove either"
         if self.batch_size is not None and self.common_neighbours:
             yield "batch_size", "a sample would miscount `common_neighbours`; remove either"
-        if self.decoder == "pooled" and task.predict != "link":
-            yield "decoder", "the pooled decoder scores links; remove it, or use `predict: link`"
+        if self.decoder in ("pooled", "product") and task.predict != "link":
+            problem = f"the {self.decoder} decoder scores links"
+            yield "decoder", f"{problem}; remove it, or use `predict: link`"
+        elif task.more_targets and self.decoder not in (None, "product"):
+            yield "decoder", "only the product decoder scores several targets; remove the key"
+        elif (self.decoder == "product" or task.more_targets) and (
+            choice := self._against_product(task)
+        ):
+            why = (
+                "several targets need the product decoder, which"
+                if task.more_targets
+                else "the product decoder"
+            )
+            yield "decoder", f"{why} sets links against all nodes at once; remove {choice}"
         if self.common_neighbours and (task.target in (None, *nodes) or self.decoder == "pooled"):
             yield "common_neighbours", "only edges that are scored alone can use them; remove it"
         if self.encoder_width == 0 and not labels_nodes:

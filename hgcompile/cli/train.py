@@ -105,6 +105,13 @@ def train(
 @click.option(
     "--at", metavar="TIME", help="Predict from the rows up to this time. Default: all of them."
 )
+@click.option("--target", help="Links: which of several targets to predict. Default: all.")
+@click.option("--repeats", is_flag=True, help="Let --top return links that are known already.")
+@click.option(
+    "--hide-test",
+    is_flag=True,
+    help="Hide the test part's links from --top, which may return them.",
+)
 @click.option("--all-known", is_flag=True, help="Also feed in the test part's labels or links.")
 @device_option
 def predict(folder: Path, out: Path, device: str, **options: Any) -> None:
@@ -166,9 +173,11 @@ def _summary(metrics: Mapping[str, Any]) -> str:
         lines.append(f"Means over {len(metrics['folds'])} folds:")
     elif metrics["best_epoch"]:
         lines.append(f"Kept epoch {metrics['best_epoch']}:")
-    for prefix, scores in (("", metrics), ("baseline ", baseline)):
+    rules = [name for name in ("baseline", "neighbours") if name in metrics]
+    for prefix, scores in [("", metrics), *((f"{name} ", metrics[name]) for name in rules)]:
         for part in ("valid", "test"):
             if part in scores:
                 figures = "  ".join(f"{name} {value:.4f}" for name, value in scores[part].items())
-                lines.append(f"  {prefix + part:<15} {figures}")
-    return "\n".join([*lines, f"The baseline is {baseline['name']}."])
+                lines.append(f"  {prefix + part:<{7 + len(rules[-1])}} {figures}")
+    lines.append(f"The baseline is {baseline['name']}.")
+    return "\n".join([*lines, *filter(None, [metrics.get("protocol")])])

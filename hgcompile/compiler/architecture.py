@@ -58,6 +58,8 @@ def ending(blueprint: Blueprint, settings: Settings) -> Architecture:
     outputs = ordered(schema, *target.slots)
     if target.is_node:
         return Architecture("node", outputs, width)
+    if task.more_targets:
+        return Architecture("tuple", ends_of(schema, task.targets), width)
     if settings.decoder != "pooled":
         return Architecture("tuple", outputs, width, overlaps=_overlaps(schema, target))
     local = not settings.global_operators

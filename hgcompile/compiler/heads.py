@@ -19,6 +19,11 @@ class Argument(NamedTuple):
 TUPLES = Argument(
     "candidates", "Tensor", "is int64 `[slots, candidates]`; each is scored by itself"
 )
+BY_TARGET = Argument(
+    "candidates",
+    "Mapping[str, Tensor]",
+    "has int64 `[slots, candidates]` for any targets; each is scored by itself",
+)
 TOGETHER = Argument(
     "candidates", "GraphLike", "is the same graph with the candidates as the target's rows"
 )
@@ -27,7 +32,9 @@ FEATURES = Argument("features", "Features", "has the candidates' own features")
 
 @dataclass(frozen=True)
 class Head:
-    template: str  # It defines the macros `constants`, `parts` and `answer`, which sets `y`.
+    # It defines the macros `constants`, `parts` and `answer`, which sets `y`, and may define
+    # `states`, with which `encode` then ends.
+    template: str
     rows: str  # What there is one answer for.
     imports: frozenset[str] = frozenset()  # The names that the template uses.
     candidates: Argument | None = None  # A head that takes them is the method `score`.
@@ -41,10 +48,14 @@ def head_of(plan: Architecture, task: TaskSpec, settings: Settings) -> Head:
         names = {"Readout"} if plan.edge_states else {"Readout", "tensors_of", "with_empty_edges"}
         return Head("graph", "graphs", frozenset(names))
     if plan.decoder:
-        names = {"Activate", "plus"} if settings.residual else {"Activate"}
-        return Head("pooled", "candidates", frozenset(names), TOGETHER)
-    names = {"TupleHead", "tensors_of"}
-    names |= {"Overlap"} if plan.overlaps else set()
+        return Head("pooled", "candidates", frozenset({"Activate"}), TOGETHER)
+    names = {"tensors_of", "Overlap"} if plan.overlaps else {"tensors_of"}
+    if settings.decoder == "product":
+        names |= {"ProductHead"} if task.more_targets else {"ProductHead", "accept_earlier_weights"}
+        return Head(
+            "product", "candidates", frozenset(names), BY_TARGET if task.more_targets else TUPLES
+        )
+    names.add("TupleHead")
     names |= {"CommonNeighbours"} if settings.common_neighbours else set()
     keywords = () if task.predict == "link" else (FEATURES,)
     return Head("tuple", "candidates", frozenset(names), TUPLES, keywords)

@@ -23,10 +23,12 @@ HOMES = {
     "layers": ["EquivariantLayer", "Readout"],
     "model_layers": [],
     "runtime.graph.base": ["GraphLike"],
+    "runtime.model.earlier": ["accept_earlier_weights"],
     "runtime.model.features": ["Features", "prepared"],
     "runtime.model.inputs": ["Inputs"],
     "runtime.model.neighbours": ["CommonNeighbours"],
     "runtime.model.parts": ["Activate", "Drop", "RowNorm", "plus", "with_empty_edges"],
+    "runtime.model.products": ["ProductHead"],
     "runtime.model.tuples": ["Overlap", "TupleHead"],
     "runtime.model.units": ["Units"],
 }

@@ -30,7 +30,7 @@ def reach_warnings(blueprint: Blueprint) -> list[str]:
     family = family_of(train)
     key, depth = family.depth_key, getattr(train, family.depth_key)
 
-    graph, starts = type_graph(schema), set(schema.types[task.target].slots)
+    graph, starts = type_graph(schema), {n for t in task.targets for n in schema.types[t].slots}
     distances = nx.multi_source_dijkstra_path_length(graph, starts)
     warnings = []
     for name, relation in schema.types.items():

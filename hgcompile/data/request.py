@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hgcompile.blueprint.data import Data, Source, TaskSpec
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.errors import UserError
@@ -41,7 +43,18 @@ class Request:
         return self.data.types.get(name, self.data.defaults)
 
     def is_target(self, name: str) -> bool:
-        return self.blueprint.task is not None and self.blueprint.task.target == name
+        return self.blueprint.task is not None and name in self.blueprint.task.targets
+
+    def of_targets(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """A value for each unit, from those for the rows of each target."""
+        return np.concatenate([values[name] for name in self.task.targets])
+
+    def by_target(
+        self, values: np.ndarray, edges: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """The other way round."""
+        ends = np.cumsum([edges[name].shape[1] for name in self.task.targets[:-1]], dtype=int)
+        return dict(zip(self.task.targets, np.split(values, ends), strict=True))
 
     def error(self, keys: tuple[str, ...], problem: str) -> UserError:
         """A mistake at an entry of the blueprint."""

@@ -4,12 +4,34 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hgcompile.runtime.tuples import tuple_keys
+from hgcompile.runtime.tuples import pair_keys, tuple_keys
 
 
 def row_keys(columns: Iterable[np.ndarray]) -> np.ndarray:
     """One int64 for each row, equal where the rows are. The columns hold numbers from 0."""
     return tuple_keys((np.asarray(column, dtype=np.int64) for column in columns), ranks)
+
+
+class TupleSet:
+    """Tells which columns of an index are among some known ones, at any arity."""
+
+    def __init__(self, index: np.ndarray) -> None:
+        self.prefixes: list[np.ndarray] = []  # The distinct codes of the first 1, 2, ... slots.
+        number = np.zeros(index.shape[1], dtype=np.int64)
+        for nodes in index:
+            codes, number = np.unique(pair_keys(number, nodes), return_inverse=True)
+            self.prefixes.append(codes)
+
+    def number(self, index: np.ndarray) -> np.ndarray:
+        """Each column's place among the distinct known ones, or -1."""
+        number = np.zeros(index.shape[1], dtype=np.int64)
+        if not len(self.prefixes[0]):
+            return number - 1
+        for codes, nodes in zip(self.prefixes, index, strict=True):
+            code = pair_keys(number, nodes)
+            place = np.searchsorted(codes, code).clip(max=len(codes) - 1)
+            number = np.where(codes[place] == code, place, -1)
+        return number
 
 
 def ranks(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -29,7 +28,8 @@ class GraphData:
     """A blueprint's data as tensors.
 
     `split` maps "train", "valid" and "test" to row numbers of the task's target. For links it maps
-    them to the `[slots, rows]` links themselves, and `graph` holds only those of training.
+    them to the `[slots, rows]` links themselves, and `graph` holds only those of training. With
+    several targets, each part maps their names to their links.
     """
 
     package: ModuleType  # The generated package, with its layers.
@@ -38,7 +38,7 @@ class GraphData:
     ids: Mapping[str, pa.Array]  # Each node's id.
     labels: Tensor | None
     classes: tuple[str, ...]
-    split: dict[str, Tensor]
+    split: dict[str, Any]
 
     def __repr__(self) -> str:
         features = {name: x.shape[1] for name, x in self.x_dict.items()}
@@ -57,7 +57,7 @@ def load_data(
     parsed = with_settings(load_blueprint(_path("blueprint", blueprint)), {"seed": seed})
     dataset = load_dataset(parsed, path=data, frames=frames, seed=parsed.train.seed, fold=fold)
     visible, target = Visible(dataset, parsed.schema), dataset.target
-    split: dict[str, np.ndarray] = {}
+    split: dict[str, Any] = {}
     if target is not None:
         visible, split = task_of(parsed, dataset).handed_out()
     package = package_of(parsed)
@@ -68,7 +68,7 @@ def load_data(
         dataset.ids,
         None if target is None or target.labels is None else as_tensor(target.labels),
         () if target is None else target.classes,
-        {name: as_tensor(rows) for name, rows in split.items()},
+        _tensors(split),
     )
 
 
@@ -106,6 +106,10 @@ def train(
 def load_run(folder: Location, *, device: str | torch.device = "cpu") -> Run:
     """Open a run's folder. Its model is compiled anew from the blueprint and settings there."""
     return open_run(Path(folder), device)
+
+
+def _tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: _tensors(x) if isinstance(x, Mapping) else as_tensor(x) for k, x in arrays.items()}
 
 
 def _path(name: str, given: Location) -> Path:

@@ -16,7 +16,7 @@ from hgcompile.training.draws import device_of, seed_draws
 from hgcompile.training.progress import progress_bar
 from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.sampling.row_adam import RowAdam, sparse_tables
-from hgcompile.training.tasks.base import Batch, Metrics, Task, answers, truth_of
+from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Task, answers
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 
 LOSS_LIMIT = 1e6  # Losses start near 1.
@@ -115,14 +115,10 @@ def fit(
 
 
 def validate(network: nn.Module, task: Task, epoch: int) -> Metrics:
-    if not (batches := task.held_out(VALID)):
-        return {}
-    y = answers(network, batches)
-    loss = task.loss(y, truth_of(batches)).item()
-    if not np.isfinite(loss):
-        _checked(loss, epoch, task)
-    task.calibrate(y.cpu().numpy())
-    return {"loss": loss, **task.measure(y.cpu().numpy(), VALID)}
+    metrics = task.validation(network)
+    if metrics and not np.isfinite(metrics["loss"]):
+        _checked(metrics["loss"], epoch, task)
+    return metrics
 
 
 def evaluate(
@@ -143,7 +139,8 @@ def evaluate(
 def evaluate_network(
     network: nn.Module, task: Task, parts: Sequence[int] = (VALID, TEST)
 ) -> dict[str, Metrics]:
-    return evaluate(task, lambda p: answers(network, task.held_out(p)).cpu().numpy(), parts)
+    found = evaluate(task, lambda p: answers(network, task.held_out(p)).cpu().numpy(), parts)
+    return {name: task.ranked(network, PARTS[name]) | metrics for name, metrics in found.items()}
 
 
 @torch.no_grad()

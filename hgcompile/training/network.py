@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -20,8 +20,9 @@ from hgcompile.errors import UserError
 from hgcompile.training.sampling.passes import Passes
 from hgcompile.training.sampling.past import Reach
 from hgcompile.training.sampling.streaming import Streamed, pinned
-from hgcompile.training.sampling.subgraphs import Sampled, around
+from hgcompile.training.sampling.subgraphs import Drawing, Sampled
 from hgcompile.training.tasks.base import Batch, Task
+from hgcompile.training.tasks.contests import outcomes
 from hgcompile.training.visible import Visible
 
 CANDIDATES_AT_ONCE = 2**15
@@ -88,7 +89,9 @@ class Network(nn.Module):
             priors = {} if self.family.learns else self._x_dict(batch.visible)
             rows = self._streamed(batch).forward({name: x.cpu() for name, x in priors.items()})
             return rows.take(as_tensor(batch.nodes)).to(self._device)
-        if batch.candidates is None:
+        if batch.contests:
+            return outcomes(self.model.head, self.encode(batch), batch.contests)
+        if batch.candidates is None and batch.links is None:
             args, keywords = self.arguments(batch)
             y: Tensor = self.model(*args, **keywords)
             return y if batch.nodes is None else y[self._tensor(batch.nodes)]
@@ -104,6 +107,12 @@ class Network(nn.Module):
 
     def score(self, z: Mapping[str, Any], batch: Batch) -> Tensor:
         """The answers for a batch's candidates: a few at a time, where that changes nothing."""
+        if batch.links is None:
+            return self._score(z, batch, self.target)
+        each = {name: replace(batch, candidates=index) for name, index in batch.links.items()}
+        return torch.cat([self._score(z, some, name) for name, some in each.items()])
+
+    def _score(self, z: Mapping[str, Any], batch: Batch, target: str) -> Tensor:
         assert batch.candidates is not None
         count = max(batch.candidates.shape[1], 1)
         step = count if self.training or self.pools_candidates else CANDIDATES_AT_ONCE
@@ -111,11 +120,12 @@ class Network(nn.Module):
         for first in range(0, count, step):
             near, states, rows = batch, z, slice(first, first + step)
             if self.streams(batch.visible):  # The head reads only the ends and their overlaps.
-                near, rows = around(batch, rows, self.target, self.overlaps), slice(None)
+                near, rows = Drawing(self.overlaps).batch(batch, rows, target), slice(None)
                 assert isinstance(near.visible, Sampled)
                 drawn = near.visible.drawn.rows
                 states = {name: z[name].take(drawn[name]).to(self._device) for name in z}
             candidates, keywords = self._candidates(near, rows)
+            candidates = candidates if batch.links is None else {target: candidates}
             graph = self._graph(near.visible)
             scores.append(self.model.score(states, graph, candidates, **keywords))
         return torch.cat(scores)
@@ -143,6 +153,9 @@ class Network(nn.Module):
         """What to call the model itself with."""
         batch = batch if batch.times is None else self.passes.single(batch)
         args = (self._x_dict(batch.visible), self._graph(batch.visible))
+        if batch.links is not None:
+            links = {name: self._tensor(index) for name, index in batch.links.items()}
+            return (*args, links), self._known(batch)
         if batch.candidates is None:
             return args, self._known(batch)
         candidates, keywords = self._candidates(batch, slice(None))
@@ -266,7 +279,7 @@ def _choose_embeddings(blueprint: Blueprint, task: Task) -> dict[str, np.ndarray
         featured = in_channels_of(blueprint, task)
         names = tuple(name for name in visible.num_nodes if name not in featured)
         if plan.unit == "tuple":
-            names += task.schema.types[task.name].slots
+            names += tuple(n for edge in task.spec.targets for n in task.schema.types[edge].slots)
         names = tuple(name for name in names if name != task.name)
 
     degrees = {name: np.zeros(count, np.int64) for name, count in visible.num_nodes.items()}

@@ -97,7 +97,9 @@ def test_weight_decay_falls_as_examples_add_up(world, monkeypatch):
 
 @pytest.mark.parametrize("feed", [0.25, 0.8])
 def test_the_labels_that_a_step_shows_weigh_as_much_as_all_of_them(world, feed):
-    task = world.task("edge class", train=f"{{feed: {feed}}}")
+    task = world.task(
+        "{predict: class, target: rates, column: verdict, sees: part}", train=f"{{feed: {feed}}}"
+    )
     (batch,) = task.steps(np.random.default_rng(0))
     assert batch.labels[:, -1].sum() == pytest.approx(len(task.units(TRAIN)), rel=0.01)
     assert len(batch.truth) == pytest.approx((1 - feed) * len(task.units(TRAIN)), abs=1)

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from hgcompile.data import TEST, TRAIN, VALID
-from hgcompile.training.tasks.links import mean_reciprocal_rank
-from hgcompile.training.tasks.negatives import TupleSet
+from hgcompile.data.tuples import TupleSet
+from hgcompile.training.tasks.ranking import mean_reciprocal_rank
 
 PAIRS = """
 nodes: [left, right]
@@ -31,7 +31,7 @@ def batches(task):
 @pytest.mark.parametrize("task", ["link", "timed link", "symmetric link", "hyperlink"])
 def test_no_copy_of_a_link_that_is_asked_about_is_in_the_graph(world, task):
     world.tables = {n: t if "id" in t else pd.concat([t, t]) for n, t in world.tables.items()}
-    problem = world.task(task)
+    problem = world.task(task, train="{decoder: independent}")
     for batch in batches(problem):
         shown = tuples(batch.visible.edge_index[problem.name])
         assert shown
@@ -184,7 +184,7 @@ def test_two_hop_negatives_are_two_hops_away_and_false(world):
         task.dataset.edges[name] = task.dataset.edges[name][:, :0]
         task.dataset.features.pop(name, None)
     links = np.zeros((90, 90), int)
-    links[tuple(task.index[:, task.units(TRAIN)])] = 1
+    links[tuple(task.dataset.edges["knows"][:, task.units(TRAIN)])] = 1
     (batch,) = task.steps(np.random.default_rng(0))
     heads, tails = batch.candidates[:, batch.truth == 0]
     assert not links[heads, tails].any() and (heads != tails).all()

@@ -84,7 +84,7 @@ def draft_facts(path: Path, encoding: str) -> Draft:
     if not targets:
         raise UserError(f"{path}: every fact has {MAX_SLOTS} or more entities; shorten them")
     draft.pruning = LEAN
-    draft.task = {"predict": "link", "target": targets[0]}
+    draft.task = {"predict": "link", "target": targets, "corrupt": "all"}
     split = "The files give the split." if len(files) > 1 else "The split is drawn at random."
     draft.task_remark = guess + split
     if others := _others(path, [*files.values()]):

@@ -13,7 +13,7 @@ from hgcompile.data.formats.fact_files import Facts, fact_files, read_facts
 from hgcompile.data.formats.lines import find_file
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import TEXT, positions
-from hgcompile.data.targets.labels import link_target
+from hgcompile.data.targets.links import link_target
 from hgcompile.data.tuples import with_reverses
 from hgcompile.errors import suggest
 
@@ -62,9 +62,8 @@ def load_facts(request: Request) -> Dataset:
         return Dataset(ids, edges)
     if unasked := sum(len(given[name]) - index.shape[1] for name, index in edges.items()):
         request.notes.append(f"left out {count(unasked, 'held-out fact')} of other edge types")
-    name = str(task.target)
     is_split = len(files) > 1 or bool(task.split.files)
-    target = link_target(request, edges[name], given[name] if is_split else None)
+    target = link_target(request, edges, given if is_split else None)
     return Dataset(ids, edges, target=target)
 
 

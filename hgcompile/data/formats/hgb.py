@@ -12,7 +12,8 @@ from hgcompile.data.formats.hgb_files import Label, Links, Nodes
 from hgcompile.data.formats.lines import find_file, need_file, parse_numbers
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import is_known
-from hgcompile.data.targets.labels import label_column, link_target, make_target
+from hgcompile.data.targets.labels import label_column, make_target
+from hgcompile.data.targets.links import link_target
 from hgcompile.data.targets.splits import split_units
 from hgcompile.data.tuples import with_reverses
 from hgcompile.errors import UserError
@@ -37,12 +38,12 @@ def read_hgb(request: Request) -> Dataset:
     features: dict[str, Matrix] = {
         name: nodes.features[t] for name, t in type_of.items() if t in nodes.features
     }
-    edges, target = {}, None
+    edges, given, has_tests, negatives = {}, {}, False, None
     for edge in schema.edges:
         relation = relation_of[edge.name]
         stored = [links[relation]]
         if request.is_target(edge.name):
-            stored += _test_links(request, nodes, links, relation)
+            stored += _test_links(request, nodes, links, relation_of, edge.name)
         step = 1 if stored[0].ends == tuple(type_of[slot] for slot in edge.slots) else -1
         index = np.hstack([rows.index[::step] for rows in stored])
         index, rows = with_reverses(index) if edge.symmetric else (index, np.arange(index.shape[1]))
@@ -51,11 +52,14 @@ def read_hgb(request: Request) -> Dataset:
             weights = np.concatenate([rows.weights for rows in stored])
             features[edge.name] = weights[rows, None].astype(np.float32)
         if request.is_target(edge.name):
-            given = np.where(rows < len(stored[0].lines), TRAIN, TEST) if len(stored) > 1 else None
+            given[edge.name] = np.where(rows < len(stored[0].lines), TRAIN, TEST)
+            has_tests |= len(stored) > 1
             negatives = hgb_files.read_negatives(folder, relation, nodes, stored[0])
             negatives = None if negatives is None else negatives[::step].copy()
-            target = link_target(request, index, given, negatives)
-    if request.blueprint.task and target is None:
+    target = None
+    if given:
+        target = link_target(request, edges, given if has_tests else None, negatives)
+    elif request.blueprint.task:
         target = _node_target(request, nodes, type_of)
     return Dataset(ids, edges, features, target=target)
 
@@ -165,7 +169,11 @@ def _account_for_the_rest(
 
 
 def _test_links(
-    request: Request, nodes: Nodes, links: Mapping[int, Links], relation: int
+    request: Request,
+    nodes: Nodes,
+    links: Mapping[int, Links],
+    relation_of: Mapping[str, int],
+    name: str,
 ) -> list[Links]:
     if request.task.predict != "link":
         problem = "HGB has no labels for edges; predict `link`, or choose a node type"
@@ -173,7 +181,9 @@ def _test_links(
     path = find_file(request.folder, "link.dat.test")
     encoding = request.data.defaults.encoding
     tests = hgb_files.read_links(path, encoding, nodes, links) if path else {}
-    if others := sum(len(rows.lines) for i, rows in tests.items() if i != relation):
+    relation, asked = relation_of[name], {relation_of[target] for target in request.task.targets}
+    others = sum(len(rows.lines) for i, rows in tests.items() if i not in asked)
+    if others and name == request.task.target:
         request.notes.append(f"left out {count(others, 'test link')} of other relations")
     return [tests[relation]] if relation in tests else []
 

@@ -15,7 +15,8 @@ from hgcompile.data.tables.columns import TEXT, is_known, positions
 from hgcompile.data.tables.encoders import multi_hot, side_by_side
 from hgcompile.data.tables.linking import PART, listed_files, read_parts, unique_ids
 from hgcompile.data.tables.stores import Store
-from hgcompile.data.targets.labels import label_column, link_target, make_target, read_labels
+from hgcompile.data.targets.labels import label_column, make_target, read_labels
+from hgcompile.data.targets.links import link_target
 from hgcompile.data.targets.splits import split_units
 from hgcompile.data.tuples import with_reverses
 from hgcompile.errors import suggest
@@ -70,7 +71,7 @@ def read_rdf(request: Request) -> Dataset:
     ids = {node.name: terms.take(members[node.name]).cast(pa.string()) for node in schema.nodes}
     task, target = request.blueprint.task, None
     if task is not None and task.predict == "link" and not task.split.files:
-        target = link_target(request, edges[str(task.target)])
+        target = link_target(request, edges)
     elif task is not None:
         if task.target not in ids or task.column is None:
             problem = (

@@ -16,10 +16,12 @@ from hgcompile.data.tables.timing import (
     row_times,
     split_by_time,
     splits_by_time,
+    target_times,
 )
 from hgcompile.data.targets.forecasts import VALUE, Windows, link_for_forecast
 from hgcompile.data.targets.labels import make_target, read_labels
 from hgcompile.data.targets.leaks import note_echoes, refuse_shared_columns
+from hgcompile.data.targets.links import link_copies
 from hgcompile.data.targets.sight import note_sight
 from hgcompile.data.targets.splits import split_units
 from hgcompile.data.targets.stable import kept_apart
@@ -47,7 +49,7 @@ def read_tables(request: Request) -> Dataset:
         node.name: parted_ids(linked.ids[node.name], linked.keys[node.name])
         for node in request.blueprint.schema.nodes
     }
-    features = _features(request, linked.tables, times, target, period)
+    features = _features(request, linked.tables, linked.edges, times, target, period)
     dataset = Dataset(ids, linked.edges, features, times, period, target=target)
     if request.fitting:
         note_sight(request, dataset)
@@ -72,15 +74,17 @@ def _split(
     task, name = request.task, str(request.task.target)
     relation, table = request.blueprint.schema.types[name], linked.tables[name]
     is_link = task.predict == "link"
-    labelled = np.full(table.size, is_link)
+    labelled = np.full(sum(linked.tables[target].size for target in task.targets), is_link)
     if task.column is not None and task.column in table.columns:
         labelled = is_known(table.columns[task.column])
 
     copies = None
-    if not relation.is_node:
+    if is_link:
+        copies = link_copies(request, linked.edges)
+    elif not relation.is_node:
         # Where time counts, labelled rows with the same ends at other times are other events.
         is_timed = splits_by_time(request) or (request.blueprint.is_timed and task.split.files)
-        events = times.get(name) if is_timed and not is_link else None
+        events = times.get(name) if is_timed else None
         copies = copy_groups(linked.edges[name], relation.symmetric, events)
     period: dict[str, np.ndarray] = {}
     if splits_by_time(request):
@@ -94,10 +98,11 @@ def _split(
     values = None if is_link else read_labels(request, table, str(task.column), part)
     target = make_target(request, values, part, copies)
     if request.blueprint.is_timed:
-        target = replace(target, times=times[name], known=np.nextafter(times[name], np.inf))
+        own = target_times(request, times)
+        target = replace(target, times=own, known=np.nextafter(own, np.inf))
         if request.fitting:  # Whether the test part comes after the others.
-            last = times[name][np.isin(part, (TRAIN, VALID))].max()
-            request.fitted["in_order"] = bool((times[name][part == TEST] >= last).all())
+            last = own[np.isin(part, (TRAIN, VALID))].max()
+            request.fitted["in_order"] = bool((own[part == TEST] >= last).all())
     return target, period
 
 
@@ -141,6 +146,7 @@ def _groups(table: Table, column: str | None) -> np.ndarray | None:
 def _features(
     request: Request,
     tables: Mapping[str, Table],
+    edges: Mapping[str, np.ndarray],
     times: Mapping[str, np.ndarray],
     target: Target | None,
     period: Mapping[str, np.ndarray],
@@ -151,7 +157,7 @@ def _features(
             continue
         train = None
         if request.fitting and target and target.nodes is None and request.is_target(name):
-            train = target.part == TRAIN
+            train = request.by_target(target.part, edges)[name] == TRAIN
         elif request.fitting and target and target.times is not None and name in times:
             train = times[name] <= target.times[target.part == TRAIN].max()
         elif request.fitting:

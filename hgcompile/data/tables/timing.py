@@ -61,6 +61,18 @@ def periods(
     }
 
 
+def target_times(request: Request, times: dict[str, np.ndarray]) -> np.ndarray:
+    """Each unit's time."""
+    for name in request.task.targets:
+        if name not in times:
+            why = "the split is by time" if splits_by_time(request) else "other targets have times"
+            raise request.error(
+                ("task", "split", "by"),
+                f"{why}, but {name!r} has none; give it, or one of its ends, a `time`",
+            )
+    return request.of_targets(times)
+
+
 def split_by_time(
     request: Request,
     linked: Linked,
@@ -69,20 +81,15 @@ def split_by_time(
     copies: np.ndarray | None,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The target's parts, and every type's periods."""
-    target = str(request.task.target)
-    if target not in times:
-        problem = f"the split is by time, but {target!r} has none"
-        raise request.error(
-            ("task", "split", "by"), f"{problem}; give it, or one of its ends, a `time`"
-        )
+    target, own = ", ".join(request.task.targets), target_times(request, times)
     again = np.zeros(len(labelled), dtype=bool)
     if copies is not None:  # A link is predicted when it first appears.
         first = np.full(copies.max(initial=-1) + 1, np.inf)
-        np.minimum.at(first, copies, times[target])
-        again = times[target] > first[copies]
-    cuts = time_cuts(request, times[target][labelled])
+        np.minimum.at(first, copies, own)
+        again = own > first[copies]
+    cuts = time_cuts(request, own[labelled])
     period = periods(request, linked, times)
-    part = period[target].copy()
+    part = request.of_targets(period)
     if copies is not None:
         again &= np.searchsorted(cuts, first[copies]) < part
         if again.any():

@@ -12,8 +12,7 @@ from hgcompile.data.request import Request, count
 from hgcompile.data.tables.cells import is_list, read_lists, read_numbers
 from hgcompile.data.tables.columns import TEXT, Table
 from hgcompile.data.tables.spelling import plain_labels
-from hgcompile.data.targets.splits import check_parts, split_units
-from hgcompile.data.tuples import copy_groups
+from hgcompile.data.targets.splits import check_parts
 
 MAX_CLASSES = 10_000
 SHOWN = 10
@@ -49,21 +48,6 @@ def read_labels(request: Request, table: Table, column: str, part: np.ndarray) -
                 )
         request.fitted["separator"] = separator or SEPARATORS[0]
     return read_lists(table, column, request.fitted["separator"])
-
-
-def link_target(
-    request: Request,
-    index: np.ndarray,
-    given: np.ndarray | None = None,
-    negatives: np.ndarray | None = None,
-) -> Target:
-    """Split the target's rows. `given` parts and false `negatives` are the format's own."""
-    split = request.task.split
-    if given is None or split.test is not None or split.folds is not None:
-        negatives = None
-    copies = copy_groups(index, request.blueprint.schema.types[str(request.task.target)].symmetric)
-    part = split_units(request, np.ones(len(copies), dtype=bool), given=given, copies=copies)
-    return make_target(request, None, part, copies, negatives)
 
 
 def make_target(

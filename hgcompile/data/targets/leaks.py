@@ -27,8 +27,12 @@ MAX_SLOT_ORDERS = 24
 
 def refuse_shared_columns(request: Request, linked: Linked) -> None:
     """Stop if a type that is read from the target's table, by any name, holds the answers."""
-    task, target = request.task, str(request.task.target)
-    own = request.source(target)
+    for target in request.task.targets:
+        _refuse_shared_with(request, linked, target)
+
+
+def _refuse_shared_with(request: Request, linked: Linked, target: str) -> None:
+    task, own = request.task, request.source(target)
     for name, origins in linked.origins.items():
         if not _share_rows(origins, linked.origins[target]):
             continue
@@ -41,7 +45,8 @@ def refuse_shared_columns(request: Request, linked: Linked) -> None:
         own_ends = [_folded(linked.derived[target].stored(end)) for end in own.ends or ()]
         shared = ends & set(own_ends)
         is_cut = splits_by_time(request) and (source.time or (not own.time and ends == {*own_ends}))
-        if len(shared) > 1 and own_ends[task.corrupt % len(own_ends)] in shared and not is_cut:
+        slots = [slot for edge, slot in task.open_slots(request.blueprint.schema) if edge == target]
+        if len(shared) > 1 and shared & {own_ends[slot] for slot in slots} and not is_cut:
             remedy = "give it a `time`" if splits_by_time(request) else "remove it"
             raise request.type_error(
                 name,
@@ -94,8 +99,15 @@ def _refuse_label(request: Request, linked: Linked, name: str) -> None:
 
 def note_echoes(request: Request, linked: Linked, part: np.ndarray, timed: Iterable[str]) -> None:
     """Warn of edge types that hold the held-out links. A split by time hides those of `timed`."""
-    schema, target = request.blueprint.schema, str(request.task.target)
-    slots, held_out = schema.types[target].slots, linked.edges[target][:, part > TRAIN]
+    for target, parts in request.by_target(part, linked.edges).items():
+        _note_echoes_of(request, linked, target, linked.edges[target][:, parts > TRAIN], timed)
+
+
+def _note_echoes_of(
+    request: Request, linked: Linked, target: str, held_out: np.ndarray, timed: Iterable[str]
+) -> None:
+    schema = request.blueprint.schema
+    slots = schema.types[target].slots
     sample = held_out[:, :: max(1, held_out.shape[1] // 1000)]
     for edge in schema.edges if sample.size else ():
         if edge.name == target or (splits_by_time(request) and edge.name in timed):
@@ -116,7 +128,7 @@ def note_reverses(request: Request, dataset: Dataset) -> None:
     if dataset.target is None or not request.fitting or splits_by_time(request):
         return
     start, labels = 0, dataset.target.labels
-    for name in filter(dataset.edges.__contains__, [str(request.task.target)]):
+    for name in filter(dataset.edges.__contains__, request.task.targets):
         edge, index = request.blueprint.schema.types[name], dataset.edges[name]
         part, start = dataset.target.part[start : start + index.shape[1]], start + index.shape[1]
         if edge.slots != edge.slots[:1] * 2 or edge.symmetric or not (part > TRAIN).any():
@@ -148,10 +160,12 @@ def settle_split(request: Request, dataset: Dataset) -> Dataset:
     used = np.flatnonzero(target.part != UNUSED)
     checksum = zlib.crc32(target.part[used].tobytes())
     if name in dataset.edges:
-        index = dataset.edges[name][:, used]
-        checksum = zlib.crc32(index.tobytes(), checksum)
-        slots = zip(request.blueprint.schema.types[name].slots, index, strict=True)
-        units = [dataset.ids[slot][: nodes.max(initial=-1) + 1] for slot, nodes in slots]
+        units = []
+        for edge, part in request.by_target(target.part, dataset.edges).items():
+            index = dataset.edges[edge][:, part != UNUSED]
+            checksum = zlib.crc32(index.tobytes(), checksum)
+            slots = zip(request.blueprint.schema.types[edge].slots, index, strict=True)
+            units += [dataset.ids[slot][: nodes.max(initial=-1) + 1] for slot, nodes in slots]
     else:
         graphs = pa.array([]) if dataset.graph_ids is None else dataset.graph_ids
         rows = used if target.nodes is None else target.nodes[used]

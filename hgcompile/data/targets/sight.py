@@ -31,15 +31,18 @@ def note_sight(request: Request, dataset: Dataset) -> None:
 
 
 def _is_blind(request: Request, dataset: Dataset) -> np.ndarray:
-    target, name, schema = dataset.target, str(request.task.target), request.blueprint.schema
-    assert target is not None and target.times is not None
-    slots = schema.types[name].slots
-    first = {node: np.full(len(dataset.ids[node]), np.inf) for node in slots}
+    target, schema = dataset.target, request.blueprint.schema
+    assert target is not None and target.times is not None and target.known is not None
+    times = {**dataset.times, **request.by_target(target.known, dataset.edges)}
+    asked = request.by_target(target.times, dataset.edges)
+    first = {n: np.full(len(dataset.ids[n]), np.inf) for t in asked for n in schema.types[t].slots}
     for edge in schema.edges:
-        times = target.known if edge.name == name else dataset.times.get(edge.name)
         for node, nodes in zip(edge.slots, dataset.edges[edge.name], strict=True):
             if node in first:
-                np.minimum.at(first[node], nodes, -np.inf if times is None else times)
-    ends = dataset.edges.get(name, [slice(None) if target.nodes is None else target.nodes])
-    seen = [first[node][nodes] <= target.times for node, nodes in zip(slots, ends, strict=True)]
-    return ~np.asarray(np.any(seen, axis=0))
+                np.minimum.at(first[node], nodes, times.get(edge.name, -np.inf))
+    seen = {}
+    for name, when in asked.items():
+        ends = dataset.edges.get(name, [slice(None) if target.nodes is None else target.nodes])
+        slots = zip(schema.types[name].slots, ends, strict=True)
+        seen[name] = np.any([first[node][nodes] <= when for node, nodes in slots], axis=0)
+    return ~request.of_targets(seen)

@@ -148,7 +148,7 @@ def _complete(request: Request, given: np.ndarray, bundle: np.ndarray) -> np.nda
     part = latest[bundle]
     if moved := int(np.count_nonzero(part != given)):
         request.notes.append(
-            f"{request.task.target}: held out {count(moved, 'more row')}, "
+            f"{', '.join(request.task.targets) or None}: held out {count(moved, 'more row')}, "
             "whose repeat or reverse is held out"
         )
     if (given == VALID).any():

@@ -17,11 +17,13 @@ from hgcompile.data.tables.linking import Linked
 
 def kept_apart(request: Request, linked: Linked, part: np.ndarray) -> np.ndarray:
     """`part` if it has the test part that training had, and else that with all others to train."""
-    name = str(request.task.target)
-    slots = request.blueprint.schema.types[name].slots
-    keys = np.zeros(len(part), "<u8")
-    for node, nodes in zip(slots, linked.edges.get(name, [slice(None)]), strict=True):
-        keys = keys * np.uint64(0x9E3779B97F4A7C15) + _hashes(linked.ids[node])[nodes]
+    by_target = {}
+    for number, name in enumerate(request.task.targets):
+        slots, keys = request.blueprint.schema.types[name].slots, np.full(1, number, "<u8")
+        for node, nodes in zip(slots, linked.edges.get(name, [slice(None)]), strict=True):
+            keys = keys * np.uint64(0x9E3779B97F4A7C15) + _hashes(linked.ids[node])[nodes]
+        by_target[name] = keys
+    keys = request.of_targets(by_target)
     if request.fitting:
         request.fitted["tested"] = b64encode(np.unique(keys[part == TEST]).tobytes()).decode()
         return part

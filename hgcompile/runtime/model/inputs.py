@@ -52,23 +52,26 @@ class TypeInput(nn.Module):
         if self.degrees is not None:
             h = h + self.degrees(torch.stack(degrees, dim=1).log1p() / 4, rows)
         if self.embedding is not None:
-            h = h + self.embedding(self._table_rows(ids, rows, self.embedding.num_embeddings - 1))
+            h = h + self.embedding(table_rows(self.name, self.embedding, ids, rows))
         return h if self.hidden is None else self.hidden(h)
 
-    def _table_rows(self, ids: Tensor | None, rows: int, count: int) -> Tensor:
-        if ids is None and rows == count:
-            ids = torch.arange(rows, device=self.bias.device)
-        if ids is None or ids.dim() != 1 or ids.shape[0] != rows:
-            raise ValueError(
-                f"ids[{self.name!r}] must give each of the {rows} nodes one of the {count} "
-                "embeddings, or -1 for none"
-            )
-        if self.training:
-            return (ids + 1) * (torch.rand(rows, device=ids.device) >= EMBEDDING_DROPOUT)
-        return ids + 1
+
+def table_rows(name: str, table: nn.Embedding, ids: Tensor | None, rows: int) -> Tensor:
+    """Each node's row in a table of embeddings. In training, some get the empty row 0."""
+    count = table.num_embeddings - 1
+    if ids is None and rows == count:
+        ids = torch.arange(rows, device=table.weight.device)
+    if ids is None or ids.dim() != 1 or ids.shape[0] != rows:
+        raise ValueError(
+            f"ids[{name!r}] must give each of the {rows} nodes one of the {count} "
+            "embeddings, or -1 for none"
+        )
+    if table.training:
+        return (ids + 1) * (torch.rand(rows, device=ids.device) >= EMBEDDING_DROPOUT)
+    return ids + 1
 
 
-def _degrees(plan: Mapping[str, Tensor], edge: str, slot: int, nodes: int) -> Tensor:
+def degrees_of(plan: Mapping[str, Tensor], edge: str, slot: int, nodes: int) -> Tensor:
     """Each node's rows in a slot: in the whole graph if this is a sample, or up to its own time."""
     for kind in ("degrees", "counts"):
         if f"{kind}:{edge}:{slot}" in plan:
@@ -155,7 +158,7 @@ class Inputs(nn.Module):
                 None if part.features is None else x_dict[part.name],
                 None if part.labels is None else labels,
                 None if ids is None else ids.get(part.name),
-                *[_degrees(plan, edge, slot, rows) for edge, slot in ends],
+                *[degrees_of(plan, edge, slot, rows) for edge, slot in ends],
                 keep=is_node,
             )
         return h

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from hgcompile.data import VALID
 from hgcompile.outputs import write_whole
 from hgcompile.training.network import Network
-from hgcompile.training.tasks.base import Metrics, Task, answers
+from hgcompile.training.tasks.base import Metrics, Task
 
 MOST_MATRICES = 24
 MOST_STEP_COUNTS = 17
@@ -52,7 +52,7 @@ def save_plots(
 
 def descent(network: Network, task: Task) -> tuple[list[int], list[float], list[float]]:
     """HALO's energy, and the validation metric, had it stopped after fewer steps."""
-    halo, trained = network.model.halo, network.model.halo.steps
+    halo, trained, threshold = network.model.halo, network.model.halo.steps, task.threshold
     counts = sorted(set(np.linspace(0, trained, MOST_STEP_COUNTS).round().astype(int).tolist()))
     energies: list[float] = []
     scores = []
@@ -65,11 +65,10 @@ def descent(network: Network, task: Task) -> tuple[list[int], list[float], list[
     try:
         for halo.steps in counts:
             energies.append(0.0)
-            y = answers(network, task.held_out(VALID)).nan_to_num().cpu().numpy()
-            scores.append(task.measure(y, VALID)[task.metric])
+            scores.append(task.validation(network).get(task.metric, math.nan))
     finally:
         hook.remove()
-        halo.steps = trained
+        halo.steps, task.threshold = trained, threshold
     return counts, energies, scores
 
 

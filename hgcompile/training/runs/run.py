@@ -77,6 +77,9 @@ class Run:
         slot: int | str | None = None,
         all_known: bool = False,
         at: str | float | date | None = None,
+        target: str | None = None,
+        repeats: bool = False,
+        hide_test: bool = False,
         progress: bool = False,
     ) -> pa.Table:
         """The table of `hgcompile predict`, whose options these are.
@@ -84,7 +87,8 @@ class Run:
         `candidates` is a file or a data frame. `frames` stand in for tables, as in `train`.
         """
         kind = task_class(self._blueprint)
-        question = kind.checked(Question(candidates, top, slot, all_known, progress, at))
+        options = (candidates, top, slot, all_known, progress, at, target, repeats, hide_test)
+        question = kind.checked(Question(*options))
         if at is not None and not (kind.takes_time and self._blueprint.is_timed):
             raise UserError("--at is for forecasts, and for links and edges that have times")
         dataset = self._load(data, frames)

@@ -54,7 +54,7 @@ class Fitted:
         task = self.task
         baseline = {"name": task.baseline_name, **evaluate(task, task.baseline)}
         scores = evaluate_network(self.network, task)  # Last: it leaves the model's threshold.
-        return {**scores, "baseline": baseline, "best_epoch": self.best_epoch}
+        return {**scores, **task.beside(baseline), "best_epoch": self.best_epoch}
 
 
 def fit_dataset(

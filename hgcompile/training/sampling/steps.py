@@ -14,7 +14,7 @@ from hgcompile.blueprint.settings import fan_outs
 from hgcompile.training.draws import device_of, restore_draws, saved_draws
 from hgcompile.training.network import Network
 from hgcompile.training.ranks import ALONE, Ranks
-from hgcompile.training.sampling.subgraphs import around
+from hgcompile.training.sampling.subgraphs import Drawing
 from hgcompile.training.tasks.base import Batch, Task
 
 ENOUGH_ROWS = 512  # For each unit. Every hop multiplies a sample, so by default it stops here.
@@ -66,14 +66,11 @@ class Steps:
     ) -> Batch:
         if whole.times is not None:
             return self.network.passes.sample(whole, asked)
-        name, network, hops = self.task.name, self.network, self.task.settings.hops
-        is_limited = hops is None and any(self.fan_out.values())
-        options = {
-            "generator": generator,
-            "enough": ENOUGH_ROWS * len(asked) if is_limited else inf,
-        }
+        network, hops = self.network, self.task.settings.hops
+        enough = ENOUGH_ROWS * len(asked) if hops is None and any(self.fan_out.values()) else inf
         hops = network.depth if hops is None else hops
-        return around(whole, asked, name, network.overlaps, hops, self.fan_out, **options)
+        drawing = Drawing(network.overlaps, hops, self.fan_out, generator, enough)
+        return self.task.sampled(whole, asked, drawing)
 
     def _pooling_over(self, whole: Batch, is_resumed: bool) -> AbstractContextManager[None]:
         network = self.network

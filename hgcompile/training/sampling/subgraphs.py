@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from math import inf
 
 import numpy as np
 import torch
@@ -32,42 +32,56 @@ def neighbours_of(visible: Visible) -> Neighbours:
     return neighbours
 
 
-def around(
-    whole: Batch,
-    asked: np.ndarray | slice,
-    target: str,
-    overlaps: Sequence[Overlap],
-    hops: int = 0,
-    fan_out: Mapping[str, int | None] | None = None,
-    **options: Any,
-) -> Batch:
-    """The batch that asks about some of the nodes or candidates of `whole`.
+@dataclass(frozen=True)
+class Drawing:
+    """How samples are drawn. With no hops, one has only what the head reads."""
 
-    It is drawn from what `whole` shows, so it hides the same links, labels and times. Rows that
-    share two nodes with a candidate are all kept, because the head counts them. `options` are those
-    of `Neighbours.draw`.
-    """
-    visible, neighbours = whole.visible, neighbours_of(whole.visible)
-    units = whole.nodes[None] if whole.nodes is not None else whole.candidates
-    assert units is not None
-    ends = torch.tensor(units[:, asked])
-    seeds = list(zip(visible.schema.types[target].slots, ends.contiguous(), strict=True))
-    overlapping: list[tuple[str, Tensor]] = []
-    for edge, slots, shared in overlaps:
-        pairs = ends[list(shared)]
-        if visible.schema.types[target].symmetric:  # The head scores both directions.
-            pairs = torch.cat([pairs, pairs.flip(0)], dim=1)
-        overlapping.append((edge, neighbours.holding(edge, slots, pairs)))
-    drawn = neighbours.draw(seeds, hops, fan_out or {}, including=overlapping, **options)
+    overlaps: Sequence[Overlap] = ()
+    hops: int = 0
+    fan_out: Mapping[str, int | None] = field(default_factory=dict)
+    generator: torch.Generator | None = None
+    enough: float = inf  # As for `Neighbours.draw`.
 
-    rows = {name: numbers.numpy() for name, numbers in drawn.rows.items()}
-    kept = {n: visible.kept[n][some] if n in visible.kept else some for n, some in rows.items()}
-    local = np.stack([np.searchsorted(rows[name], nodes.numpy()) for name, nodes in seeds])
-    return Batch(
-        Sampled(visible.dataset, visible.schema, kept, drawn=drawn),
-        whole.truth[asked],
-        nodes=None if whole.nodes is None else local[0],
-        candidates=None if whole.candidates is None else local,
-        features=None if whole.features is None else whole.features[asked],
-        labels=None if whole.labels is None else whole.labels[rows[target]],
-    )
+    def around(
+        self,
+        visible: Visible,
+        seeds: Sequence[tuple[str, np.ndarray]],
+        including: Sequence[tuple[str, Tensor]] = (),
+    ) -> Sampled:
+        drawn = neighbours_of(visible).draw(
+            [(name, torch.tensor(nodes)) for name, nodes in seeds],
+            self.hops,
+            self.fan_out,
+            generator=self.generator,
+            including=including,
+            enough=self.enough,
+        )
+        rows = {name: numbers.numpy() for name, numbers in drawn.rows.items()}
+        kept = {n: visible.kept[n][some] if n in visible.kept else some for n, some in rows.items()}
+        return Sampled(visible.dataset, visible.schema, kept, drawn=drawn)
+
+    def batch(self, whole: Batch, asked: np.ndarray | slice, target: str) -> Batch:
+        """The batch that asks about some of the nodes or candidates of `whole`.
+
+        It is drawn from what `whole` shows, so it hides the same links, labels and times. Rows that
+        share two nodes with a candidate are all kept, because the head counts them.
+        """
+        visible, ends = whole.visible, whole.ends[:, asked]
+        seeds = list(zip(visible.schema.types[target].slots, ends, strict=True))
+        overlapping: list[tuple[str, Tensor]] = []
+        for edge, slots, shared in self.overlaps:
+            pairs = torch.tensor(ends[list(shared)])
+            if visible.schema.types[target].symmetric:  # The head scores both directions.
+                pairs = torch.cat([pairs, pairs.flip(0)], dim=1)
+            overlapping.append((edge, neighbours_of(visible).holding(edge, slots, pairs)))
+        sample = self.around(visible, seeds, overlapping)
+        rows = {name: numbers.numpy() for name, numbers in sample.drawn.rows.items()}
+        local = np.stack([np.searchsorted(rows[name], nodes) for name, nodes in seeds])
+        return Batch(
+            sample,
+            whole.truth[asked],
+            nodes=None if whole.nodes is None else local[0],
+            candidates=None if whole.candidates is None else local,
+            features=None if whole.features is None else whole.features[asked],
+            labels=None if whole.labels is None else whole.labels[rows[target]],
+        )

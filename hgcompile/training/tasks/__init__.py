@@ -7,10 +7,12 @@ from hgcompile.training.tasks.forecasts import ForecastTask
 from hgcompile.training.tasks.graphs import GraphTask
 from hgcompile.training.tasks.links import LinkTask
 from hgcompile.training.tasks.nodes import NodeTask
+from hgcompile.training.tasks.softmax import SoftmaxTask
 from hgcompile.training.tasks.timed import TimedEdgeTask, TimedNodeTask
 
 TASKS: tuple[type[Task], ...] = (
     ForecastTask,
+    SoftmaxTask,
     LinkTask,
     GraphTask,
     TimedEdgeTask,

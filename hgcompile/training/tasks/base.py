@@ -1,7 +1,7 @@
 """What a task gives: batches, a loss, metrics, a trivial baseline and a table of predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,10 +15,12 @@ from hgcompile.blueprint import Blueprint
 from hgcompile.data import TEST, TRAIN, VALID, Candidates, Dataset, read_candidates
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
+from hgcompile.training.tasks.contests import Contest
 from hgcompile.training.visible import Visible, existing_in
 
 if TYPE_CHECKING:
     from hgcompile.training.network import Network
+    from hgcompile.training.sampling.subgraphs import Drawing
 
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
 
@@ -46,6 +48,9 @@ class Batch:
     # float64 [asked]. With these, each answer may read only the rows that are not later.
     times: np.ndarray | None = None
     own: np.ndarray | None = None  # [asked, channels]: as `labels`, for each of timed `nodes`.
+    links: Mapping[str, np.ndarray] | None = None  # For several targets, each one's `candidates`.
+    units: np.ndarray | None = None  # Those asked about, if the task's `sampled` needs them.
+    contests: Sequence[Contest] = ()  # In place of candidates: links to set against many nodes.
 
     @cached_property
     def cache(self) -> dict[Any, Any]:
@@ -91,11 +96,23 @@ class Question:
     all_known: bool = False
     progress: bool = False
     at: Any = None
+    target: str | None = None
+    repeats: bool = False
+    hide_test: bool = False
 
     @property
     def stage(self) -> int:
         """The first part whose labels or links are hidden."""
         return TEST + self.all_known
+
+    def refuse_options_of_top(self) -> None:
+        given = {
+            "slot": self.slot is not None,
+            "repeats": self.repeats,
+            "hide-test": self.hide_test,
+        }
+        for option in filter(given.__getitem__, given):
+            raise UserError(f"--{option} chooses what --top ranks; add --top, or leave it out")
 
 
 class Task(ABC):
@@ -173,8 +190,9 @@ class Task(ABC):
             raise UserError("this run predicts no links or edges; leave out --candidates")
         if question.top is not None:
             raise UserError("--top takes a number from 1, and a run that predicts links")
-        if question.slot is not None:
-            raise UserError("--slot chooses what --top ranks; add --top, or leave it out")
+        if question.target is not None:
+            raise UserError("--target is for a run that predicts links; leave it out")
+        question.refuse_options_of_top()
         return question
 
     @classmethod
@@ -203,10 +221,32 @@ class Task(ABC):
         """The rows of a type whose features stand for those that training reads."""
         return self.units(TRAIN) if name == self.name else self.existing(TRAIN).rows(name)
 
-    def handed_out(self) -> tuple[Visible, dict[str, np.ndarray]]:
+    def handed_out(self) -> tuple[Visible, dict[str, Any]]:
         """The graph and the split of `load_data`."""
         split = {name: np.flatnonzero(self.target.part == part) for name, part in PARTS.items()}
         return Visible(self.dataset, self.schema), split
+
+    def sampled(self, whole: Batch, asked: np.ndarray, drawing: "Drawing") -> Batch:
+        """The step that asks about some rows of `whole`, on a sample of the graph around them."""
+        return drawing.batch(whole, asked, self.name)
+
+    def validation(self, network: nn.Module) -> Metrics:
+        """What is watched after each epoch: the loss and, if that is finite, the metrics."""
+        if not (batches := self.held_out(VALID)):
+            return {}
+        y = answers(network, batches)
+        if not np.isfinite(loss := self.loss(y, truth_of(batches)).item()):
+            return {"loss": loss}
+        self.calibrate(y.cpu().numpy())
+        return {"loss": loss, **self.measure(y.cpu().numpy(), VALID)}
+
+    def ranked(self, network: nn.Module, part: int) -> Metrics:
+        """Any metrics that need more of a network than its answers to `held_out(part)`."""
+        return {}
+
+    def beside(self, baseline: dict[str, Any]) -> dict[str, Any]:
+        """What `metrics.json` holds beside the model's scores, given the trivial baseline's."""
+        return {"baseline": baseline}
 
     def narrowed(self, batch: Batch, rows: np.ndarray) -> Batch:
         """Some of a step's rows, as one rank's share. Only a task without samples needs this."""

@@ -7,31 +7,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from hgcompile.blueprint.schema import Schema
-from hgcompile.runtime.tuples import pair_keys
+from hgcompile.data import TRAIN
+from hgcompile.data.tuples import TupleSet, row_keys
+from hgcompile.training.tasks.ranking import Slot
+from hgcompile.training.tasks.showing import LinkSight
+from hgcompile.training.visible import Visible
 
 TRIES = 8
-
-
-class TupleSet:
-    """Tells which columns of an index are among some known ones, at any arity."""
-
-    def __init__(self, index: np.ndarray) -> None:
-        self.prefixes: list[np.ndarray] = []  # The distinct codes of the first 1, 2, ... slots.
-        number = np.zeros(index.shape[1], dtype=np.int64)
-        for nodes in index:
-            codes, number = np.unique(pair_keys(number, nodes), return_inverse=True)
-            self.prefixes.append(codes)
-
-    def number(self, index: np.ndarray) -> np.ndarray:
-        """Each column's place among the distinct known ones, or -1."""
-        number = np.zeros(index.shape[1], dtype=np.int64)
-        if not len(self.prefixes[0]):
-            return number - 1
-        for codes, nodes in zip(self.prefixes, index, strict=True):
-            code = pair_keys(number, nodes)
-            place = np.searchsorted(codes, code).clip(max=len(codes) - 1)
-            number = np.where(codes[place] == code, place, -1)
-        return number
 
 
 class TwoHops:
@@ -69,6 +51,42 @@ def _neighbours(links: csr_array, nodes: np.ndarray, rng: np.random.Generator) -
     drawn = np.full(len(nodes), -1, dtype=np.int64)
     drawn[degree > 0] = links.indices[start[degree > 0] + rng.integers(degree[degree > 0])]
     return drawn
+
+
+class FalseLinks:
+    """Draws false links for a task, with no look at the links of later parts."""
+
+    def __init__(self, sight: LinkSight) -> None:
+        self.sight, self.task = sight, sight.task
+        self._true: dict[tuple[str, int], TupleSet] = {}
+        self._walks: dict[tuple[str, int], TwoHops] = {}
+        self._exclusive: dict[Slot, bool] = {}
+
+    def draw(
+        self, links: np.ndarray, slot: Slot, visible: Visible, part: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `corrupted` does."""
+        edge, schema = slot.edge, self.task.schema
+        end = schema.types[edge].slots[slot.number]
+        if (edge, part) not in self._true:
+            self._true[edge, part] = TupleSet(self.sight.known(part).edge_index[edge])
+        if self.task.spec.negatives == "two_hop" and (end, part) not in self._walks:
+            known = self.sight.known(part)
+            self._walks[end, part] = TwoHops(schema, known.num_nodes, known.edge_index, end)
+        pool = np.arange(visible.num_nodes[end])
+        if self._is_exclusive(slot):
+            pool = np.setdiff1d(pool, visible.edge_index[edge][slot.number])
+        true, walks = self._true[edge, part], self._walks.get((end, part))
+        return corrupted(links, schema.types[edge].slots, slot.number, pool, true, walks, rng)
+
+    def _is_exclusive(self, slot: Slot) -> bool:
+        """Whether no node fills the slot twice. A taken node is then no rival."""
+        if slot not in self._exclusive:
+            rows = self.sight.rows(self.task.units(TRAIN))[slot.edge]
+            links = self.task.dataset.edges[slot.edge][:, rows]
+            distinct = len(np.unique(row_keys(links)))
+            self._exclusive[slot] = len(np.unique(links[slot.number])) == distinct
+        return self._exclusive[slot]
 
 
 def corrupted(

@@ -1,4 +1,4 @@
-"""The best new links for each query."""
+"""The predictions of a link task: the best links for each query, or the scores of given ones."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,88 +9,155 @@ import torch
 from scipy.special import expit
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.blueprint.schema import Relation
-from hgcompile.data import TEST
+from hgcompile.data import TEST, Candidates
 from hgcompile.errors import UserError, suggest
 from hgcompile.training.progress import progress_bar
-from hgcompile.training.tasks.negatives import TupleSet
-from hgcompile.training.tasks.predicting import ends_of, slot_names, table_of
+from hgcompile.training.tasks.base import Question, answers
+from hgcompile.training.tasks.predicting import ends_of, own_columns, slot_names, table_of
+from hgcompile.training.tasks.ranking import (
+    Scorer,
+    Slot,
+    answers_among,
+    blocks,
+    distinct_queries,
+    never_repeated,
+)
+from hgcompile.training.visible import Visible
 
 if TYPE_CHECKING:
     from hgcompile.training.network import Network
     from hgcompile.training.tasks.links import LinkTask
 
-SCORES_AT_ONCE = 2**19
+DEFAULT_TOP = 10
+SCORES_AT_ONCE = 2**25  # Enough rows for a quick product, even with very many nodes.
 
 
-@torch.no_grad()
-def top_links(
-    network: "Network",
-    task: "LinkTask",
-    top: int,
-    slot: int,
-    queries: np.ndarray | None,
-    progress: bool,
-) -> pa.Table:
-    """For each query, which fills the other slots, the best links that the data does not hold."""
-    if network.pools_candidates:
-        raise UserError("the pooled decoder cannot rank all links; give --candidates alone")
-    context, slots = task.context(TEST + 1), task.slots
-    sizes = [context.visible.num_nodes[name] for name in slots]
-    if queries is None and len(slots) == 2:
-        queries = np.arange(sizes[1 - slot])[None]
-    elif queries is None:
-        queries = np.unique(np.delete(task.index, slot, axis=0), axis=1)
-    known, z = TupleSet(task.index), network.encode(context)
-    alike = [other for other, name in enumerate(slots) if name == slots[slot] and other != slot]
-
-    found = [(np.empty((len(slots), 0), np.int64), np.empty(0, np.int64), np.empty(0))]
-    step = max(1, SCORES_AT_ONCE // max(sizes[slot], 1))
-    for first in progress_bar(range(0, queries.shape[1], step), unit="block", disable=not progress):
-        some = queries[:, first : first + step]
-        nodes = np.tile(np.arange(sizes[slot]), some.shape[1])
-        index = np.insert(some.repeat(sizes[slot], axis=1), slot, nodes, axis=0)
-        y = network.score(z, replace(context, candidates=index))[:, 0].cpu()
-        y[torch.from_numpy((known.number(index) >= 0) | (index[alike] == nodes).any(0))] = -np.inf
-        best, place = y.view(some.shape[1], sizes[slot]).topk(min(top, sizes[slot]))
-        query, rank = np.nonzero(best.isfinite().numpy())
-        chosen = query * sizes[slot] + place.numpy()[query, rank]
-        found.append((index[:, chosen], rank + 1, best.double().numpy()[query, rank]))
-    index, rank, logits = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
-    return table_of(
-        ends_of(task.schema.types[task.name], task.dataset, index),
-        {"rank": rank, "score": expit(logits)},
-    )
+def checked(question: Question) -> Question:
+    if question.candidates is None and question.top is None:
+        question = replace(question, top=DEFAULT_TOP)
+    if question.top is not None and question.top < 1:
+        raise UserError("--top takes a number from 1, and a run that predicts links")
+    if question.top is None:
+        question.refuse_options_of_top()
+    if question.hide_test and question.all_known:
+        raise UserError("--hide-test and --all-known are opposites; leave one out")
+    return question
 
 
-def slot_numbered(blueprint: Blueprint, slot: int | str | None) -> int:
-    """A slot given by its number, role or node type. The default is the task's `corrupt`."""
-    assert blueprint.task is not None and blueprint.task.target is not None
-    relation = blueprint.schema.types[blueprint.task.target]
-    if slot is None:
-        return blueprint.task.corrupt % len(relation.slots)
-    names = {str(number): number for number in range(len(relation.slots))}
-    names |= {n: i for i, n in enumerate(relation.slots) if relation.slots.count(n) == 1}
-    names |= {name: number for number, name in enumerate(slot_names(relation))}
-    if str(slot) not in names:
-        raise UserError(f"--slot: {slot!r} names no single slot; {suggest(str(slot), names)}")
-    return names[str(slot)]
-
-
-def without(blueprint: Blueprint, slot: int) -> Blueprint:
-    """The blueprint whose target lacks one slot, to read queries as if they were candidates."""
+def as_asked(blueprint: Blueprint, question: Question) -> Blueprint:
+    """The blueprint by which to read candidates: one target, less the slot that `--top` fills."""
     assert blueprint.task is not None
-    name = blueprint.task.target or ""
+    name, *others = _targets(blueprint, question)
+    if others:
+        raise UserError(f"say whose links the candidates are with --target, such as {name}")
+    one = replace(blueprint, task=replace(blueprint.task, target=name, more_targets=()))
+    if question.top is None:
+        return one
+    slot = _slot(blueprint, name, question.slot).number
 
     def cut(items: Any) -> Any:
         return items and items[:slot] + items[slot + 1 :]
 
     edges = tuple(
-        Relation(name, cut(edge.slots), roles=cut(edge.roles)) if edge.name == name else edge
+        type(edge)(name, cut(edge.slots), roles=cut(edge.roles)) if edge.name == name else edge
         for edge in blueprint.schema.edges
     )
     data = blueprint.data
     if data is not None and name in data.types:
         source = replace(data.types[name], ends=cut(data.types[name].ends))
         data = replace(data, types={**data.types, name: source})
-    return replace(blueprint, schema=replace(blueprint.schema, edges=edges), data=data)
+    return replace(one, schema=replace(blueprint.schema, edges=edges), data=data)
+
+
+def scored_links(
+    task: "LinkTask", network: "Network", question: Question, asked: Candidates
+) -> pa.Table:
+    """No candidate is added to the graph."""
+    (name,) = _targets(task.blueprint, question)
+    visible = task.sight.fed(task.sight.before(question.stage))
+    y = answers(network, [task.batch(visible, {name: asked.index})])
+    return table_of(own_columns(asked), {"score": expit(y[:, 0].double().cpu().numpy())})
+
+
+@torch.no_grad()
+def best_links(
+    task: "LinkTask", network: "Network", question: Question, asked: Candidates | None
+) -> pa.Table:
+    """For each query, the best nodes for its open slot. Several targets share one table."""
+    if task.settings.decoder == "pooled":
+        raise UserError("the pooled decoder cannot rank all links; give --candidates alone")
+    slots = [_slot(task.blueprint, n, question.slot) for n in _targets(task.blueprint, question)]
+    visible = task.sight.before(TEST if question.hide_test else TEST + 1)
+    scorer_for, tables = task.scorers(network, visible), []
+    for slot in slots:
+        relation, links = task.schema.types[slot.edge], task.dataset.edges[slot.edge]
+        if asked is not None:
+            queries = np.insert(asked.index, slot.number, 0, axis=0)
+        elif len(links) == 2:
+            nodes = np.arange(visible.num_nodes[relation.slots[1 - slot.number]])
+            queries = np.insert(nodes[None], slot.number, 0, axis=0)
+        else:
+            queries, _ = distinct_queries(links, slot.number)
+        known = visible.edge_index[slot.edge] if question.hide_test else links
+        index, rank, logits = _best(scorer_for(slot), slot, queries, known, visible, question)
+        results: dict[str, Any] = {"rank": rank, "score": expit(logits)}
+        if len(slots) > 1:
+            results["target"] = pa.repeat(slot.edge, len(rank))
+        tables.append(table_of(ends_of(relation, task.dataset, index), results))
+    table = pa.concat_tables(tables, promote_options="default")
+    return table.select([*(name for name in table.column_names if name not in results), *results])
+
+
+def _best(
+    scorer: Scorer,
+    slot: Slot,
+    queries: np.ndarray,
+    known: np.ndarray,
+    visible: Visible,
+    question: Question,
+) -> tuple[np.ndarray, ...]:
+    """The best links as `[slots, links]`, their ranks and their logits."""
+    types = visible.schema.types[slot.edge].slots
+    size = visible.num_nodes[types[slot.number]]
+    barred = never_repeated(known, types, slot.number)
+    left_out = answers_among(
+        queries, slot.number, known[:, :0] if question.repeats else known, size
+    )
+    shape = queries.shape[1], min(question.top or 0, size)
+    logits, nodes = np.empty(shape), np.empty(shape, np.int64)
+    steps = list(blocks(queries.shape[1], size, SCORES_AT_ONCE))
+    for rows in progress_bar(steps, unit="block", disable=not question.progress):
+        y = scorer(queries[:, rows])
+        y[tuple(torch.tensor(np.stack(left_out[rows].nonzero())).long())] = -torch.inf
+        for other in barred:
+            y[torch.arange(len(y)), torch.tensor(queries[other, rows])] = -torch.inf
+        logits[rows], nodes[rows] = (found.cpu().numpy() for found in y.topk(shape[1]))
+    query, rank = np.nonzero(np.isfinite(logits))
+    index = queries[:, query]
+    index[slot.number] = nodes[query, rank]
+    return index, rank + 1, logits[query, rank]
+
+
+def _targets(blueprint: Blueprint, question: Question) -> tuple[str, ...]:
+    assert blueprint.task is not None
+    name, names = question.target, blueprint.task.targets
+    if name is not None and name not in names:
+        raise UserError(f"--target: this run does not predict {name!r}; {suggest(name, names)}")
+    return names if name is None else (name,)
+
+
+def _slot(blueprint: Blueprint, edge: str, slot: int | str | None) -> Slot:
+    """A slot given by its number, role or node type. The default is the last that is corrupted."""
+    assert blueprint.task is not None
+    relation = blueprint.schema.types[edge]
+    if slot is None:
+        return Slot(edge, dict(blueprint.task.open_slots(blueprint.schema))[edge])
+    names = {str(number): number for number in range(len(relation.slots))}
+    names |= {n: i for i, n in enumerate(relation.slots) if relation.slots.count(n) == 1}
+    names |= {name: number for number, name in enumerate(slot_names(relation))}
+    if str(slot) not in names:
+        problem = f"{slot!r} names no single slot" + f" of {edge!r}" * bool(
+            blueprint.task.more_targets
+        )
+        raise UserError(f"--slot: {problem}; {suggest(str(slot), names)}")
+    return Slot(edge, names[str(slot)])

@@ -22,7 +22,9 @@ def links(batch, edge, index):
 
 @pytest.mark.parametrize("task", ["symmetric link", "hyperlink", "timed link"])
 def test_an_epoch_asks_each_candidate_once_and_shows_none(untrained, task):
-    problem, network = untrained(task, batch_size=16, fan_out="all", layers=1)
+    problem, network = untrained(
+        task, batch_size=16, fan_out="all", layers=1, decoder="independent"
+    )
     (whole,), name = problem.steps(np.random.default_rng(0)), problem.name
     batches = list(Steps(problem, network)(np.random.default_rng(0)))
     asked = [link for batch in batches for link in links(batch, name, batch.candidates)]
@@ -34,7 +36,9 @@ def test_an_epoch_asks_each_candidate_once_and_shows_none(untrained, task):
             shown |= {link[::-1] for link in shown}
         assert shown and shown.isdisjoint(asked)
         if task == "timed link":
-            time_of = dict(zip(map(tuple, problem.index.T), problem.times, strict=True))
+            time_of = dict(
+                zip(map(tuple, problem.dataset.edges[name].T), problem.times, strict=True)
+            )
             true = links(batch, name, batch.candidates[:, batch.truth > 0])
             assert max(map(time_of.get, shown)) < min(map(time_of.get, true))
 
@@ -84,7 +88,7 @@ def test_a_run_with_sparse_tables_resumes_to_the_same_weights(world, monkeypatch
     monkeypatch.setattr("hgcompile.training.runs.plots.save_plots", lambda *_: [])
     options = {"batch_size": 100, "layers": 1, "epochs": 2, "averaging": 0.5}
     expected = world.train("link", **options).model
-    assert len(row_adam.sparse_tables(expected)) == 2
+    assert len(row_adam.sparse_tables(expected)) == 4
 
     def save_and_stop(*args, save=trainer.files.save_checkpoint):
         save(*args)

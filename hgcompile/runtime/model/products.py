@@ -1,0 +1,187 @@
+"""The head for links, in which the slots multiply.
+
+    score(v_1, ..., v_k) = sum over channels of  w * (1 + A_1 s(v_1)) * ... * (1 + A_k s(v_k))
+
+The score is linear in each node's state `s`. So the other slots of a link become one vector, and
+its product with the states of a whole node type scores every way to fill the open slot.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..kernels.choice import back_end
+from ..modes import is_plain
+from .features import dropped
+from .inputs import degrees_of, table_rows
+
+# Adam moves every weight alike, whatever its size. Matrices are stored this many times too large,
+# so that they learn more slowly than the embeddings, of which each is in few links.
+SLOWER = 10
+LINKS_AT_ONCE = 2**12
+
+
+class Product(nn.Module):
+    """The scores of one edge type. The two slots of a symmetric one share their matrix."""
+
+    def __init__(self, arity: int, width: int, dropout: float, symmetric: bool) -> None:
+        super().__init__()
+        self.dropout, self.symmetric = dropout, symmetric
+        count = 1 if symmetric else arity
+        self.matrices = nn.Parameter(torch.randn(count, width, width) * SLOWER / width**0.5)
+        self.biases = nn.Parameter(torch.ones(count, width))
+        self.weight = nn.Parameter(torch.ones(width))
+        self.weight.data[::2] = -1  # So that the ones cancel, and scores start near 0.
+
+    def forward(self, ends: Sequence[Tensor]) -> Tensor:
+        """`[links, 1]`, from `[links, width]` for each slot."""
+        return self._multiplied(dict(enumerate(ends))).sum(1, keepdim=True)
+
+    def query(self, others: Sequence[Tensor], slot: int) -> tuple[Tensor, Tensor]:
+        """From the states of all slots but one: `q` and `c`, with `q @ s + c` the score of `s`."""
+        rest = self._multiplied({at + (at >= slot): state for at, state in enumerate(others)})
+        matrix, bias = self._affine(slot)
+        return rest @ matrix.T, rest @ bias[:, None]
+
+    def _multiplied(self, ends: Mapping[int, Tensor]) -> Tensor:
+        factors = [self.weight[None]]
+        for slot, state in ends.items():
+            matrix, bias = self._affine(slot)
+            factors.append(torch.addmm(bias, dropped(state, self.dropout, self.training), matrix))
+        return reduce(torch.mul, factors)
+
+    def _affine(self, slot: int) -> tuple[Tensor, Tensor]:
+        slot = 0 if self.symmetric else slot
+        return self.matrices[slot] / SLOWER, self.biases[slot]
+
+
+class ProductHead(nn.Module):
+    """Scores links of the edge types `targets`, each link by itself.
+
+    Its states are wider than those of the layers, which cost far more for each channel. A node's
+    is the sum of a linear map of the layers' state, an embedding, and, for each target that is a
+    pair, the embeddings of the node's partners over the root of their number.
+    """
+
+    def __init__(
+        self,
+        targets: Mapping[str, Sequence[str]],
+        in_channels: int,
+        width: int,
+        num_embeddings: Mapping[str, int] | None = None,
+        *,
+        dropout: float = 0.0,
+        symmetric: Collection[str] = (),
+    ) -> None:
+        super().__init__()
+        self.targets = {name: tuple(slots) for name, slots in targets.items()}
+        self.types = tuple(dict.fromkeys(node for slots in targets.values() for node in slots))
+        self.widen = nn.ModuleList(nn.Linear(in_channels, width) for _ in self.types)
+        self.embedded = tuple(node for node in self.types if (num_embeddings or {}).get(node))
+        self.embeddings = nn.ModuleList()
+        for node in self.embedded:  # Row 0 stays 0, for nodes that have none.
+            table = nn.Embedding((num_embeddings or {})[node] + 1, width, padding_idx=0)
+            nn.init.normal_(table.weight[1:], std=0.1)
+            self.embeddings.append(table)
+        self.partners = [
+            (name, slot)
+            for name, slots in self.targets.items()
+            for slot in range(1 if name in symmetric else 2)
+            if len(slots) == 2 and slots[1 - slot] in self.embedded
+        ]
+        self.gains = nn.ParameterList(torch.ones(width) for _ in self.partners)
+        self.products = nn.ModuleList(
+            Product(len(slots), width, dropout, name in symmetric)
+            for name, slots in self.targets.items()
+        )
+
+    def product(self, target: str) -> Any:
+        return self.products[list(self.targets).index(target)]
+
+    def states(
+        self, z: Mapping[str, Tensor], plan: Mapping[str, Tensor], ids: Mapping[str, Tensor] | None
+    ) -> dict[str, Tensor]:
+        """The head's state of every node, from the layers' states `z`."""
+        counts = {node: plan[f"batch:{node}"].shape[0] for node in self.types}
+        own = {}
+        for node, table in zip(self.embedded, self.embeddings, strict=True):
+            assert isinstance(table, nn.Embedding)
+            own[node] = table(table_rows(node, table, (ids or {}).get(node), counts[node]))
+        terms = {node: [own[node]] if node in own else [] for node in self.types}
+        for (name, slot), gain in zip(self.partners, self.gains, strict=True):
+            node, partner = self.targets[name][slot], self.targets[name][1 - slot]
+            terms[node].append(_of_partners(own[partner], plan, name, slot, node) * gain)
+        rowwise = back_end(plan, ()).first_states
+        return {
+            node: rowwise(
+                _total, counts[node], widen(z[node] * (1 / SLOWER)), *terms[node], keep=False
+            )
+            for node, widen in zip(self.types, self.widen, strict=True)
+        }
+
+    def forward(
+        self,
+        s: Mapping[str, Tensor],
+        plan: Mapping[str, Tensor],
+        candidates: Tensor | Mapping[str, Tensor],
+    ) -> Tensor:
+        """`[candidates, 1]`. Those of several targets are joined in the order given."""
+        if isinstance(candidates, Tensor) and len(self.targets) == 1:
+            candidates = dict.fromkeys(self.targets, candidates)
+        if isinstance(candidates, Tensor) or any(name not in self.targets for name in candidates):
+            raise ValueError(f"candidates must map some of {list(self.targets)} to their links")
+        scores = []
+        for name, index in candidates.items():
+            slots = self.targets[name]
+            if index.dim() != 2 or index.shape[0] != len(slots):
+                raise ValueError(
+                    f"candidates has shape {list(index.shape)}; expected "
+                    f"[{len(slots)}, rows], one line for each of the slots {list(slots)}"
+                )
+            ends = [s[node].index_select(0, index[slot]) for slot, node in enumerate(slots)]
+            scores.append(self.product(name)(ends))
+        return torch.cat(scores)
+
+
+def _total(count: int, *terms: Tensor) -> Tensor:
+    return reduce(torch.add, terms)
+
+
+def _of_partners(x: Tensor, plan: Mapping[str, Tensor], edge: str, slot: int, node: str) -> Tensor:
+    """The mean of `x` at the other ends of each node's links, times the root of their number."""
+    links, count = plan[f"edges:{edge}"], plan[f"batch:{node}"].shape[0]
+    own = links[slot]
+    if f"times:{edge}" in plan:  # A link that is later than its node goes to a spare row.
+        own = own.where(plan[f"times:{edge}"] <= plan[f"times:{node}"][own], count)
+    here = own.new_zeros(count + 1).index_add(0, own, own.new_ones(1).expand_as(own))[:count]
+    scale = degrees_of(plan, edge, slot, count).to(x.dtype).sqrt() / here.clamp(min=1)
+    return _sums(x, links[1 - slot], own, count + 1)[:count] * scale[:, None]
+
+
+def _sums(x: Tensor, source: Tensor, target: Tensor, count: int) -> Tensor:
+    """Row `i` is the sum of `x[source[target == i]]`."""
+    if not is_plain(x):
+        return x.new_zeros(count, x.shape[1]).index_add(0, target, x.index_select(0, source))
+    sums: Tensor = _Sums.apply(x, source, target, count)
+    return sums
+
+
+class _Sums(torch.autograd.Function):
+    """The same a few links at a time, so that no state is ever held for every link."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, source: Tensor, target: Tensor, count: int) -> Tensor:
+        ctx.reverse = target, source, len(x)
+        sums = x.new_zeros(count, x.shape[1])
+        for rows, onto in zip(
+            source.split(LINKS_AT_ONCE), target.split(LINKS_AT_ONCE), strict=True
+        ):
+            sums.index_add_(0, onto, x.index_select(0, rows))
+        return sums
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return _sums(grad, *ctx.reverse), None, None, None

@@ -1,0 +1,158 @@
+"""Ranks of held-out links among all the nodes that could fill a slot, a block of queries at a time.
+
+A query is a link with one slot left open. Its answers are the nodes that complete it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from scipy.special import digamma
+from torch import Tensor
+
+from hgcompile.data.tuples import TupleSet, row_keys
+from hgcompile.runtime.tuples import pair_keys
+from hgcompile.training.tasks.base import Metrics
+
+SCORES_AT_ONCE = 2**23
+LINKS_AT_ONCE = 2**22
+HITS_AT = (1, 3, 10)
+TOP = 10
+LOWEST = np.finfo(np.float32).min
+
+
+class Slot(NamedTuple):
+    edge: str
+    number: int
+
+
+# From `[slots, queries]`, whose open slot is ignored, to new float32 scores `[queries, nodes]`.
+Scorer = Callable[[np.ndarray], Tensor]
+
+
+def distinct_queries(index: np.ndarray, slot: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct queries of some links in order, with 0 in the open slot, and each link's."""
+    opened = _opened(index, slot)
+    _, first, query = np.unique(row_keys(opened), return_index=True, return_inverse=True)
+    return opened[:, first], query
+
+
+def answers_among(queries: np.ndarray, slot: int, links: np.ndarray, nodes: int) -> csr_array:
+    """bool `[queries, nodes]`: the answers that `links` give to each query."""
+    queries = _opened(queries, slot)
+    asked = TupleSet(queries)
+    found = [np.empty((2, 0), np.int64)]
+    for first in range(0, links.shape[1], LINKS_AT_ONCE):
+        some = links[:, first : first + LINKS_AT_ONCE]
+        number = asked.number(_opened(some, slot))
+        found.append(np.stack([number, some[slot]])[:, number >= 0])
+    number, node = np.concatenate(found, axis=1)
+    answers = csr_array((np.ones(len(node), bool), (number, node)), (queries.shape[1], nodes))
+    return answers[asked.number(queries)]
+
+
+def _opened(index: np.ndarray, slot: int) -> np.ndarray:
+    opened = np.array(index)
+    opened[slot] = 0
+    return opened
+
+
+def never_repeated(index: np.ndarray, types: Sequence[str], slot: int) -> list[int]:
+    """The other slots of the same node type whose node no link of `index` has in `slot` too."""
+    alike = [at for at, name in enumerate(types) if name == types[slot] and at != slot]
+    return [at for at in alike if not (index[at] == index[slot]).any()]
+
+
+def blocks(queries: int, nodes: int, most_scores: int = SCORES_AT_ONCE) -> Iterator[slice]:
+    step = max(1, most_scores // max(nodes, 1))
+    return (slice(first, first + step) for first in range(0, queries, step))
+
+
+@dataclass(frozen=True)
+class Queries:
+    """The distinct queries of some held-out links for one slot."""
+
+    slot: Slot
+    index: np.ndarray  # [slots, queries]
+    held_out: csr_array  # bool [queries, nodes]
+    known: csr_array  # The same for every true link, which is no rival of another.
+    barred: Sequence[int] = ()  # A node that the query has in one of these slots ranks last.
+
+    def __len__(self) -> int:
+        return int(self.index.shape[1])
+
+    def some(self, rows: slice | np.ndarray) -> "Queries":
+        return replace(
+            self, index=self.index[:, rows], held_out=self.held_out[rows], known=self.known[rows]
+        )
+
+
+class Tally:
+    """Sums the metrics over blocks of queries. Ties count as the mean over their orders."""
+
+    def __init__(self) -> None:
+        self.of_links, self.links = np.zeros(1 + len(HITS_AT)), 0
+        self.of_queries, self.queries = np.zeros(2), 0
+
+    def add(self, queries: Queries, scorer: Scorer) -> None:
+        for rows in blocks(*queries.held_out.shape):
+            some = queries.some(rows)
+            self._add_block(some, scorer(some.index).cpu().numpy())
+
+    def metrics(self) -> Metrics:
+        names = ["filtered_mrr", *(f"hits_at_{k}" for k in HITS_AT)]
+        names += [f"recall_at_{TOP}", f"ndcg_at_{TOP}"]
+        means = [*self.of_links / self.links, *self.of_queries / self.queries]
+        return dict(zip(names, map(float, means), strict=True))
+
+    def _add_block(self, queries: Queries, scores: np.ndarray) -> None:
+        row, node = queries.held_out.nonzero()
+        count = np.bincount(row, minlength=len(scores))
+        for slot in queries.barred:
+            scores[np.arange(len(scores)), queries.index[slot]] = LOWEST
+        # Each query's own scores side by side. A score that is no number is as bad as can be.
+        place = row, np.arange(len(row)) - (count.cumsum() - count)[row]
+        own = np.full((len(scores), count.max()), -np.inf, np.float32)
+        own[place] = np.nan_to_num(scores[row, node], nan=LOWEST)
+        scores[row, node] = scores[queries.known.nonzero()] = -np.inf
+        above, tied = (counts[place] for counts in _above_and_tied(scores, own))
+
+        places = tied + 1
+        hits = [(k - above).clip(0, places) / places for k in HITS_AT]
+        self.of_links += np.sum([reciprocal_ranks(above, tied), *hits], axis=1)
+        self.links += len(row)
+
+        # In one list for the query, its held-out links also stand in each other's way.
+        better, alike = (counts[place] for counts in _above_and_tied(own.copy(), own))
+        first, last = (above + better).clip(max=TOP), (above + better + tied + alike).clip(max=TOP)
+        gains = np.concatenate([[0], np.cumsum(1 / np.log2(np.arange(2, TOP + 2)))])
+        recall = (last - first) / count[row]
+        ndcg = (gains[last] - gains[first]) / gains[count.clip(max=TOP)][row]
+        self.of_queries += np.sum([recall, ndcg] / (tied + alike), axis=1)
+        self.queries += len(scores)
+
+
+def _above_and_tied(scores: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `own`, how many scores of its row are higher, and how many equal. Sorts them."""
+    scores.sort(axis=1)
+    ordered, wanted = torch.from_numpy(scores), torch.from_numpy(own)
+    below, through = (torch.searchsorted(ordered, wanted, right=right) for right in (False, True))
+    return (scores.shape[1] - through).numpy(), (through - below).numpy()
+
+
+def reciprocal_ranks(above: np.ndarray, tied: np.ndarray) -> np.ndarray:
+    """The mean of 1 / rank over the ranks from `above + 1` to `above + tied + 1`."""
+    return np.asarray((digamma(above + tied + 2) - digamma(above + 1)) / (tied + 1))
+
+
+def mean_reciprocal_rank(scores: np.ndarray, is_true: np.ndarray, query: np.ndarray) -> float:
+    """Each true link is ranked among the few false ones that have its number in `query`."""
+    key = pair_keys(query, np.unique(scores, return_inverse=True)[1])
+    false, true, own = np.sort(key[~is_true]), key[is_true], query[is_true]
+    first, end = (np.searchsorted(false, pair_keys(own + n, 0 * own)) for n in (0, 1))
+    below, through = np.searchsorted(false, true), np.searchsorted(false, true, side="right")
+    ranked = reciprocal_ranks(end - through, through - below)[end > first]
+    return float(ranked.mean()) if len(ranked) else 1.0
