@@ -35,7 +35,8 @@ class Trial:
         state = {}
         for edge, p, q in reference.halo_terms(sample):
             slots = schema.types[edge].slots
-            state[edge, p, q] = torch.randn(widths[slots[p]], widths[slots[q]]).double() / 2
+            if reference.halo_key(sample, edge, p, q) == (edge, p, q):
+                state[edge, p, q] = torch.randn(widths[slots[p]], widths[slots[q]]).double() / 2
         return cls(package, sample, sample.features(widths), state)
 
     def halo(self, **options: Any) -> Any:

@@ -12,7 +12,7 @@ from hgcompile.audit.findings import culprits, differing, gradients, operator_na
 from hgcompile.audit.reference import OperatorKey, layer_output
 from hgcompile.audit.samples import Sample, random_graphs
 from hgcompile.blueprint.schema import Relation, Schema
-from hgcompile.compiler.operators import Pair, equality_patterns
+from hgcompile.compiler.operators import Pair, whole_views
 
 LAYERS = ("EquivariantLayer", "Encoder", "Decoder", "Readout")
 
@@ -33,7 +33,7 @@ def expected_keys(kind: str, schema: Schema, pairs: Sequence[Pair]) -> list[Oper
     sources, targets = ({end.name: end for end in ends} for ends in ends_of(kind, schema))
 
     def patterns(relation: Relation) -> Sequence[str]:
-        return equality_patterns(relation.slots, schema.pruning.diagonals)
+        return [view.slots for view in whole_views(relation, schema.pruning.diagonals)]
 
     keys: list[OperatorKey]
     if kind == "Readout":
@@ -136,9 +136,10 @@ def equivariance_faults(package: ModuleType, bench: Bench) -> Iterator[str]:
         moved = {name: y if name is None else y[order[name]] for name, y in before.items()}
         return bool(differing(bench.run(x, graph), moved))
 
+    swaps = ", or on a swap within a row" * any(edge.unordered for edge in sample.schema.edges)
     if fails(keys := list(bench.weights)):
         yield from _blame(
-            keys, fails, f"depends on how nodes or rows are numbered (pool={bench.pool!r})"
+            keys, fails, f"depends on how nodes or rows are numbered{swaps} (pool={bench.pool!r})"
         )
 
 

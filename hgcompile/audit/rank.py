@@ -8,14 +8,14 @@ row for each witness and a column for each operator. The signatures fix every en
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, product
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from hgcompile.audit.findings import operator_name
-from hgcompile.audit.reference import OperatorKey, on_diagonal
+from hgcompile.audit.reference import OperatorKey, on_diagonal, readings
 from hgcompile.audit.samples import Sample
 from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.operators import Operator, Pair
@@ -47,14 +47,24 @@ class Matrices:
         for pair, matrix in zip(self.pairs, self._measured, strict=True):
             letters = [operator.signature.replace("->", "") for operator in pair.operators]
             witnesses = torch.tensor([list(map(ord, word)) for word in letters]).T
-            for operator, word, column in zip(pair.operators, letters, matrix.T, strict=True):
-                expected = on_diagonal(word, witnesses).double()
+            for operator, column in zip(pair.operators, matrix.T, strict=True):
+                fits = [on_diagonal(word, witnesses) for word in self._ways(operator)]
+                expected = torch.stack(fits).sum(0).double()
                 if wrong := (~torch.isclose(column, expected)).nonzero().flatten().tolist():
                     yield (
                         f"{operator_name(_key(operator))}: gives {column[wrong[0]]:g}, not "
                         f"{expected[wrong[0]]:g}, for a 1 on rows whose nodes form the pattern "
                         f"{pair.operators[wrong[0]].signature}"
                     )
+
+    def _ways(self, operator: Operator) -> list[str]:
+        """The letters of both sides, in each way to read a source row and a target row."""
+        left, right = operator.signature.split("->")
+        if operator.is_identity:
+            return [left + right]
+        orders = Sample(self.schema, {}, {}).orders
+        lefts = readings(left, right, orders(operator.source))
+        return list(map("".join, product(lefts, readings(right, left, orders(operator.target)))))
 
     @cached_property
     def _measured(self) -> list[Tensor]:

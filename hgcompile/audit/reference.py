@@ -4,7 +4,7 @@ It reads only signatures and weights, and shares no code with the compiler or wi
 Everything here is differentiable. Time and memory grow with source rows times target rows.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, permutations
 
 import torch
@@ -19,25 +19,56 @@ States = Mapping[str, Tensor]
 
 
 def layer_output(
-    state: Mapping[OperatorKey, Tensor], x_dict: States, sample: Sample, pool: str
+    state: Mapping[OperatorKey, Tensor],
+    x_dict: States,
+    sample: Sample,
+    pool: str | Mapping[str, str],
+    row_weights: States | None = None,
 ) -> dict[str | None, Tensor]:
     """The sum of the operators and biases of an `operator_state()`, for each target in it."""
     y_dict: dict[str | None, Tensor] = {}
     for (source, target, signature), weight in state.items():
+        left, right = signature.split("->")
         if source is None:
-            y = on_diagonal(signature.removeprefix("->"), sample.rows(target))[:, None] * weight
-        else:
-            y = _pooled(matches(source, target, signature, sample), x_dict[source], pool) @ weight
+            ways = readings(right, "", sample.orders(target))
+            y = torch.stack([on_diagonal(way, sample.rows(target)) for way in ways]).sum(0)
+            y = y[:, None] * weight
+        elif is_identity(source, target, signature):  # Repeated rows stay apart.
+            y = x_dict[source] @ weight
+        else:  # A source row is pooled under each reading, and each of a target row's is added.
+            lefts = readings(left, right, sample.orders(source))
+            x, w = x_dict[source].repeat(len(lefts), 1), (row_weights or {}).get(source)
+            w = x.new_ones(len(x)) if w is None else w.repeat(len(lefts))
+            how = pool if isinstance(pool, str) else pool.get(source, "mean")
+            found = (
+                torch.cat([matches(source, target, one, way, sample) for one in lefts], dim=1)
+                for way in readings(right, left, sample.orders(target))
+            )
+            y = torch.stack([_pooled(some, x, w, how) for some in found]).sum(0) @ weight
         y_dict[target] = y_dict.get(target, 0) + y
     return y_dict
 
 
-def matches(source: str, target: str | None, signature: str, sample: Sample) -> Tensor:
-    """`[target rows, source rows]`: true where the operator pools that source row for that one."""
+def is_identity(source: str, target: str | None, signature: str) -> bool:
     left, right = signature.split("->")
+    return source == target and left == right and len(set(left)) == len(left)
+
+
+def readings(letters: str, other_side: str, orders: Iterable[Sequence[int]]) -> list[str]:
+    """The ways to lay one side of a signature over a stored row: one, unless its type is unordered.
+
+    Two ways are the same if they tie the same slots and put each shared letter in the same slots.
+    """
+    distinct = {}
+    for order in orders:
+        way = "".join(letters[slot] for slot in order)
+        distinct[tuple(c if c in other_side else way.index(c) for c in way)] = way
+    return list(distinct.values())
+
+
+def matches(source: str, target: str | None, left: str, right: str, sample: Sample) -> Tensor:
+    """`[target rows, source rows]`: true where the rows, as they are stored, fit `left->right`."""
     sources, targets = sample.rows(source), sample.rows(target)
-    if source == target and left == right and len(set(left)) == len(left):
-        return torch.eye(sources.shape[1], dtype=torch.bool)  # Repeated rows stay apart.
     found = sample.graph_of(target)[:, None] == sample.graph_of(source)
     found &= on_diagonal(right, targets)[:, None] & on_diagonal(left, sources)
     if sample.times:
@@ -56,12 +87,14 @@ def on_diagonal(letters: str, rows: Tensor) -> Tensor:
     return selected
 
 
-def _pooled(found: Tensor, x: Tensor, pool: str) -> Tensor:
+def _pooled(found: Tensor, x: Tensor, weights: Tensor, pool: str) -> Tensor:
     if pool == "max" and len(x):
         largest = torch.where(found[:, :, None], x, -torch.inf).amax(dim=1)
         return torch.where(found.any(dim=1, keepdim=True), largest, 0)
-    total = found.to(x.dtype) @ x
-    return total / found.sum(dim=1, keepdim=True).clamp(min=1) if pool == "mean" else total
+    total, count = (found * weights) @ x, (found * weights).sum(dim=1, keepdim=True)
+    if pool == "mean":
+        return torch.where(count != 0, total / torch.where(count != 0, count, 1), 0)
+    return total
 
 
 def halo_terms(sample: Sample) -> Iterable[CompatibilityKey]:
@@ -71,6 +104,11 @@ def halo_terms(sample: Sample) -> Iterable[CompatibilityKey]:
             yield edge.name, p, q
 
 
+def halo_key(sample: Sample, edge: str, p: int, q: int) -> CompatibilityKey:
+    """The matrix of a term. Terms that a swap turns into each other use that of the first."""
+    return min((edge, order[p], order[q]) for order in sample.orders(edge))
+
+
 def halo_energy(
     state: Mapping[CompatibilityKey, Tensor], y: States, f: States, sample: Sample, lam: float
 ) -> Tensor:
@@ -78,7 +116,8 @@ def halo_energy(
     terms = [(y[name] - f[name]).square().sum() / 2 for name in sample.batch]
     for edge, p, q in halo_terms(sample):
         slots, rows = sample.schema.types[edge].slots, sample.rows(edge)
-        mismatch = y[slots[p]][rows[p]] @ state[edge, p, q] - y[slots[q]][rows[q]]
+        matrix = state[halo_key(sample, edge, p, q)]
+        mismatch = y[slots[p]][rows[p]] @ matrix - y[slots[q]][rows[q]]
         terms.append(lam / 2 * mismatch.square().sum())
     return torch.stack(terms).sum()
 

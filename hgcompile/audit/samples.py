@@ -3,6 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from types import ModuleType
 from typing import Any
 
@@ -61,6 +62,19 @@ class Sample:
             return torch.arange(len(self.batch[name]))[None]
         return self.edge_index[name]
 
+    def orders(self, name: str | None) -> list[list[int]]:
+        """The orders of a type's slots that give the same row."""
+        if name is None:
+            return [[]]
+        relation = self.schema.types[name]
+        orders = [list(range(len(relation.slots)))]
+        for group in relation.unordered:
+            moves = [dict(zip(group, moved, strict=True)) for moved in permutations(group)]
+            orders = [
+                [move.get(slot, slot) for slot in order] for order in orders for move in moves
+            ]
+        return orders
+
     def graph_of(self, name: str | None) -> Tensor:
         if name is None:
             return torch.arange(self.num_graphs)
@@ -107,7 +121,8 @@ class Sample:
         }
 
     def shuffled(self, seed: int = 0) -> tuple["Sample", dict[str, Tensor]]:
-        """The graph with its nodes renumbered and its rows reordered, and each type's new order."""
+        """The graph with its nodes renumbered, its rows reordered and the slots of its unordered
+        rows swapped, and each type's new order."""
         generator = torch.Generator().manual_seed(seed)
         order = {}
         for name in self.schema.types:
@@ -117,6 +132,10 @@ class Sample:
         for edge in self.schema.edges:
             slots = zip(edge.slots, self.edge_index[edge.name][:, order[edge.name]], strict=True)
             edges[edge.name] = torch.stack([order[slot].argsort()[nodes] for slot, nodes in slots])
+            if edge.unordered:
+                index, orders = edges[edge.name], torch.tensor(self.orders(edge.name))
+                drawn = torch.randint(len(orders), index.shape[1:], generator=generator)
+                edges[edge.name] = index.gather(0, orders[drawn].T)
         times = self.times and {name: time[order[name]] for name, time in self.times.items()}
         return replace(self, edge_index=edges, times=times), order
 

@@ -50,7 +50,8 @@ def _listed(
     numbers |= {role: slot for slot, role in enumerate(roles)}
     groups: list[list[int]] = []
     for i, names in enumerate(value):
-        groups.append(group := [])
+        group: list[int] = []
+        groups.append(group)
         for j, name in enumerate(names):
             if (slot := numbers.get(name)) is None:
                 problem = f"{edge} has no slot {name!r}; {suggest(name, numbers)}"

@@ -165,7 +165,7 @@ def _contractions(
     relation: Relation, diagonals: bool, limit: int
 ) -> Mapping[NodeTypes, list[View]]:
     """Take a diagonal, then keep up to `limit` of its letters and pool the rest."""
-    views = defaultdict(list)
+    views: dict[NodeTypes, list[View]] = defaultdict(list)
     read: set[tuple[str, frozenset[str]]] = set()  # As readings of the views so far.
     for pattern in equality_patterns(relation.slots, diagonals):
         for size in range(min(limit, len(pattern)) + 1):

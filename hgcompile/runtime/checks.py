@@ -56,6 +56,8 @@ def as_index(what: str, given: Any, device: torch.device) -> Tensor:
             f"{what} has dtype {index.dtype} (its first value is {index.flatten()[0].item()}); "
             "give whole numbers, as torch.int64"
         )
+    if hasattr(index, "as_tensor"):  # PyG's `EdgeIndex` and `Index` wrap a plain tensor.
+        index = index.as_tensor()
     return index.to(device, torch.int64, copy=True, memory_format=torch.contiguous_format)
 
 

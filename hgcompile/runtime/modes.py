@@ -10,6 +10,11 @@ _is_transformed = getattr(torch._C, "_are_functorch_transforms_active", lambda: 
 _untransformed = getattr(torch._C, "_DisableFuncTorch", nullcontext)
 
 
+def is_transformed() -> bool:
+    """Whether a transform of `torch.func` is running."""
+    return bool(_is_transformed())
+
+
 def is_traced() -> bool:
     """Under `torch.compile`, `torch.export` and `torch.func`, only torch's own calls will do."""
     return torch.compiler.is_compiling() or _is_transformed()

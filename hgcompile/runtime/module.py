@@ -10,6 +10,7 @@ from .checks import as_count, check_names
 from .graph.base import BaseGraph
 
 Channels = int | Mapping[str, int]
+RowWeights = Mapping[str, Tensor] | None  # For some edge types, `[rows]`.
 Key = TypeVar("Key")
 
 
@@ -90,6 +91,24 @@ class SchemaModule(nn.Module):
                     "give all the module's dtype"
                 )
         return {name: x_dict[name] for name in widths}
+
+    def checked_weights(
+        self, row_weights: RowWeights, tensors: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        if row_weights is None:
+            return {}
+        if not isinstance(row_weights, Mapping):
+            raise TypeError("row_weights is no mapping; give {edge type: tensor}")
+        check_names("row_weights", row_weights, needed=(), known=self.graph_class.edge_types)
+        for name, weights in row_weights.items():
+            what, rows = f"row_weights[{name!r}]", tensors[f"edges:{name}"].shape[1]
+            if not isinstance(weights, Tensor):
+                raise TypeError(f"{what} is a {type(weights).__name__}; give a tensor")
+            if weights.dim() != 1 or weights.shape[0] != rows:
+                raise ValueError(
+                    f"{what} has shape {list(weights.shape)}; expected [{rows}]: one for each row"
+                )
+        return dict(row_weights)
 
 
 @torch.no_grad()

@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from torch_geometric.data import Batch, HeteroData
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import ToUndirected
 
 SHOP = """
@@ -46,12 +47,65 @@ def test_a_batch_equals_our_own(graph_class):
 
 
 def test_a_relation_that_is_no_exact_reverse_is_named_until_it_is_mapped(graph_class):
-    data = shop()
-    data["item", "rev_buys", "user"].edge_index = torch.tensor([[2], [1]])
-    with pytest.raises(ValueError, match=r"rev_buys.*neither an edge type.*names="):
+    data, triple = shop(), ("item", "sold_to", "user")
+    data[triple].edge_index = torch.tensor([[0], [1]])
+    with pytest.raises(ValueError, match=r"sold_to.*neither an edge type.*names="):
         graph_class.from_pyg(data)
-    graph = graph_class.from_pyg(data, names={("item", "rev_buys", "user"): None})
+    graph = graph_class.from_pyg(data, names={triple: None})
     assert rows(graph) == rows(graph_class.from_pyg(shop()))
+    assert rows(graph_class.from_pyg(data, names={triple: "buys"}))["buys"] == [
+        [1, 0, 1],
+        [2, 1, 0],
+    ]
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_sampled_reverse_is_flipped_and_merged_with_its_features(graph_class, numbered):
+    """The whole graph has a repeated row, and each direction drew a part of it."""
+    index, attr = torch.tensor([[1, 0, 0, 0, 1], [2, 1, 1, 0, 0]]), torch.tensor([5, 6, 6, 7, 8.0])
+    data = shop()
+    for triple, drawn in {"buys": [1, 0], ("item", "rev_buys", "user"): [4, 2, 1, 0]}.items():
+        store = data[triple]
+        store.edge_index = index[:, drawn] if triple == "buys" else index[:, drawn].flip(0)
+        store.edge_attr = attr[drawn]
+        if numbered:
+            store.e_id = torch.tensor(drawn)
+    x_dict, graph = graph_class.inputs_from_pyg(data)
+    assert rows(graph)["buys"] == [[0, 1, 1, 0], [1, 2, 0, 1]]
+    assert x_dict["buys"].tolist() == [[6], [5], [8], [6]]
+    shapes = {name: list(x.shape) for name, x in x_dict.items()}
+    assert (shapes["user"], shapes["item"], shapes["user_likes_item"]) == ([2, 1], [3, 0], [1, 0])
+
+
+def test_plain_data_and_its_batches_equal_collated_graphs(build):
+    graph_class = build("nodes: [atom]\nedges: {bond: [atom, atom], angle: [atom, atom, atom]}")[
+        1
+    ].Graph
+    path = Data(torch.eye(3), torch.tensor([[0, 1], [1, 2]]), torch.tensor([[1.0], [2.0]]))
+    path.angle_index = torch.tensor([[0], [1], [2]])
+    items = [(*graph_class.inputs_from_pyg(path), label) for label in (0, 1)]
+    x_dict, graph, labels = graph_class.collate(items)
+    assert rows(graph) == {"bond": [[0, 1, 3, 4], [1, 2, 4, 5]], "angle": [[0, 3], [1, 4], [2, 5]]}
+    assert labels.tolist() == [0, 1] and x_dict["angle"].shape == (2, 0)
+    their_x, theirs = graph_class.inputs_from_pyg(Batch.from_data_list([path, path]))
+    torch.testing.assert_close((their_x, theirs.tensors()), (x_dict, graph.tensors()))
+    assert rows(graph_class.from_pyg(path, names={"edge_index": None}))["bond"] == [[], []]
+
+
+def test_plain_data_needs_a_schema_with_one_node_type(graph_class):
+    with pytest.raises(ValueError, match="a Data has one node type"):
+        graph_class.from_pyg(Data(num_nodes=1))
+
+
+def test_an_edge_index_object_is_taken_as_its_tensor(build):
+    package = build(SHOP)[1]
+    index = EdgeIndex([[0, 1], [1, 2]], sparse_size=(2, 3), sort_order="row")
+    data = shop()
+    data["buys"].edge_index = index
+    x_dict, graph = package.Graph.inputs_from_pyg(ToUndirected()(data))
+    direct = package.Graph(graph.num_nodes, {**graph.edge_index, "buys": index})
+    layer = package.Encoder({name: x.shape[1] for name, x in x_dict.items()}, 2)
+    torch.testing.assert_close(layer(x_dict, direct), layer(x_dict, graph))
 
 
 def test_an_unnamed_relation_takes_the_one_edge_type_that_fits(graph_class):

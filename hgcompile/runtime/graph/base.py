@@ -7,9 +7,11 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from ..checks import as_count, as_index, check_names, check_range
 from ..modes import lasting
+from ..swaps import Groups
 from ..wiring import HaloWiring, Wiring
 from .as_of import plan_times, time_tensors
 from .keying import Keyer
@@ -24,6 +26,7 @@ class BaseGraph:
 
     node_types: ClassVar[tuple[str, ...]]
     edge_types: ClassVar[Mapping[str, tuple[str, ...]]]
+    unordered: ClassVar[Mapping[str, Groups]] = MappingProxyType({})
     fingerprint: ClassVar[str]
     _wirings: ClassVar[tuple[Wiring | HaloWiring, ...]]
     _layer_planners: ClassVar[tuple[Planner, ...]]
@@ -121,14 +124,40 @@ class BaseGraph:
         )
 
     @classmethod
+    def collate(cls, items: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+        """A `DataLoader`'s `collate_fn` for items `(x_dict, graph, ...)`. What follows the graph,
+        such as its label, is stacked as usual."""
+        if not all(isinstance(item, tuple | list) and len(item) > 1 for item in items):
+            raise ValueError("collate takes items (x_dict, graph, ...); for graphs use from_graphs")
+        x_dicts, graphs, *others = zip(*items, strict=True)
+        for x in x_dicts:
+            check_names("x_dict", x, needed=x_dicts[0], known=x_dicts[0])
+        x_dict = {name: torch.cat([x[name] for x in x_dicts]) for name in x_dicts[0]}
+        return x_dict, cls.from_graphs(graphs), *(default_collate(list(some)) for some in others)
+
+    @classmethod
     def from_pyg(cls, data: Any, *, names: Mapping[Any, str | None] | None = None) -> Self:
-        """The graph of a PyG `HeteroData`, or of a batch of them. Rows keep their order.
+        """The graph of a PyG `HeteroData` or `Data`, or of a batch. Rows keep their order.
 
         PyG's `(source, relation, target)` is the edge type `source_relation_target`, or else
-        `relation`. Stored reverses are checked and left out. `names` maps any other to an edge
-        type, or to None to leave it out; a node type can be left out likewise.
+        `relation`. A stored reverse adds only the rows that its relation lacks. `names` maps any
+        other to an edge type, or to None to leave it out; a node type can be left out likewise.
         """
-        return cls(**read_pyg(data, cls.node_types, cls.edge_types, names or {}))
+        return cls(**read_pyg(data, cls, names or {}).arguments)
+
+    @classmethod
+    def inputs_from_pyg(
+        cls, data: Any, *, names: Mapping[Any, str | None] | None = None
+    ) -> tuple[dict[str, Tensor], Self]:
+        """`x_dict` and the graph. A type with no `x` or `edge_attr` gets `[rows, 0]`."""
+        arguments, features = read_pyg(data, cls, names or {})
+        graph, given = cls(**arguments), {n: x for n, x in features.items() if x is not None}
+        dtype = next((x.dtype for x in given.values() if x.is_floating_point()), None)
+        keyer, x_dict = Keyer(cls.slots(), graph._tensors), {}
+        for name in cls.slots():
+            x = given.get(name, torch.zeros(keyer.count(name), 0, dtype=dtype, device=keyer.device))
+            x_dict[name] = x[:, None] if x.dim() == 1 else x
+        return x_dict, graph
 
     def to(self, device: torch.device | str | int) -> Self:
         """The same graph, with its plans, on `device`."""

@@ -12,7 +12,7 @@ from ..wiring import WHOLE_GRAPH
 
 
 class Keying(NamedTuple):
-    rows: Tensor | None  # The ascending rows on the view's diagonal, or None for all rows,
+    rows: Tensor | None  # The ascending rows, once for each key, or None for every row once,
     key: Tensor  # the key of each,
     size: int  # the number of keys,
     nodes: Tensor | None  # and where only keys that occur count, [slots kept, keys]: their nodes.
@@ -76,7 +76,7 @@ class Keyer:
                 2 * graphs[None],
                 self.tensors["latest"].expand(len(graphs)),
             )
-        rows, index = self._diagonal(view.type, view.slots)
+        rows, index = self._read(view)
         node_types = self.slots[view.type]
         if matched:
             columns = (
@@ -105,6 +105,21 @@ class Keyer:
         origins = self.tensors.get(f"origins:{name}")
         is_copy = 0 if origins is None else origins[nodes] != nodes
         return 2 * self.tensors[f"batch:{name}"][nodes] + is_copy
+
+    def _read(self, view: View) -> tuple[Tensor | None, Tensor]:
+        """The rows under each reading of a view, with the kept nodes in the view's own slots."""
+        if len(view.readings) == 1:
+            return self._diagonal(view.type, view.slots)
+        numbers, columns = [], []
+        for reading in view.readings:
+            rows, index = self._diagonal(view.type, reading.slots)
+            source = dict(zip(view.key_slots, reading.key_slots, strict=True))
+            columns.append(index[[source.get(slot, slot) for slot in range(len(index))]])
+            numbers.append(
+                torch.arange(index.shape[1], device=self.device) if rows is None else rows
+            )
+        rows, order = torch.cat(numbers).sort(stable=True)
+        return rows, torch.cat(columns, dim=1)[:, order]
 
     def _diagonal(self, name: str, pattern: str) -> tuple[Tensor | None, Tensor]:
         """The rows whose slots are equal wherever `pattern` repeats a letter, and their nodes."""

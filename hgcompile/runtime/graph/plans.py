@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..swaps import peers
 from ..wiring import Bundle, Carrier, Wiring
 from .as_of import Run, dense_carriers
 from .keying import Keyer, Keying, is_timed
@@ -89,13 +90,22 @@ def size_tensor(size: int, device: torch.device) -> Tensor:
     return torch.zeros(size, dtype=torch.uint8, device=device)
 
 
-def sample_weights(tensors: Mapping[str, Tensor], edge: str, slot: int) -> Tensor | None:
-    """In a sample: for each node, its rows in a slot of the whole graph over its rows here."""
-    degrees = tensors.get(f"degrees:{edge}:{slot}")
-    if degrees is None:
+def rows_at(tensors: Mapping[str, Tensor], edge: str, slots: Sequence[int], nodes: int) -> Tensor:
+    """How often each node fills one of these slots."""
+    counts = tensors[f"edges:{edge}"].new_zeros(nodes)
+    for slot in slots:
+        ends = tensors[f"edges:{edge}"][slot]
+        counts = counts.index_add(0, ends, ends.new_ones(1).expand_as(ends))
+    return counts
+
+
+def sample_weights(tensors: Mapping[str, Tensor], edge: str, slots: Sequence[int]) -> Tensor | None:
+    """In a sample: for each node, its rows in the whole graph over its rows here. `slots` is one
+    slot, or an unordered group."""
+    if f"degrees:{edge}:0" not in tensors:
         return None
-    here = torch.bincount(tensors[f"edges:{edge}"][slot], minlength=len(degrees))
-    return degrees.float() / here.clamp(min=1)
+    degrees = torch.stack([tensors[f"degrees:{edge}:{slot}"] for slot in slots]).sum(0)
+    return degrees.float() / rows_at(tensors, edge, slots, degrees.shape[0]).clamp(min=1)
 
 
 def operator_grid(carrier: Carrier) -> Tensor:
@@ -143,8 +153,10 @@ def _weights(keyer: Keyer, bundle: Bundle, keyings: Sequence[Keying]) -> dict[st
         return {}
     weights = []
     for view, keying in zip(bundle.views, keyings, strict=True):
-        is_node = len(view.keeps) == 1
-        by_node = sample_weights(keyer.tensors, view.type, *view.key_slots) if is_node else None
+        by_node = None
+        if len(view.keeps) == 1:
+            slots = peers(view.key_slots[0], view.unordered)
+            by_node = sample_weights(keyer.tensors, view.type, slots)
         if by_node is None:
             weights.append(torch.ones(keying.size, device=keyer.device))
         else:

@@ -11,7 +11,7 @@ from ..checks import as_count, as_weight
 from ..graph.base import GraphLike
 from ..graph.keying import is_timed
 from ..modes import widened, without_autocast
-from ..module import Channels, SchemaModule, copy_state
+from ..module import Channels, RowWeights, SchemaModule, copy_state
 from ..wiring import HaloWiring, SlotPair
 from .descent import Descent, Values
 from .solvers import at_root, conjugate_gradients, largest_eigenvalue
@@ -48,7 +48,7 @@ class BaseHalo(SchemaModule):
         self.recompute = recompute
         slots = self.wiring.edge_types
         self.compatibility = nn.ParameterList(
-            torch.empty(widths[slots[e][p]], widths[slots[e][q]]) for e, p, q in self.wiring.pairs
+            torch.empty(widths[slots[e][p]], widths[slots[e][q]]) for e, p, q in self.wiring.learned
         )
         self.reset_parameters()
 
@@ -62,31 +62,41 @@ class BaseHalo(SchemaModule):
             matrix.normal_(std=0.05 * max(*matrix.shape, 1) ** -0.5)
             matrix.diagonal().add_(0.5)
 
+    def compatibility_weights(self) -> dict[SlotPair, Tensor]:
+        """Each H itself, by `(edge, p, q)`: `[channels of slot p, channels of slot q]`."""
+        return dict(zip(self.wiring.learned, self.compatibility, strict=True))
+
     def compatibility_state(self) -> dict[SlotPair, Tensor]:
-        """A copy of each H, by `(edge, p, q)`: `[channels of slot p, channels of slot q]`."""
-        return {pair: matrix.detach().clone() for pair, matrix in self._matrices().items()}
+        """A copy of each H."""
+        return {pair: h.detach().clone() for pair, h in self.compatibility_weights().items()}
 
     def load_compatibility_state(self, state: Mapping[SlotPair, Tensor]) -> None:
         """Set the matrices that `state` names, and leave the rest."""
-        copy_state(self._matrices(), state)
+        copy_state(self.compatibility_weights(), state)
 
-    def energy(self, y_dict: Values, f_dict: Values, graph: GraphLike) -> Tensor:
+    def energy(
+        self, y_dict: Values, f_dict: Values, graph: GraphLike, *, row_weights: RowWeights = None
+    ) -> Tensor:
         """`1/2 sum |y - f|^2 + lam/2 sum_rows sum_(p != q) |y[row[p]] H_pq - y[row[q]]|^2`"""
         tensors = self._tensors_of(graph)
         y = _widened(self.checked("y_dict", y_dict, self.channels, tensors))
         f = _widened(self.checked("f_dict", f_dict, self.channels, tensors))
         total = torch.stack([(y[node] - f[node]).square().sum() for node in y]).sum()
+        weights, h = self.checked_weights(row_weights, tensors), self.compatibility_weights()
         with without_autocast(total.device):
-            for (edge, p, q), matrix in self._matrices().items():
+            for (edge, p, q), learned in self.wiring.tied.items():
                 slots, index = self.wiring.edge_types[edge], tensors[f"edges:{edge}"]
-                mapped = y[slots[p]] @ matrix.to(total.dtype)
+                mapped = y[slots[p]] @ h[learned].to(total.dtype)
                 gaps = mapped.index_select(0, index[p]) - y[slots[q]].index_select(0, index[q])
-                total = total + self.lam * gaps.square().sum()
+                terms = gaps.square().sum(1) * weights[edge] if edge in weights else gaps.square()
+                total = total + self.lam * terms.sum().to(total.dtype)
         return total / 2
 
-    def solve(self, f_dict: Values, graph: GraphLike) -> dict[str, Tensor]:
+    def solve(
+        self, f_dict: Values, graph: GraphLike, *, row_weights: RowWeights = None
+    ) -> dict[str, Tensor]:
         """The energy's minimiser, which the steps approach when `prox=None`. It has gradients."""
-        f, g = self.bind(f_dict, graph, torch.float64)
+        f, g = self.bind(f_dict, graph, row_weights, dtype=torch.float64)
         force = g.linear(self.force(g.y, g.matrices, self.lam))
         shapes = {node: tuple(values.shape) for node, values in f.items()}
         diagonal = _flat({n: (1 + self.lam * g.degree[n]).expand(shapes[n]) for n in f})
@@ -103,7 +113,7 @@ class BaseHalo(SchemaModule):
         return {node: y[node].to(f[node].dtype) for node in f}
 
     @torch.no_grad()
-    def step_bound(self, graph: GraphLike) -> float:
+    def step_bound(self, graph: GraphLike, *, row_weights: RowWeights = None) -> float:
         """Every `alpha` below this lowers the energy on `graph` (Theorem 2.1 of the supplement).
 
         It is `(2 + 2 lam d) / (1 + lam (d + max(sigma, 0)))`, where `d` is the least degree and
@@ -111,7 +121,7 @@ class BaseHalo(SchemaModule):
         negative, and the bound as printed is then unsafe.
         """
         tensors = self._tensors_of(graph, self.wiring)
-        g = Descent(self, tensors, (), torch.float64)
+        g = Descent(self, tensors, (), torch.float64, self.checked_weights(row_weights, tensors))
         force = g.linear(self.force(g.y, g.matrices, 1.0))
         shapes = {node: (len(g.degree[node]), width) for node, width in self.channels.items()}
         degrees, size = _flat(g.degree), sum(map(prod, shapes.values()))
@@ -120,7 +130,7 @@ class BaseHalo(SchemaModule):
         generator = torch.Generator().manual_seed(0)
         start = torch.randn(size, dtype=torch.float64, generator=generator).to(degrees.device)
         sigma = largest_eigenvalue(lambda y: -_flat(force(_shaped(y, shapes))), start)
-        least = int(degrees.min())
+        least = float(degrees.min())
         return (2 + 2 * self.lam * least) / (1 + self.lam * (least + max(sigma, 0)))
 
     def force(
@@ -129,13 +139,19 @@ class BaseHalo(SchemaModule):
         raise NotImplementedError
 
     def bind(
-        self, f_dict: Values, graph: GraphLike, dtype: torch.dtype | None = None
+        self,
+        f_dict: Values,
+        graph: GraphLike,
+        row_weights: RowWeights = None,
+        *,
+        dtype: torch.dtype | None = None,
     ) -> tuple[dict[str, Tensor], Descent]:
         """The checked inputs, and the matrices and degrees of `graph`, in at least float32."""
         tensors = self._tensors_of(graph, self.wiring)
         f = self.checked("f_dict", f_dict, self.channels, tensors)
         dtype = dtype or torch.promote_types(f[self.wiring.node_types[0]].dtype, torch.float32)
-        return f, Descent(self, tensors, f.values(), dtype)
+        weights = self.checked_weights(row_weights, tensors)
+        return f, Descent(self, tensors, f.values(), dtype, weights)
 
     def step_size(self) -> float | Tensor:
         """Any step below `2 / (1 + h)^2` descends, with `h` the largest spectral norm of an H."""
@@ -152,9 +168,6 @@ class BaseHalo(SchemaModule):
                 "`times`; give it the graph as it stood at one time, without them"
             )
         return tensors
-
-    def _matrices(self) -> dict[SlotPair, Tensor]:
-        return dict(zip(self.wiring.pairs, self.compatibility, strict=True))
 
 
 def _widened(values: Values) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,8 +13,14 @@ from ..modes import is_traced, without_autocast
 from ..wiring import HaloWiring
 from .recompute import recomputed
 from .terms import Forces, Matrices, Step, Update
+from .weighted import WeightedRows, WeightedTerm
 
 Values = Mapping[str, Tensor]  # Node type -> [nodes, channels].
+
+
+class Updates(NamedTuple):
+    by_node: dict[str, Update]  # For the back end.
+    weighted: list[WeightedTerm]  # The terms that those leave out.
 
 
 class Descent:
@@ -25,19 +31,29 @@ class Descent:
     """
 
     def __init__(
-        self, halo: Any, tensors: Mapping[str, Tensor], inputs: Iterable[Tensor], dtype: torch.dtype
+        self,
+        halo: Any,
+        tensors: Mapping[str, Tensor],
+        inputs: Iterable[Tensor],
+        dtype: torch.dtype,
+        row_weights: Mapping[str, Tensor],
     ) -> None:
         wiring: HaloWiring = halo.wiring
         self._halo, self._wiring, self._dtype = halo, wiring, dtype
         self._device = tensors["graphs"].device
-        self._kernels = back_end(tensors, [tensors["graphs"].new_empty(0, dtype=dtype), *inputs])
+        like = tensors["graphs"].new_empty(0, dtype=dtype)
+        self._kernels = back_end(tensors, [like, *inputs])
         self._plan = self._kernels.halo_plan(wiring, tensors)
         self.y = {node: node for node in wiring.node_types}
         self.degree = {node: degree.to(dtype) for node, degree in self._plan.degree.items()}
+        self._rows = WeightedRows(wiring, tensors, row_weights, like) if row_weights else None
+        if self._rows is not None:
+            self.degree = self._rows.degree
 
         h: dict[str, dict[tuple[int, int], Tensor]] = {edge: {} for edge in wiring.edge_types}
-        for (edge, p, q), matrix in zip(wiring.pairs, halo.compatibility, strict=True):
-            h[edge][p, q] = matrix.to(dtype)
+        learned = halo.compatibility_weights()
+        for (edge, p, q), pair in wiring.tied.items():
+            h[edge][p, q] = learned[pair].to(dtype)
         self.matrices = {
             edge: Matrices(
                 {(p, q): (edge, p, q) for p, q in h[edge]},
@@ -75,22 +91,32 @@ class Descent:
         updates = self._updates(steps, relu=False)
         return lambda y: self._step(y, y, {n: torch.zeros_like(y[n]) for n in y}, updates)
 
-    def _updates(self, steps: Mapping[str, Step], relu: bool) -> dict[str, Update]:
-        return {n: Update.of(n, steps[n], relu, self._wiring, self._halo.channels) for n in self.y}
+    def _updates(self, steps: Mapping[str, Step], relu: bool) -> Updates:
+        updates = Updates({}, [])
+        for node in self.y:
+            keep, rate, force = steps[node]
+            if self._rows is not None:
+                updates.weighted.extend(self._rows.terms(force))
+                force = [term for term in force if term.counts[0] not in self._rows.edges]
+            step, channels = Step(keep, rate, force), self._halo.channels
+            updates.by_node[node] = Update.of(node, step, relu, self._wiring, channels)
+        return updates
 
     def _step(
-        self, nodes: Iterable[str], y: Values, f: Values, updates: Mapping[str, Update]
+        self, nodes: Iterable[str], y: Values, f: Values, updates: Updates
     ) -> dict[str, Tensor]:
-        chosen = {node: updates[node] for node in nodes}
+        chosen = {node: updates.by_node[node] for node in nodes}
+        if self._rows is not None:
+            f = self._rows.added(f, y, updates.weighted, chosen)
         stepped: dict[str, Tensor] = self._kernels.step(y, f, self._plan, chosen)
         return stepped
 
     def _all_at_once(
-        self, f: Values, updates: Mapping[str, Update], schedule: list[list[str]]
+        self, f: Values, updates: Updates, schedule: list[list[str]]
     ) -> dict[str, Tensor] | None:
         """A back end may offer this, which saves adding up the steps' gradients."""
-        steps = getattr(self._kernels, "steps", None)
-        return None if steps is None else steps(f, self._plan, updates, schedule)
+        steps = None if updates.weighted else getattr(self._kernels, "steps", None)
+        return None if steps is None else steps(f, self._plan, updates.by_node, schedule)
 
     def _schedule(self, targets: Collection[str]) -> list[list[str]]:
         """For each step, the node types that still reach a target in the steps that are left."""
@@ -101,15 +127,19 @@ class Descent:
         return schedule
 
     def _descend_again(
-        self, f: Values, updates: Mapping[str, Update], schedule: list[list[str]]
+        self, f: Values, updates: Updates, schedule: list[list[str]]
     ) -> dict[str, Tensor]:
         def step(k: int, state: Sequence[Tensor], constants: Sequence[Tensor]) -> list[Tensor]:
             y, rest = dict(zip(f, state, strict=True)), iter(constants)
             start = {node: next(rest) for node in f}
-            given = {node: update.with_tensors(rest) for node, update in updates.items()}
+            given = Updates(
+                {node: update.with_tensors(rest) for node, update in updates.by_node.items()},
+                [WeightedTerm(term.pair, next(rest), next(rest)) for term in updates.weighted],
+            )
             with self.full_precision():
                 return list((y | self._step(schedule[k], y, start, given)).values())
 
         values = list(f.values())
-        constants = [*values, *(x for update in updates.values() for x in update.tensors())]
+        constants = [*values, *(x for update in updates.by_node.values() for x in update.tensors())]
+        constants += [x for term in updates.weighted for x in (term.weights, term.matrix)]
         return dict(zip(f, recomputed(step, len(schedule), values, constants), strict=True))

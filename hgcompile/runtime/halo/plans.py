@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ..graph.keying import Keyer
-from ..graph.plans import column, read_weights, sample_weights
+from ..graph.plans import column, read_weights, rows_at, sample_weights
 from ..graph.sparse import Sparse, gather
+from ..swaps import peers
 from ..wiring import HaloWiring, Slot, SlotPair
 
 
@@ -68,12 +69,16 @@ def plan_halo(wiring: HaloWiring, keyer: Keyer) -> dict[str, Tensor]:
     plans = {}
     for node, slots in wiring.slots.items():
         name = f"halo{wiring.number[node]}"
-        counts = [torch.bincount(index[edge][p], minlength=size[node]) for edge, p in slots]
-        weights = {s: w for s in slots if (w := sample_weights(tensors, *s)) is not None}
+        groups = [(edge, peers(p, wiring.unordered[edge])) for edge, p in slots]
+        weights = [w for group in groups if (w := sample_weights(tensors, *group)) is not None]
         if weights:  # A slot in which a node has no rows here has no terms.
-            whole = [tensors[f"degrees:{edge}:{p}"] for edge, p in slots]
-            counts = [degrees * (here > 0) for degrees, here in zip(whole, counts, strict=True)]
-            plans[f"{name}.weights"] = torch.stack(list(weights.values()), dim=1)
+            counts = [
+                tensors[f"degrees:{edge}:{p}"] * (rows_at(tensors, *group, size[node]) > 0)
+                for (edge, p), group in zip(slots, groups, strict=True)
+            ]
+            plans[f"{name}.weights"] = torch.stack(weights, dim=1)
+        else:
+            counts = [torch.bincount(index[edge][p], minlength=size[node]) for edge, p in slots]
         degree = torch.zeros_like(tensors[f"batch:{node}"])
         for (edge, _), count in zip(slots, counts, strict=True):
             degree += (len(index[edge]) - 1) * count

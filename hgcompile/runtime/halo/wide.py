@@ -7,6 +7,7 @@ from ..graph.keying import Keyer
 from ..graph.plans import sample_weights
 from ..graph.sparse import Sparse
 from ..graph.tiles import tile
+from ..swaps import peers
 from ..wiring import HaloWiring
 
 
@@ -14,7 +15,10 @@ def plan_occurrences(wiring: HaloWiring, keyer: Keyer) -> dict[str, Tensor]:
     index = {edge: keyer.tensors[f"edges:{edge}"] for edge in wiring.edge_types}
     plans: dict[str, Tensor] = {}
     for node in wiring.wide:
-        by_slot = {slot: sample_weights(keyer.tensors, *slot) for slot in wiring.slots[node]}
+        by_slot = {
+            (edge, p): sample_weights(keyer.tensors, edge, peers(p, wiring.unordered[edge]))
+            for edge, p in wiring.slots[node]
+        }
         for other in wiring.neighbours[node]:
             pairs = wiring.stacked(node, other)
             ends = [(index[edge][p], index[edge][q]) for edge, p, q in pairs]

@@ -17,7 +17,7 @@ from ..graph.sparse import Sparse
 from ..graph.timeline import maxima_so_far
 from ..halo.plans import HaloPlan
 from ..halo.terms import Update
-from ..modes import widened
+from ..modes import is_transformed, widened
 
 States = Mapping[str, Tensor]
 
@@ -113,6 +113,10 @@ def multiply(matrix: Sparse, x: Tensor) -> Tensor:
 
 def bag_sums(x: Tensor, index: Tensor, starts: Tensor) -> Tensor:
     """Row `i` is `x[index[starts[i] : starts[i + 1]]].sum(0)`."""
+    if is_transformed():  # `embedding_bag` is faster, but has only a first, reverse derivative.
+        owner = torch.repeat_interleave(starts.diff(), output_size=index.shape[0])
+        zeros = x.new_zeros(starts.shape[0] - 1, x.shape[1])
+        return zeros.index_add(0, owner, x.index_select(0, index))
     return F.embedding_bag(index, x, starts, mode="sum", include_last_offset=True)
 
 

@@ -1,17 +1,17 @@
 """What every generated layer shares: its weights, their start, and their names as operators."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from string import ascii_lowercase
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from ..checks import as_count
+from ..checks import as_count, check_names
 from ..graph.base import GraphLike
 from ..kernels.choice import back_end
-from ..module import Channels, SchemaModule, copy_state
+from ..module import Channels, RowWeights, SchemaModule, copy_state
 from ..views import signature
 from ..wiring import WHOLE_GRAPH, Wiring
 from .primitives import Primitives
@@ -27,10 +27,18 @@ class Layer(SchemaModule):
     wiring: ClassVar[Wiring]
 
     def __init__(
-        self, in_channels: Channels, out_channels: Channels, pool: str, bias: bool, rank: int | None
+        self,
+        in_channels: Channels,
+        out_channels: Channels,
+        pool: str | Mapping[str, str],
+        bias: bool,
+        rank: int | None,
     ) -> None:
-        if pool not in POOLS:
-            raise ValueError(f"pool is {pool!r}; use 'sum', 'mean' or 'max'")
+        if isinstance(pool, Mapping):
+            check_names("pool", pool := dict(pool), needed=(), known=self.graph_class.slots())
+        for how in pool.values() if isinstance(pool, dict) else [pool]:
+            if how not in POOLS:
+                raise ValueError(f"pool is {how!r}; use 'sum', 'mean' or 'max'")
         if WHOLE_GRAPH.type in self.wiring.targets and isinstance(out_channels, Mapping):
             raise ValueError("out_channels of a readout is one number")
         ins = self.widths_of("in_channels", in_channels, self.wiring.sources)
@@ -41,9 +49,14 @@ class Layer(SchemaModule):
         self.pool = pool
         self.rank = None if rank is None else as_count("rank", rank, least=1)
         self._has_bias = bias
+        self._frozen: set[OperatorKey] = set()
+        self.register_load_state_dict_post_hook(_hold_again)
 
     def extra_repr(self) -> str:
         return f"pool={self.pool!r}"
+
+    def pool_of(self, source: str) -> str:
+        return self.pool if isinstance(self.pool, str) else self.pool.get(source, "mean")
 
     def reset_parameters(self) -> None:
         """Scale each weight by the whole fan-in of its target.
@@ -56,34 +69,53 @@ class Layer(SchemaModule):
         fan_in = Counter({name: self.in_channels[name] for name in self.wiring.identities})
         for mix in active:
             for view, channels in zip(mix.carrier.expansions, mix.fan_ins(), strict=True):
-                fan_in[view.type] += channels
+                fan_in[view.type] += channels * len(view.readings)
         deviation = {name: max(fan_in[name], 1) ** -0.5 for name in self.out_channels}
         for mix in self._mixes():
             mix.reset([deviation[view.type] * (mix in active) for view in mix.carrier.expansions])
         for name, attribute in self.wiring.identities.items():
             bound = 3**0.5 * deviation[name]
             nn.init.uniform_(getattr(self, attribute), -bound, bound)
+        _hold_again(self)
 
+    def operator_weights(self) -> dict[OperatorKey, Tensor]:
+        """Each operator's `[in, out]` weight and each `[out]` bias, with gradients."""
+        return dict(self._cut(lambda mix: {name: mix.live(name) for name in mix.stored()}))
+
+    @torch.no_grad()
     def operator_state(self) -> dict[OperatorKey, Tensor]:
-        """A copy of each operator's `[in, out]` weight and of each `[out]` bias."""
-        return {
-            key: weight.clone(memory_format=torch.contiguous_format)
-            for key, weight in self._weights()
-        }
+        """A copy of `operator_weights()`."""
+        weights = self.operator_weights().items()
+        return {key: w.detach().clone(memory_format=torch.contiguous_format) for key, w in weights}
 
     def load_operator_state(self, state: Mapping[OperatorKey, Tensor]) -> None:
         """Set the operators and biases that `state` names, and leave the rest."""
-        if self.rank is not None:
-            raise ValueError("a layer with a rank shares factors between operators; use state_dict")
-        copy_state(dict(self._weights()), state)
+        self._settle()
+        copy_state(self._places(), state)
+        _hold_again(self)
+
+    def freeze(self, keys: Iterable[OperatorKey]) -> None:
+        """Keep these operators and biases at their values, whatever an optimiser does."""
+        self._freeze(keys, True)
+
+    def unfreeze(self, keys: Iterable[OperatorKey]) -> None:
+        """Let them learn again, from the values at which they were kept."""
+        self._freeze(keys, False)
 
     def bind(
-        self, x_dict: Mapping[str, Tensor], graph: GraphLike
+        self, x_dict: Mapping[str, Tensor], graph: GraphLike, row_weights: RowWeights = None
     ) -> tuple[dict[str, Tensor], Primitives]:
         """The checked inputs, and `pool`, `mix` and `spread` for this layer on `graph`."""
         tensors = self.graph_class.tensors_for(graph, self.wiring)
         x = self.checked("x_dict", x_dict, self.in_channels, tensors)
-        return x, Primitives(self, back_end(tensors, x.values()), tensors)
+        weights = self.checked_weights(row_weights, tensors)
+        for name in weights:
+            if name in x and self.pool_of(name) == "max":
+                raise ValueError(
+                    f"row_weights has {name!r}, but a maximum takes no weights; "
+                    f"build the layer with pool={{{name!r}: 'mean'}} or 'sum'"
+                )
+        return x, Primitives(self, back_end(tensors, x.values()), tensors, weights)
 
     def _mix(self, name: str, kind: type[Mix] = DenseMix) -> Mix:
         carrier = self.wiring.carriers[name]
@@ -97,15 +129,71 @@ class Layer(SchemaModule):
     def _mixes(self) -> list[Mix]:
         return [getattr(self, name) for name in self.wiring.carriers]
 
-    def _weights(self) -> Iterator[tuple[OperatorKey, Tensor]]:
+    def _cut(
+        self, tensors_of: Callable[[Mix], Mapping[str, Tensor]]
+    ) -> Iterator[tuple[OperatorKey, Tensor]]:
+        """The identities, and each other operator's block of tensors like its mix's `stored()`."""
         for name, attribute in self.wiring.identities.items():
-            letters = ascii_lowercase[: len(self.graph_class.edge_types[name])]
-            yield (name, name, f"{letters}->{letters}"), getattr(self, attribute).detach()
+            yield self._identity_key(name), getattr(self, attribute)
         for mix in self._mixes():
             sources, targets = mix.carrier.contractions, mix.carrier.expansions
-            for i, j, weight in mix.blocks():
+            for i, j, weight in mix.blocks(stored := tensors_of(mix)):
                 source, target = sources[i], targets[j]
                 yield (source.type, target.type or None, signature(source, target)), weight
-            if isinstance(mix, GraphMix) and mix.bias is not None:
-                for target, bias in zip(targets, mix.bias.detach().split(mix.outs), strict=True):
+            if "bias" in stored:
+                for target, bias in zip(targets, stored["bias"].split(mix.outs), strict=True):
                     yield (None, target.type or None, target.as_expansion), bias
+
+    def _identity_key(self, name: str) -> OperatorKey:
+        return name, name, "{0}->{0}".format(ascii_lowercase[: len(self.graph_class.slots()[name])])
+
+    def _places(self) -> dict[OperatorKey, Tensor]:
+        """Each weight, as a view of the parameters."""
+        if self.rank is not None:
+            raise ValueError("a layer with a rank shares factors between operators; use state_dict")
+        return dict(self._cut(lambda mix: {name: w.detach() for name, w in mix.stored().items()}))
+
+    def _freeze(self, keys: Iterable[OperatorKey], is_frozen: bool) -> None:
+        keys, places = set(keys), self._places()
+        for key in keys - places.keys():
+            raise KeyError(f"this module has no weight {key!r}; give keys of operator_state()")
+        self._settle()
+        self._frozen = self._frozen | keys if is_frozen else self._frozen - keys
+        for name, attribute in self.wiring.identities.items():
+            if self._identity_key(name) in keys:  # An optimiser skips a parameter with no gradient.
+                getattr(self, attribute).requires_grad_(not is_frozen).grad = None
+        self._hold()
+
+    @torch.no_grad()
+    def _hold(self) -> None:
+        """Keep the frozen operators at the values that the parameters have now."""
+        held = {
+            mix: {name: torch.full_like(w, torch.nan) for name, w in mix.stored().items()}
+            for mix in self._mixes()
+        }
+        places, blocks = self._places(), dict(self._cut(held.__getitem__))
+        for key in self._frozen - set(map(self._identity_key, self.wiring.identities)):
+            blocks[key].copy_(places[key])
+        for mix, values in held.items():
+            mix.hold(values)
+
+    @torch.no_grad()
+    def _settle(self) -> None:
+        """Undo what an optimiser did to the frozen parts of the parameters."""
+        for mix in self._mixes() if self._frozen else ():
+            for name, weight in mix.stored().items():
+                weight.data.copy_(mix.live(name))
+
+    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._settle()
+        super()._save_to_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._settle()
+        super()._load_from_state_dict(*args, **kwargs)
+
+
+def _hold_again(layer: Layer, *_: Any) -> None:
+    """After weights were set: a frozen operator keeps its new value."""
+    if layer._frozen:
+        layer._hold()

@@ -75,16 +75,19 @@ class MatchedMix(Mix):
     def _products(self, number: int, x: Tensor, source: Tensor, operator: Tensor) -> Tensor:
         rows = gather(x, source)  # [tiles, height, in]
         if self.rank is None:
-            return rows @ self.weights[number].index_select(0, self.position[operator])
+            return rows @ self.live(f"stack{number}").index_select(0, self.position[operator])
         cell = self.cell[operator]
         left = _factors(self.left, self.first_in, cell[:, 0], self.shapes[number][0])
         right = _factors(self.right.T, self.first_out, cell[:, 1], self.shapes[number][1])
         return rows @ left @ right.mT
 
-    def _stored_blocks(self) -> Iterator[Block]:
-        for number, weights in enumerate(self.weights):
+    def stored(self) -> dict[str, Tensor]:
+        return {f"stack{number}": weights for number, weights in enumerate(self.weights)}
+
+    def _cut(self, stored: Mapping[str, Tensor]) -> Iterator[Block]:
+        for number, weights in enumerate(stored.values()):
             cells = self.cell[self.stack == number].tolist()
-            for (i, j), block in zip(cells, weights.detach(), strict=True):
+            for (i, j), block in zip(cells, weights, strict=True):
                 yield i, j, block
 
     def _reset_stored(self, deviations: Tensor) -> None:

@@ -25,13 +25,21 @@ class Named:
 class Primitives:
     """The `g` of a `forward`: one layer on one graph. `g[type]` pools and spreads that type."""
 
-    def __init__(self, layer: Any, kernels: Any, tensors: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self,
+        layer: Any,
+        kernels: Any,
+        tensors: Mapping[str, Tensor],
+        row_weights: Mapping[str, Tensor],
+    ) -> None:
         self._layer = layer
+        self._row_weights = row_weights
         self._kernels = kernels
         self._plan = kernels.layer_plan(layer.wiring, tensors)
 
     def __getitem__(self, name: str) -> "TypePrimitives":
-        return TypePrimitives(name, self._layer, self._kernels, self._plan)
+        weights = self._row_weights.get(name)
+        return TypePrimitives(name, self._layer, self._kernels, self._plan, weights)
 
     def mix(self, weights: Mix, /, **pooled: Tensor) -> Named:
         """Apply every operator of a carrier: each pool times a weight, into each message."""
@@ -42,8 +50,11 @@ class Primitives:
 
 
 class TypePrimitives:
-    def __init__(self, name: str, layer: Any, kernels: Any, plan: Any) -> None:
+    def __init__(
+        self, name: str, layer: Any, kernels: Any, plan: Any, weights: Tensor | None
+    ) -> None:
         self._name = name
+        self._weights = weights
         self._layer = layer
         self._kernels = kernels
         self._plan = plan
@@ -53,15 +64,11 @@ class TypePrimitives:
         layer, wiring = self._layer, self._layer.wiring
         parameter = wiring.identities.get(self._name)
         identity = None if parameter is None else getattr(layer, parameter)
-        keys, runs = self._plan.sources[self._name], self._plan.runs.get(self._name)
-        if runs is None:
-            ready, pools = self._kernels.pool(x, keys, layer.pool, identity)
-        else:  # Pool the rows of each time, and run on from one time to the next.
-            rows = widened(x) if x.dtype == torch.float16 else x  # A sum could overflow.
-            how = "max" if layer.pool == "max" else "sum"
-            ready, pools = self._kernels.pool(rows, keys, how, identity if rows is x else None)
-            pairs = zip(pools, runs, strict=True)
-            pools = [self._kernels.running(p, run, layer.pool).to(x.dtype) for p, run in pairs]
+        how = layer.pool_of(self._name)
+        if self._weights is None:
+            ready, pools = self._pooled(x, how, identity)
+        else:
+            ready, pools = None, self._weighted(x, how, self._weights)
         names = [wiring.names[view][0] for view in wiring.contracted[self._name].views]
         return Named([*names, "own"], [*pools, x if ready is None else _Own(x, identity, ready)])
 
@@ -73,6 +80,29 @@ class TypePrimitives:
         onto = onto.take() if isinstance(onto, _Own) else onto
         y: Tensor = self._kernels.spread(ordered, self._plan.targets[self._name], onto)
         return y
+
+    def _pooled(self, x: Tensor, how: str, identity: Tensor | None) -> tuple[Any, Sequence[Tensor]]:
+        keys, runs = self._plan.sources[self._name], self._plan.runs.get(self._name)
+        if runs is None:
+            ready, pools = self._kernels.pool(x, keys, how, identity)
+            return ready, pools
+        # Pool the rows of each time, and run on from one time to the next.
+        rows = widened(x) if x.dtype == torch.float16 else x  # A sum could overflow.
+        at_once = "max" if how == "max" else "sum"
+        ready, pools = self._kernels.pool(rows, keys, at_once, identity if rows is x else None)
+        pairs = zip(pools, runs, strict=True)
+        return ready, [self._kernels.running(p, run, how).to(x.dtype) for p, run in pairs]
+
+    def _weighted(self, x: Tensor, how: str, weights: Tensor) -> list[Tensor]:
+        """`pool(x * w)`, and for a mean that over `pool(w)`. Weights that add up to 0 give 0."""
+        rows = widened(x)
+        w = weights.to(rows.dtype)[:, None]
+        _, pools = self._pooled(rows * w, how, None)
+        if how == "mean":
+            _, totals = self._pooled(w, how, None)
+            pairs = zip(pools, totals, strict=True)
+            pools = [pooled / total.masked_fill(total == 0, torch.inf) for pooled, total in pairs]
+        return [pooled.to(x.dtype) for pooled in pools]
 
 
 class _Own:

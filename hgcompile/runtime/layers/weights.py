@@ -54,12 +54,28 @@ class Mix(nn.Module):
         totals: list[int] = (ins[:, None] * (operator_grid(self.carrier) >= 0)).sum(0).tolist()
         return totals
 
-    def blocks(self) -> Iterator[Block]:
-        """Every operator's weight: a view of the parameters, unless there is a `rank`."""
+    def stored(self) -> dict[str, Tensor]:
+        """The parameters of which operators and biases are blocks."""
+        raise NotImplementedError
+
+    def live(self, name: str) -> Tensor:
+        """One of `stored()`, with the values that `hold` was given in place of its own."""
+        weight, held = self.stored()[name], getattr(self, f"held_{name}", None)
+        return weight if held is None else weight.where(held.isnan(), held)
+
+    def hold(self, held: Mapping[str, Tensor]) -> None:
+        """Use these values, but where they are NaN. A gradient of 0 would not keep a part of a
+        parameter still: momentum and weight decay would move it."""
+        for name, values in held.items():
+            kept = None if values.isnan().all() else values
+            self.register_buffer(f"held_{name}", kept, persistent=False)
+
+    def blocks(self, stored: Mapping[str, Tensor] | None = None) -> Iterator[Block]:
+        """Every operator's weight or, with no `rank`, its place in tensors like `stored()`."""
         if self.rank is None:
-            yield from self._stored_blocks()
+            yield from self._cut(stored or {name: self.live(name) for name in self.stored()})
             return
-        lefts, rights = self.left.detach().split(self.ins), self.right.detach().split(self.outs, 1)
+        lefts, rights = self.left.split(self.ins), self.right.split(self.outs, 1)
         for i, j in (operator_grid(self.carrier) >= 0).nonzero().tolist():
             yield i, j, lefts[i] @ rights[j]
 
@@ -74,7 +90,7 @@ class Mix(nn.Module):
             draw(self.left, by_expansion.new_tensor(self.rank**-0.5))
             draw(self.right, _repeated(by_expansion, self.outs))
 
-    def _stored_blocks(self) -> Iterator[Block]:
+    def _cut(self, stored: Mapping[str, Tensor]) -> Iterator[Block]:
         raise NotImplementedError
 
     def _reset_stored(self, deviations: Tensor) -> None:
@@ -105,7 +121,7 @@ class DenseMix(Mix):
         if self.rank is not None and self.mask is None and places is None:
             pooled, weight = kernels.mix(pooled, self.left, [self.rank]), self.right
         else:
-            weight = self.weight if self.rank is None else self.left @ self.right
+            weight = self.live("weight") if self.rank is None else self.left @ self.right
             weight = weight if self.mask is None else weight * self.mask
         if places is not None:  # With times, each expansion reads the pools at keys of its own.
             columns = weight.split_with_sizes(self.outs, dim=1)
@@ -118,9 +134,12 @@ class DenseMix(Mix):
         messages: Sequence[Tensor] = kernels.mix(pooled, weight, self.outs)
         return messages
 
-    def _stored_blocks(self) -> Iterator[Block]:
+    def stored(self) -> dict[str, Tensor]:
+        return {"weight": self.weight} if self.rank is None else {}
+
+    def _cut(self, stored: Mapping[str, Tensor]) -> Iterator[Block]:
         gaps = set(self.carrier.without)
-        for i, row in enumerate(self.weight.detach().split(self.ins) if self.ins else ()):
+        for i, row in enumerate(stored["weight"].split(self.ins) if self.ins else ()):
             for j, block in enumerate(row.split(self.outs, dim=1)):
                 if (i, j) not in gaps:
                     yield i, j, block
@@ -155,8 +174,11 @@ class GraphMix(DenseMix):
             ]
         if self.bias is None:
             return messages
-        biases = self.bias.to(messages[0].dtype).split_with_sizes(self.outs)
+        biases = self.live("bias").to(messages[0].dtype).split_with_sizes(self.outs)
         return [y + bias for y, bias in zip(messages, biases, strict=True)]
+
+    def stored(self) -> dict[str, Tensor]:
+        return super().stored() | ({} if self.bias is None else {"bias": self.bias})
 
     def reset(self, deviations: list[float]) -> None:
         super().reset(deviations)
