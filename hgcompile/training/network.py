@@ -17,6 +17,7 @@ from hgcompile.blueprint.settings import fan_outs
 from hgcompile.compiler.families import architecture, family_of
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
+from hgcompile.training.sampling.causal import Causal, CausalPasses, heads_part, static_slots
 from hgcompile.training.sampling.passes import Passes
 from hgcompile.training.sampling.past import Reach
 from hgcompile.training.sampling.streaming import Streamed, pinned
@@ -58,10 +59,13 @@ class Network(nn.Module):
         self.family = family_of(self.settings)
         self.is_fixed = not self.family.learns
         self.overlaps, self.depth = plan.overlaps, self.family.hops(plan)
-        hops, edges = self.settings.hops, [edge.name for edge in blueprint.schema.edges]
-        limits = fan_outs(self.settings.fan_out, edges)
-        reach = Reach(self.depth if hops is None else hops, limits, hops is not None, self.overlaps)
+        limits = fan_outs(self.settings.fan_out, [edge.name for edge in blueprint.schema.edges])
+        reach = Reach(
+            self.depth, limits, self.settings.hops, self.overlaps, static_slots(blueprint)
+        )
         self.passes = Passes(self.target, reach)
+        if self.family.is_causal:
+            self.passes = CausalPasses(self.target, reach, package.Graph)
         self.graph_class = package.Graph
         self.model: Any = package.Model(
             sizes.in_channels, sizes.out_channels, num_embeddings=sizes.num_embeddings
@@ -119,7 +123,10 @@ class Network(nn.Module):
         scores = []
         for first in range(0, count, step):
             near, states, rows = batch, z, slice(first, first + step)
-            if self.streams(batch.visible):  # The head reads only the ends and their overlaps.
+            if isinstance(batch.visible, Causal) and self.streams(batch.visible):
+                near, states = heads_part(batch, rows, z, self.target, self.passes.reach)
+                rows, states = slice(None), {n: x.to(self._device) for n, x in states.items()}
+            elif self.streams(batch.visible):  # The head reads only the ends and their overlaps.
                 near, rows = Drawing(self.overlaps).batch(batch, rows, target), slice(None)
                 assert isinstance(near.visible, Sampled)
                 drawn = near.visible.drawn.rows
@@ -234,6 +241,8 @@ def graph_of(
     device: torch.device | str = "cpu",
     replaced: Mapping[str, np.ndarray] | None = None,
 ) -> Any:
+    if isinstance(visible, Causal):
+        return visible.graph.to(device)
     edges = {name: as_tensor(i) for name, i in {**visible.edge_index, **(replaced or {})}.items()}
     batch = {name: as_tensor(graph) for name, graph in (visible.batch or {}).items()} or None
     options: dict[str, Any] = {"batch": batch, "num_graphs": visible.num_graphs}

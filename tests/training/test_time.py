@@ -4,8 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from torch.testing import assert_close
 
 import hgcompile
+from hgcompile.blueprint import load_blueprint
+from hgcompile.data import TEST, load_dataset
+from hgcompile.training import network
+from hgcompile.training.preparing import package_of, task_of
+from hgcompile.training.tasks.base import answers
 
 END, NOW = 24, 13
 SPLITS = {
@@ -17,6 +23,7 @@ SPLITS = {
 MODELS = {
     "ehgn": {"norm": "batch", "global_operators": True},
     "sampled": {"batch_size": 32, "fan_out": 2, "pool": "max"},
+    "whole": {"batch_size": 32, "fan_out": "all", "hops": 3},
     "neighbours": {"common_neighbours": True},
     "halo": {"model": "halo", "steps": 2, "fan_out": 3},
     "fixed": {"model": "halo", "steps": 2},
@@ -134,11 +141,25 @@ def test_nothing_later_than_an_example_changes_its_prediction(tmp_path, seed, ca
     assert world.answers(run, world.frames(earlier, split)) != pytest.approx(before, abs=1e-5)
 
 
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(["forecast", "node", "edge"])))
+def test_a_full_sample_and_blocks_give_the_answers_of_one_pass(tmp_path, monkeypatch, seed, kind):
+    world = Timed(kind, 20 + seed)
+    blueprint = load_blueprint(world.blueprint(tmp_path / "timed.yaml", "time", "whole"))
+    task = task_of(blueprint, load_dataset(blueprint, frames=world.tables))
+    model = network.Network.start(blueprint, package_of(blueprint), task)
+    whole = task.held_out(TEST)[0]
+    expected = answers(model, [whole])
+    assert_close(answers(model, [model.passes.sample(whole, slice(1, 3))]), expected[1:3])
+    monkeypatch.setattr(network, "LARGEST_PASS", 0)
+    assert_close(answers(model, [whole]), expected)
+
+
 CARDS = """
 nodes: [person, card]
 edges: {holds: [person, card], event: [%s], label: [person]}
 data:
   types:
+    person: {key: id, time: joined}
     holds: {ends: [person, card]}
     event: {ends: [%s], time: day, features: {sign: number}}
     label: {ends: [person], time: day}
@@ -157,6 +178,7 @@ def test_a_signal_is_learnt_if_it_comes_earlier_and_only_then(tmp_path, model, o
     scores = []
     for delay in (-1, 1):
         frames = {
+            "person": {"id": people, "joined": day - 50},
             "holds": {"person": people, "card": people},
             "event": {owner: people, "day": day + delay, "sign": coin},
             "label": {"person": people, "day": day, "coin": coin},

@@ -67,6 +67,11 @@ class Family(ABC):
         """Whether a state depends on rows at any distance, so that a sample cannot give it."""
         return False
 
+    @property
+    def is_causal(self) -> bool:
+        """Whether it keeps each row of a graph with times from reading later ones."""
+        return False
+
     @abstractmethod
     def states_held(self, nodes: int, edges: int) -> float:
         """The states, of `width` channels each, that a step of training holds at its peak."""

@@ -63,6 +63,10 @@ class Ehgn(Family):
     def pools_everything(self) -> bool:
         return bool(self.settings.global_operators)
 
+    @property
+    def is_causal(self) -> bool:
+        return not self.settings.common_neighbours
+
     def states_held(self, nodes: int, edges: int) -> float:
         return (NODE_STATES * nodes + EDGE_STATES * edges) * self.settings.layers
 

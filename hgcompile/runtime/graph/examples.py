@@ -8,7 +8,7 @@ that was at the very start, so where timed rows lie behind it, it and its ends a
 node pools: its original, or itself if it has copies of them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -26,8 +26,17 @@ class Examples(NamedTuple):
     places: list[Tensor]  # The row of each node that was asked about.
 
 
-def with_examples(graph: Any, asked: Sequence[tuple[str, Tensor, Tensor]], hops: int) -> Examples:
-    """`asked` has node types, each with nodes and their times. `hops` is the model's depth."""
+def with_examples(
+    graph: Any,
+    asked: Sequence[tuple[str, Tensor, Tensor]],
+    hops: int,
+    static: Collection[tuple[str, int]] | None = None,
+) -> Examples:
+    """`asked` has node types, each with nodes and their times. `hops` is the model's depth.
+
+    `static` has the edge types and slots in which no row is later than its node. Those are the
+    ones to copy. Default: the slots of the edge types with no times.
+    """
     keyer, times = Keyer(graph.slots(), graph.tensors_for(graph)), dict(graph.times)
     moments, moment = torch.cat([at.double() for _, _, at in asked]).unique(return_inverse=True)
     base, none = max(len(moments), 1), moment[:0]  # A copy is known by `original * base + moment`.
@@ -38,7 +47,8 @@ def with_examples(graph: Any, asked: Sequence[tuple[str, Tensor, Tensor]], hops:
     opened = {
         (edge, p): none for edge, slots in graph.edge_types.items() for p in range(len(slots))
     }
-    distance, reached = _distances(graph.edge_types, times), wanted
+    static = [(edge, p) for edge, p in opened if edge not in times] if static is None else static
+    distance, reached = _distances(graph.edge_types, static), wanted
     for left in reversed(range(max(hops, 1))):
         new = {
             name: _union(none, *(c for n, c in reached if n == name)) for name in graph.node_types
@@ -49,7 +59,7 @@ def with_examples(graph: Any, asked: Sequence[tuple[str, Tensor, Tensor]], hops:
         for edge, p in opened:
             slots, ends = graph.edge_types[edge], keyer.ends(edge)
             beyond = (distance.get(node, hops) for q, node in enumerate(slots) if q != p)
-            if edge not in times and any(steps <= left for steps in beyond):
+            if (edge, p) in static and any(steps <= left for steps in beyond):
                 codes, (nodes, order) = new[slots[p]], ends[p][1].sort(stable=True)
                 owner, place = equal_pairs(nodes, codes // base)
                 rows, at = order[place], codes[owner] % base
@@ -96,9 +106,16 @@ def _union(*parts: Tensor) -> Tensor:
     return codes
 
 
-def _distances(edge_types: Mapping[str, Sequence[str]], timed: Mapping[str, Any]) -> dict[str, int]:
-    """The hops that each node type needs to read an edge type that has times."""
-    distance = {node: 1 for edge, slots in edge_types.items() if edge in timed for node in slots}
+def _distances(
+    edge_types: Mapping[str, Sequence[str]], static: Collection[tuple[str, int]]
+) -> dict[str, int]:
+    """The hops that each node type needs to read rows that come as time goes on."""
+    distance = {
+        node: 1
+        for edge, slots in edge_types.items()
+        for p, node in enumerate(slots)
+        if (edge, p) not in static
+    }
     for hops in range(1, len(edge_types)):
         near = [s for s in edge_types.values() if any(distance.get(node) == hops for node in s)]
         distance = {node: hops + 1 for slots in near for node in slots} | distance

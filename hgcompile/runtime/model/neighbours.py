@@ -44,6 +44,8 @@ class CommonNeighbours:
 
     def __call__(self, plan: Mapping[str, Tensor], candidates: Tensor) -> list[Tensor]:
         """`[candidates, 3]` for each route."""
+        if "latest" in plan:
+            raise ValueError("common neighbours would count later rows; give a graph with no times")
         measures = []
         for p, q, middle in self.routes:
             # One table holds the neighbours of both ends: those of the second type come later.

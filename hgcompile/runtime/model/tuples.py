@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..graph.timeline import Timeline, sums
 from ..tuples import LAST_KEY, pair_keys
 from .features import Features, Projection
 
@@ -37,10 +38,34 @@ def pool_overlap(overlap: Overlap, index: Tensor, x: Tensor | None, candidates: 
     count = (torch.searchsorted(ordered, wanted, right=True) - first)[:, None]
     if x is None:
         return count.log1p()
-    sums = x.new_zeros(ordered.shape[0], x.shape[1])
-    sums = sums.index_add(0, torch.searchsorted(ordered, keys), x)
-    means = sums.index_select(0, first) * ((count > 0) / count.clamp(min=1))
+    totals = x.new_zeros(ordered.shape[0], x.shape[1])
+    totals = totals.index_add(0, torch.searchsorted(ordered, keys), x)
+    means = totals.index_select(0, first) * ((count > 0) / count.clamp(min=1))
     return torch.cat([count.log1p(), means], dim=1)
+
+
+def pool_earlier(
+    overlap: Overlap,
+    plan: Mapping[str, Tensor],
+    x: Tensor | None,
+    ends: Sequence[tuple[str, Tensor]],
+) -> Tensor:
+    """`pool_overlap` in a graph with times: of the rows not later than the candidate's ends."""
+    index = plan[f"edges:{overlap.edge}"]
+    stamps = torch.stack([plan[f"stamps:{name}"][nodes] for name, nodes in ends]).amax(0)
+    originals = [
+        plan[f"origins:{n}"][nodes] if f"origins:{n}" in plan else nodes for n, nodes in ends
+    ]
+    keys = pair_keys(index[overlap.slots[0]], index[overlap.slots[1]])
+    wanted = pair_keys(originals[overlap.shared[0]], originals[overlap.shared[1]])
+    ordered = F.pad(keys, (0, 1), value=LAST_KEY).sort().values
+    place = torch.searchsorted(ordered, wanted)
+    line = Timeline.of(torch.searchsorted(ordered, keys), plan[f"stamps:{overlap.edge}"])
+    span = line.span(place.where(ordered[place] == wanted, keys.shape[0]), stamps)
+    count = span.size[:, None]
+    if x is None:
+        return count.log1p()
+    return torch.cat([count.log1p(), sums(line.running_sums(x), span) / count.clamp(min=1)], dim=1)
 
 
 class TupleHead(nn.Module):
@@ -108,8 +133,7 @@ class TupleHead(nn.Module):
             ends = [table.index_select(0, index[slot]) for slot, table in enumerate(tables)]
             products = [ends[p] * ends[q] for p, q in self.pairs]
             overlaps = [
-                pool_overlap(o, plan[f"edges:{o.edge}"], z.get(o.edge), index).to(ends[0].dtype)
-                for o in self.overlaps
+                self._pool(o, plan, z.get(o.edge), index).to(ends[0].dtype) for o in self.overlaps
             ]
             seen = torch.cat([*ends, *products, *overlaps, *own], dim=1)
             y: Tensor = self.direct(seen) + self.hidden(seen)
@@ -118,3 +142,11 @@ class TupleHead(nn.Module):
         if self.symmetric:
             return (score(candidates) + score(candidates.flip(0))) / 2
         return score(candidates)
+
+    def _pool(
+        self, overlap: Overlap, plan: Mapping[str, Tensor], x: Tensor | None, candidates: Tensor
+    ) -> Tensor:
+        if f"stamps:{overlap.edge}" not in plan:
+            return pool_overlap(overlap, plan[f"edges:{overlap.edge}"], x, candidates)
+        ends = [(name, candidates[slot]) for slot, name in enumerate(self.slots)]
+        return pool_earlier(overlap, plan, x, ends)

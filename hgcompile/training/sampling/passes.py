@@ -1,6 +1,6 @@
 """From a batch whose examples have times to the passes of a model that answer it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +20,7 @@ class Passes:
     target: str
     reach: Reach
 
-    def of(self, whole: Batch) -> Iterator[Batch]:
+    def of(self, whole: Batch) -> Iterable[Batch]:
         """Batches with no times, whose joined answers are those to `whole`."""
         if Passes in whole.cache:
             yield from whole.cache[Passes]

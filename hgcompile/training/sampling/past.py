@@ -7,6 +7,7 @@ at random, and what an example sees depends on no other example.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 from hgcompile.compiler.architecture import Overlap
 from hgcompile.runtime.graph.timeline import Timeline
 from hgcompile.runtime.tuples import BASE, LAST_KEY, pair_keys
-from hgcompile.training.sampling.indices import spans
+from hgcompile.training.sampling.indices import spans, viewed
 from hgcompile.training.sampling.neighbours import NONE, Drawn
 from hgcompile.training.sampling.subgraphs import Sampled
 from hgcompile.training.tasks.base import Batch
@@ -27,12 +28,19 @@ ENOUGH_ROWS = 64  # Every hop multiplies a sample, so by default one that has th
 
 @dataclass(frozen=True)
 class Reach:
-    """How far a sample goes. Unless `is_exact`, a large one stops after `SURE_HOPS`."""
+    """A sample goes `hops` far, or else as far as the model's `depth` unless it is large."""
 
-    hops: int
+    depth: int
     fan_out: Mapping[str, int | None]
-    is_exact: bool = False
+    hops: int | None = None
     overlaps: Sequence[Overlap] = ()
+    static: frozenset[tuple[str, int]] = frozenset()  # As `static_slots` gives them.
+
+    def goes_on(self, hop: int, sizes: Tensor) -> Tensor:
+        """Whether samples that have so many rows after `hop` hops take another."""
+        if self.hops is not None:
+            return torch.full(sizes.shape, hop < self.hops)
+        return ((sizes < ENOUGH_ROWS) | (hop < SURE_HOPS)) & (hop < self.depth)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +64,7 @@ class Past:
 
     def __init__(self, visible: Visible) -> None:
         self.schema = visible.schema
-        self.index = {edge: torch.tensor(index) for edge, index in visible.edge_index.items()}
+        self.index = {edge: viewed(index) for edge, index in visible.edge_index.items()}
         self.times = {edge: torch.tensor(visible.times(edge)) for edge in self.index}
         self.lines = {
             (edge, slot): Timeline.of(nodes, self.times[edge])
@@ -78,28 +86,60 @@ class Past:
         seeds = [
             (n, pair_keys(examples, e)) for n, e in zip(types[target].slots, ends, strict=True)
         ]
-        nodes = frontier = self._nodes(seeds)
-        rows = {edge: [NONE] for edge in self.index}
-        sizes = torch.zeros_like(examples)
-        for hop in range(1, reach.hops + 1):
+        nodes, reached = self._nodes([]), seeds
+        rows, sizes = {edge: [NONE] for edge in self.index}, torch.zeros_like(examples)
+        for hop in count():
+            goes_on = reach.goes_on(hop, sizes)
+            near = self._nodes([(name, some[goes_on[some // BASE]]) for name, some in reached])
+            frontier = {name: new[~torch.isin(new, nodes[name])] for name, new in near.items()}
+            if not any(map(len, frontier.values())):
+                break
+            nodes = {name: torch.cat([nodes[name], new]) for name, new in frontier.items()}
             reached = []
             for (edge, slot), line in self.lines.items():
                 asking = frontier[types[edge].slots[slot]]
                 drawn = _latest(line, asking // BASE, asking % BASE, times, reach.fan_out[edge])
                 rows[edge].append(drawn)
                 sizes += torch.bincount(drawn // BASE, minlength=len(sizes))
-                reached += self._ends(edge, drawn) if hop < reach.hops else []
-            goes_on = (sizes < ENOUGH_ROWS) | (reach.is_exact or hop < SURE_HOPS)
-            frontier = self._nodes([(name, some[goes_on[some // BASE]]) for name, some in reached])
-            frontier = {n: new[~torch.isin(new, nodes[n])] for n, new in frontier.items()}
-            if not any(map(len, frontier.values())):
-                break
-            nodes = {name: torch.cat([nodes[name], new]) for name, new in frontier.items()}
+                reached += self._ends(edge, drawn)
         for edge, drawn in self.overlapping(target, ends, times, reach):
             rows[edge].append(drawn)
         copies = {edge: torch.cat(parts).unique() for edge, parts in rows.items()}
         ending = [end for edge, some in copies.items() for end in self._ends(edge, some)]
         return self._nodes(seeds + ending) | copies
+
+    def merged(self, target: str, ends: Tensor, times: Tensor, reach: Reach) -> dict[str, Tensor]:
+        """The ascending rows of one graph for all the examples, for causal layers.
+
+        In those a row reads as of its own time, so that is the time at which its ends draw.
+        """
+        types = self.schema.types
+        seeds = list(zip(types[target].slots, ends, strict=True))
+        asking = [(name, nodes, times) for name, nodes in seeds]
+        rows, size = {edge: [NONE] for edge in self.index}, 0
+        for hop in count():
+            if not (reach.goes_on(hop, torch.tensor(size / len(times))) and asking):
+                break
+            reached = []
+            for (edge, slot), line in self.lines.items():
+                mine = [(some, at) for name, some, at in asking if name == types[edge].slots[slot]]
+                if not mine:
+                    continue
+                nodes, at = map(torch.cat, zip(*mine, strict=True))
+                drawn = _latest(line, torch.arange(len(nodes)), nodes, at, reach.fan_out[edge])
+                own, at = self.times[edge][drawn % BASE], at[drawn // BASE]
+                at = at if (edge, slot) in reach.static else own
+                moments, moment = at.unique(return_inverse=True)
+                drawn = pair_keys(moment, drawn % BASE).unique()
+                rows[edge].append(drawn % BASE)
+                size += len(drawn)
+                ending = self._ends(edge, drawn) if len(drawn) else []
+                reached += [(name, some % BASE, moments[some // BASE]) for name, some in ending]
+            asking = reached
+        for edge, drawn in self.overlapping(target, ends, times, reach):
+            rows[edge].append(drawn % BASE)
+        kept = {edge: torch.cat(parts).unique() for edge, parts in rows.items()}
+        return self._nodes(seeds + [end for e in kept for end in self._ends(e, kept[e])]) | kept
 
     def overlapping(
         self, target: str, ends: Tensor, times: Tensor, reach: Reach
@@ -156,13 +196,8 @@ def _latest(
 
 def apart(whole: Batch, target: str, reach: Reach) -> Batch:
     """A batch with no times that gives the answers of one that has them."""
-    ends, times = torch.tensor(whole.ends), torch.tensor(whole.times)
-    past = Past.of(whole.visible)
-    return on_copies(whole, target, past.draw(target, ends, times, reach))
-
-
-def on_copies(whole: Batch, target: str, copies: Mapping[str, Tensor]) -> Batch:
     visible, ends, times = whole.visible, torch.tensor(whole.ends), torch.tensor(whole.times)
+    copies = Past.of(visible).draw(target, ends, times, reach)
     drawn = Past.of(visible).subgraph(copies, times)
     rows = {name: numbers.numpy() for name, numbers in drawn.rows.items()}
     kept = {n: visible.kept[n][some] if n in visible.kept else some for n, some in rows.items()}
@@ -173,4 +208,4 @@ def on_copies(whole: Batch, target: str, copies: Mapping[str, Tensor]) -> Batch:
     graphs = Apart(
         visible.dataset, visible.schema, kept, drawn=drawn, example=example, examples=len(times)
     )
-    return whole.placed(graphs, local, rows[target])
+    return whole.placed(graphs, local, rows[target], times[copies[target] // BASE].numpy(), target)

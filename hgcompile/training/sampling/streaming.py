@@ -11,6 +11,7 @@ from torch import Tensor
 from hgcompile.data.dataset import Matrix
 from hgcompile.runtime.kernels.blockwise import Blocks
 from hgcompile.runtime.kernels.rows import Index, Rows, numbers
+from hgcompile.training.sampling.causal import Causal
 from hgcompile.training.sampling.indices import viewed
 from hgcompile.training.visible import Visible
 
@@ -78,6 +79,8 @@ def pinned(model: Any, pooled: Mapping[str, tuple[Tensor, ...]]) -> Iterator[Non
 
 def _blocks(graph_class: Any, visible: Visible) -> Blocks:
     """The edges are checked already, and may lie in a file, so they go in without a copy."""
+    if isinstance(visible, Causal):
+        return Blocks(graph_class.slots(), graph_class.tensors_for(visible.graph))
     batch = {name: viewed(graph) for name, graph in (visible.batch or {}).items()} or None
     nodes = graph_class(visible.num_nodes, batch=batch, num_graphs=visible.num_graphs)
     edges = {f"edges:{name}": viewed(index) for name, index in visible.edge_index.items()}

@@ -1,7 +1,7 @@
 """What a task gives: batches, a loss, metrics, a trivial baseline and a table of predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -48,6 +48,8 @@ class Batch:
     # float64 [asked]. With these, each answer may read only the rows that are not later.
     times: np.ndarray | None = None
     own: np.ndarray | None = None  # [asked, channels]: as `labels`, for each of timed `nodes`.
+    # In place of `labels`: those of the data set's nodes as of some times.
+    recall: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     links: Mapping[str, np.ndarray] | None = None  # For several targets, each one's `candidates`.
     units: np.ndarray | None = None  # Those asked about, if the task's `sampled` needs them.
     contests: Sequence[Contest] = ()  # In place of candidates: links to set against many nodes.
@@ -71,19 +73,21 @@ class Batch:
         candidates = None if self.candidates is None else self.candidates[:, asked]
         return replace(self, truth=self.truth[asked], candidates=candidates, **picked)
 
-    def placed(self, visible: Visible, ends: np.ndarray, rows: np.ndarray) -> "Batch":
-        """The same question, with no times, on a graph that has a copy of each end for it alone.
-
-        `ends` are those copies, and `rows` has the row here of each row of the target there.
-        """
-        labels = None if self.labels is None else self.labels[rows]
-        if self.own is not None:
-            labels = (
-                np.zeros((len(rows), self.own.shape[1]), np.float32) if labels is None else labels
-            )
-            labels[ends[0]] = self.own
+    def moved(self, visible: Visible, ends: np.ndarray, rows: np.ndarray) -> "Batch":
+        """The same question on another graph, whose rows of the target are these `rows` here."""
         asked: Any = {"candidates": ends} if self.nodes is None else {"nodes": ends[0]}
-        return replace(self, visible=visible, labels=labels, times=None, own=None, **asked)
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(self, visible=visible, labels=labels, **asked)
+
+    def placed(
+        self, visible: Visible, ends: np.ndarray, rows: np.ndarray, as_of: np.ndarray, target: str
+    ) -> "Batch":
+        """As `moved`, but with no times left: the `ends` are copies that see only their past."""
+        batch = self.moved(visible, ends, rows)
+        labels = batch.labels if self.recall is None else self.recall(visible.rows(target), as_of)
+        if labels is not None and self.own is not None:
+            labels[ends[0]] = self.own
+        return replace(batch, labels=labels, times=None, own=None, recall=None)
 
 
 @dataclass(frozen=True)

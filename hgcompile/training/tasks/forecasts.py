@@ -1,7 +1,6 @@
 """Forecasts: one node is asked about at many times, and labelled by what followed."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -50,11 +49,12 @@ class ForecastTask(RecentBaseline):
 
     def asking(self, visible: Visible, units: np.ndarray) -> Batch:
         nodes = visible.local(self.name, self.nodes[units])
-        return Batch(visible, self.labels[units], nodes=nodes, times=self.moments[units])
+        return Batch(
+            visible, self.labels[units], nodes=nodes, times=self.moments[units], recall=self._recall
+        )
 
     def batches(self, part: int, units: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
-        own = self._own(self.nodes[units], self.moments[units])
-        yield units, replace(self.asking(self.existing(part), units), own=own)
+        yield units, self.asking(self.existing(part), units)
 
     def history(self, part: int, nodes: np.ndarray) -> History:
         """Labels are made of rows, so one is known to all once its window has closed."""
@@ -82,18 +82,17 @@ class ForecastTask(RecentBaseline):
         return nodes, np.full(len(nodes), time)
 
     def _forecasting(self, nodes: np.ndarray, times: np.ndarray) -> Batch:
-        own = self._own(nodes, times)
-        return Batch(self.existing(TEST), np.empty(len(nodes)), nodes=nodes, times=times, own=own)
+        return Batch(
+            self.existing(TEST), np.empty(len(nodes)), nodes=nodes, times=times, recall=self._recall
+        )
 
     def _keys(self, nodes: np.ndarray, times: np.ndarray) -> Columns:
         column = Clock.of(self.dataset.fitted).column(times)
         return {"id": self.dataset.ids[self.name].take(nodes), "time": column}
 
-    def _own(self, nodes: np.ndarray, times: np.ndarray) -> np.ndarray | None:
+    @cached_property
+    def _recall(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
         if not self.feed:
             return None
-        return np.hstack(self._history.mean(nodes, times, FED)).astype(np.float32)
-
-    @cached_property
-    def _history(self) -> History:
-        return self.history(TEST, self.nodes)
+        history = self.history(TEST, self.nodes)
+        return lambda nodes, times: np.hstack(history.mean(nodes, times, FED), dtype=np.float32)
