@@ -153,15 +153,15 @@ def test_the_mean_of_a_million_values_is_right(build, dtype):
     )
 
 
-@pytest.mark.parametrize(("large_bytes", "has_avx512"), [(2**25, True), (2**10, False)])
+@pytest.mark.parametrize(("large_bytes", "kernels"), [(2**25, "auto"), (2**10, "torch")])
 @pytest.mark.parametrize("kind", ["mean", "max", "halo"])
 def test_the_kernels_for_large_inputs_equal_the_plain_ones(
-    build, monkeypatch, kind, large_bytes, has_avx512
+    build, monkeypatch, kind, large_bytes, kernels
 ):
-    """Hubs, blocks, oneDNN and huge pages against torch's own calls, which `torch.func` selects."""
+    """Hubs, blocks and huge pages against torch's own calls, which `torch.func` selects."""
     _, package = build(SMALL)
     monkeypatch.setattr(package.runtime.kernels.memory, "LARGE_BYTES", large_bytes)
-    monkeypatch.setattr(package.runtime.kernels.dense, "HAS_AVX512", has_avx512)
+    monkeypatch.setenv("HGCOMPILE_KERNELS", kernels)
     torch.manual_seed(0)
     p = torch.stack([(torch.rand(20_000) ** 4 * 3000).long(), torch.randint(5, (20_000,))])
     graph = package.Graph({"u": 3000, "v": 5}, {"p": p, "q": torch.randint(3000, (2, 500))})

@@ -49,8 +49,7 @@ class Ehgn(Family):
 
     def imports(self, plan: Architecture) -> set[str]:
         activated = [plan.start, *plan.hidden, plan.encoder if plan.width else None]
-        names = {"Activate"} if any(activated) else set()
-        return names | {"plus"} if plan.start else names
+        return {"Activate"} if any(activated) else set()
 
     def depth_needed(self, hops: int, is_node: bool) -> int:
         settings = self.settings

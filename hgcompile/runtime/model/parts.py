@@ -1,13 +1,18 @@
 """What stands between a model's equivariant layers."""
 
 from collections.abc import Collection, Mapping
+from typing import Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..graph.base import GraphLike
 from ..kernels import native
+from ..kernels.choice import back_end
 from ..kernels.native.model import activated
+from ..layers.base import Layer
 from .features import dropped
+from .rectifying import is_hooked, rectifying
 
 
 class RowNorm(nn.BatchNorm1d):
@@ -57,6 +62,35 @@ class Activate(nn.Module):
         self.norms = nn.ModuleList(norm(width) for width in channels.values())
         self.activation = activation()
 
+    def of(
+        self,
+        layer: Layer,
+        h: Mapping[str, Tensor],
+        graph: GraphLike,
+        drop: Drop | None = None,
+        residual: Literal["before", "after"] | None = None,
+    ) -> dict[str, Tensor]:
+        """`drop(self(layer(h, graph)))`, with `h` added before the norm or after the dropout."""
+        onto = h if residual == "after" else {}
+        done = self._foldable(layer, h, graph, drop)
+        done = [name for name in done if residual != "before" or name not in h]
+        y = layer(h, rectifying(layer, graph, {n: onto.get(n) for n in done}) if done else graph)
+        rest = {name: x for name, x in y.items() if name not in done}
+        y |= self(plus(rest, h) if residual == "before" else rest, drop, onto)
+        return {name: y[name] for name in self.types}
+
+    def _foldable(
+        self, layer: Layer, h: Mapping[str, Tensor], graph: GraphLike, drop: Drop | None
+    ) -> list[str]:
+        """The edge types whose ReLU and residual the layer can apply as it writes their rows."""
+        is_relu = type(self.activation) is nn.ReLU and (drop is None or drop.by == "entry")
+        if not is_relu or is_hooked(layer) or back_end(graph, h.values()) is not native:
+            return []
+        pairs = zip(self.types, self.norms, strict=True)
+        unnormed = [name for name, norm in pairs if type(norm) is nn.Identity]
+        edges = layer.graph_class.edge_types
+        return [name for name in unnormed if name in edges and name in layer.wiring.expanded]
+
     def forward(
         self,
         h: Mapping[str, Tensor],
@@ -64,7 +98,8 @@ class Activate(nn.Module):
         onto: Mapping[str, Tensor] | None = None,
     ) -> dict[str, Tensor]:
         """Then comes `drop`, and last each type's state in `onto` is added, if there is one."""
-        h = {name: norm(h[name]) for name, norm in zip(self.types, self.norms, strict=True)}
+        pairs = zip(self.types, self.norms, strict=True)
+        h = {name: norm(h[name]) for name, norm in pairs if name in h}
         added = {name: onto[name] for name in h if onto is not None and name in onto}
         is_by_entry = drop is None or drop.by == "entry"
         if is_by_entry and native.suits([*h.values(), *added.values()]):  # All in one pass.

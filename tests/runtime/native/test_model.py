@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from hgcompile.audit.samples import random_graph
 from hgcompile.runtime.model.features import Projection, dropped, prepared
 from hgcompile.runtime.model.parts import Activate, Drop
 
@@ -29,6 +30,34 @@ def test_activation_and_residual_equal_torchs(monkeypatch, activation, shape):
         return y, once, torch.autograd.grad(first[0].sum(), leaves)
 
     assert_close(results("native"), results("torch"), equal_nan=True)
+
+
+@pytest.mark.parametrize("width", [5, 37])
+@pytest.mark.parametrize("pool", ["mean", "max"])
+def test_a_model_whose_layers_apply_relu_themselves(build, monkeypatch, width, pool):
+    schema, package = build(
+        "nodes: [u, v]\nedges: {p: [u, v], q: [u, u]}\ntask: {predict: class, target: u}\n"
+        f"train: {{width: {width}, pool: {pool}, layers: 3}}"
+    )
+    monkeypatch.setattr(package.runtime.graph.sparse, "LONGEST_BAG", 7)
+    sample, model = random_graph(schema, 70, 200), package.Model({"u": 3, "v": 3, "q": 3}, 2).eval()
+    x = {name: value.float() for name, value in sample.features(3).items()}
+    weights, seen = list(model.parameters()), []
+
+    def results(kernels):
+        monkeypatch.setenv("HGCOMPILE_KERNELS", kernels)
+        y = model(x, sample.graph(package))
+        loss = y.sin().mean()
+        once = torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True)
+        first = torch.autograd.grad(loss, weights, create_graph=True, materialize_grads=True)
+        size = sum(grad.square().sum() for grad in first)
+        return y, once, torch.autograd.grad(size, weights, materialize_grads=True)
+
+    expected = results("torch")
+    assert_close(results("native"), expected, atol=1e-4, rtol=1e-4)
+    model.start.register_forward_hook(lambda module, inputs, y: seen.append(y["p"].min()))
+    assert_close(results("native"), expected, atol=1e-4, rtol=1e-4)
+    assert seen[0] < 0
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.8])

@@ -1,6 +1,7 @@
 """A layer's pool, mix and spread, each as one sweep forward and one backward."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -13,12 +14,20 @@ from ...graph.sparse import Bags
 from .. import plain, tuned
 from ..bags import multiply
 from .gradients import Gradients, by_torch
-from .sweeps import Output, Sums, Term, can_read, empty, reaches, sweep
+from .sweeps import Output, Sums, Term, bits, can_read, empty, reaches, sweep
 from .times import Taken, scattered
 
 Picks = Sequence[Tensor | None]
 
 FEWEST_ROWS = 64  # Laying out a weight for the kernel costs as much as multiplying so many rows.
+
+
+@dataclass
+class _Rectified:
+    """What `spread` did to its sum, so that the sweep of `pool`'s gradient can undo it."""
+
+    passes: Tensor | None = None  # Where its ReLU passes a gradient.
+    adds_x: bool = False  # Whether it then added the rows that were pooled.
 
 
 class Deferred(NamedTuple):
@@ -27,15 +36,17 @@ class Deferred(NamedTuple):
     x: Tensor
     identity: Tensor
     stand_in: Tensor  # Of the product's shape. It only takes the gradient back to `pool`.
+    after: _Rectified
 
 
 def pool(x: Tensor, keys: Keys, how: str, identity: Tensor | None) -> tuple[Any, Sequence[Tensor]]:
     if not (reaches(keys.matrix) and can_read([x] if identity is None else [x, identity])):
         return tuned.pool(x, keys, how, identity)
-    results = _Pool.apply(keys, how, x, identity)
+    after = _Rectified()
+    results = _Pool.apply(keys, how, after, x, identity)
     if identity is None:
         return None, results
-    return Deferred(x, identity, results[-1]), results[:-1]
+    return Deferred(x, identity, results[-1], after), results[:-1]
 
 
 def mix(parts: Sequence[Tensor | Taken], weight: Tensor, widths: list[int]) -> Sequence[Tensor]:
@@ -59,12 +70,30 @@ def mix_matched(parts: Sequence[Tensor], weights: Any, matches: Matches) -> Sequ
 
 def spread(messages: Sequence[Tensor], keys: Keys, onto: Any) -> Tensor:
     deferred, added = (onto, onto.stand_in) if isinstance(onto, Deferred) else (None, onto)
-    shape = (keys.matrix.columns.size, messages[0].shape[-1])
-    fits = added is None or (can_read([added]) and added.shape == shape)
-    if not (fits and reaches(keys.matrix) and can_read(messages)):
+    if not _fits(messages, keys, added):
         return tuned.spread(messages, keys, onto if deferred is None else onto.x @ onto.identity)
-    y: Tensor = _Spread.apply(keys, deferred, added, *messages)
+    y: Tensor = _Spread.apply(keys, deferred, None, added, None, *messages)
     return y
+
+
+def rectified(messages: Sequence[Tensor], keys: Keys, onto: Any, residual: Tensor | None) -> Tensor:
+    """`residual + relu(spread(...))`. For an edge type, no sweep is added either way."""
+    deferred, added = (onto, onto.stand_in) if isinstance(onto, Deferred) else (None, onto)
+    if not (onto is deferred and _fits(messages, keys, added) and _fits(messages, keys, residual)):
+        y = spread(messages, keys, onto).relu()
+        return y if residual is None else y + residual
+    after = _Rectified() if deferred is None else deferred.after
+    after.passes = bits(keys.matrix.columns.size, messages[0].shape[1])
+    after.adds_x = deferred is not None and residual is deferred.x
+    y = _Spread.apply(keys, deferred, after, added, residual, *messages)
+    return y
+
+
+def _fits(messages: Sequence[Tensor], keys: Keys, added: Any) -> bool:
+    shape = (keys.matrix.columns.size, messages[0].shape[-1])
+    if added is not None and not (can_read([added]) and added.shape == shape):
+        return False
+    return reaches(keys.matrix) and can_read(messages)
 
 
 def _reduced(bags: Bags, x: Tensor, **how: Any) -> Tensor:
@@ -76,13 +105,13 @@ class _Pool(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, keys: Keys, how: str, x: Tensor, identity: Tensor | None
+        ctx: Any, keys: Keys, how: str, after: _Rectified, x: Tensor, identity: Tensor | None
     ) -> tuple[Tensor, ...]:
         scale = keys.weights if how == "sum" else None
         if how == "mean":
             scale = keys.counts.float().reciprocal_()
         pooled = _reduced(keys.matrix.rows, x, scale=scale, largest=how == "max")
-        ctx.keys, ctx.how, ctx.scale, ctx.shape = keys, how, scale, x.shape
+        ctx.keys, ctx.how, ctx.after, ctx.scale, ctx.shape = keys, how, after, scale, x.shape
         ctx.set_materialize_grads(False)
         is_linear = how != "max" and identity is None
         ctx.save_for_backward(None if is_linear else x, identity, pooled if how == "max" else None)
@@ -95,7 +124,7 @@ class _Pool(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
         keys, (rows, width) = ctx.keys, ctx.shape
         x, identity, maxima = ctx.saved_tensors
-        needs_x, needs_identity = ctx.needs_input_grad[2:]
+        needs_x, needs_identity = ctx.needs_input_grad[3:]
         if torch.is_grad_enabled():
 
             def defined(x: Tensor, *identity: Tensor) -> Sequence[Tensor]:
@@ -103,9 +132,9 @@ class _Pool(torch.autograd.Function):
 
             x = empty(rows, width).zero_().requires_grad_() if x is None else x  # It is linear.
             found = by_torch(defined, [x] if identity is None else [x, identity], grads)
-            return None, None, found[0], found[1] if needs_identity else None
+            return None, None, None, found[0], found[1] if needs_identity else None
 
-        outputs = []
+        addends, grad_own = [], None if identity is None else grads[-1]
         if needs_x:
             tables = [
                 empty(1, width).zero_().expand(size, width) if grad is None else grad
@@ -116,15 +145,16 @@ class _Pool(torch.autograd.Function):
                 ties = _reduced(keys.matrix.rows, ones, equal=(x, maxima))
                 tables = [torch.cat(tables).div_(ties)]
             equal = None if maxima is None else (maxima, x)
-            term = Term(tables, Sums.of(keys.matrix.columns), factor=ctx.scale, equal=equal)
-            outputs = [Output(width, [term])]
-        if identity is None or grads[-1] is None:
-            return None, None, sweep(rows, outputs=outputs)[0] if needs_x else None, None
-        others = [Term([x])] if needs_identity else []
-        found = sweep(
-            rows, [Term([grads[-1]])], [identity] * needs_x, outputs, others, transposed=True
-        )
-        return None, None, found[0] if needs_x else None, found[-1] if needs_identity else None
+            addends = [Term(tables, Sums.of(keys.matrix.columns), factor=ctx.scale, equal=equal)]
+        inputs = []
+        if grad_own is not None:
+            inputs = [Term([grad_own], passes=ctx.after.passes)]
+            addends += [Term([grad_own])] * ctx.after.adds_x
+        outputs = [Output(width, addends)] * needs_x
+        others = [Term([x])] if needs_identity and inputs else []
+        weights = [identity] if outputs and inputs else []
+        found = sweep(rows, inputs, weights, outputs, others, transposed=True)
+        return None, None, None, found[0] if outputs else None, found[-1] if others else None
 
 
 class _Mix(torch.autograd.Function):
@@ -161,21 +191,38 @@ class _Mix(torch.autograd.Function):
 class _Spread(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, keys: Keys, deferred: Deferred | None, onto: Tensor | None, *messages: Tensor
+        ctx: Any,
+        keys: Keys,
+        deferred: Deferred | None,
+        after: _Rectified | None,
+        onto: Tensor | None,
+        residual: Tensor | None,
+        *messages: Tensor,
     ) -> Tensor:
-        ctx.keys, ctx.sizes = keys, [message.shape[0] for message in messages]
+        ctx.keys, ctx.after, ctx.sizes = keys, after, [message.shape[0] for message in messages]
         bags = keys.matrix.columns
         addends = [Term(messages, Sums.of(bags))]
         if deferred is None and onto is not None:
             addends.append(Term([onto]))
-        outputs = [Output(messages[0].shape[1], addends)]
+        output = Output(messages[0].shape[1], addends)
+        if after is not None:
+            output = output._replace(relu=True, residual=residual, passes=after.passes)
         if deferred is None:
-            return sweep(bags.size, outputs=outputs)[0]
-        return sweep(bags.size, [Term([deferred.x])], [deferred.identity], outputs)[0]
+            return sweep(bags.size, outputs=[output])[0]
+        return sweep(bags.size, [Term([deferred.x])], [deferred.identity], [output])[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        matrix = ctx.keys.matrix
-        sums = multiply(matrix, grad) if torch.is_grad_enabled() else _reduced(matrix.rows, grad)
-        grad_onto = grad if ctx.needs_input_grad[2] else None
-        return None, None, grad_onto, *sums.split_with_sizes(ctx.sizes)
+        matrix, after = ctx.keys.matrix, ctx.after or _Rectified()
+        needs_onto, needs_residual = ctx.needs_input_grad[3:5]
+        grad_residual = grad if needs_residual else None
+        if not torch.is_grad_enabled():
+            sums = _reduced(matrix.rows, grad, passes=after.passes)
+            grad_residual = None if after.adds_x else grad_residual
+        else:
+            if after.passes is not None:
+                ones = Term([torch.ones_like(grad)], passes=after.passes)
+                grad = grad * sweep(len(grad), outputs=[Output(grad.shape[1], [ones])])[0]
+            sums = multiply(matrix, grad)
+        grad_onto = grad if needs_onto else None
+        return None, None, None, grad_onto, grad_residual, *sums.split_with_sizes(ctx.sizes)

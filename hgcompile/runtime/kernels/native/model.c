@@ -11,11 +11,10 @@ typedef struct {
     Int threshold; /* A value is dropped if its draw, of 32 bits, is below this. */
     const float *x, *residual;
     float *y;
-    uint8_t *passes; /* Padded to whole vectors. */
+    Bits *passes;
 } Activation;
 
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
-typedef int8_t Bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
 
 INLINE Words mixed(Words x) {
     x = (x ^ x >> 16) * 0x85ebca6b;
@@ -41,7 +40,7 @@ static void activate_share(void *job, Int share) {
             Mask kept = mixed(mixed(low + (uint32_t)c) ^ high) >= (uint32_t)a.threshold;
             x *= only(kept, scale), passes &= kept;
         }
-        if (a.passes) *(Bytes *)(a.passes + first + c) = __builtin_convertvector(-passes, Bytes);
+        if (a.passes) a.passes[(first + c) / LANES] = packed(passes);
         if (a.residual) x += load(a.residual + first + c, n);
         store(a.y + first + c, n, x));
 }
@@ -51,7 +50,7 @@ static void mask_share(void *job, Int share) {
     const Int first = share * SPAN;
     const float scale = kept_scale(a);
     ALONG(least(SPAN, a.size - first),
-        Mask passes = -__builtin_convertvector(*(Bytes *)(a.passes + first + c), Mask);
+        Mask passes = unpacked(a.passes[(first + c) / LANES]);
         store(a.y + first + c, n, only(passes, scale * load(a.x + first + c, n))));
 }
 

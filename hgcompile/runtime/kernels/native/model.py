@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .library import call
-from .sweeps import address, empty, matrix
+from .sweeps import address, bits, empty, matrix
 
 
 def activated(x: Tensor, relu: bool, rate: float, residual: Tensor | None = None) -> Tensor:
@@ -53,27 +53,22 @@ class _Activated(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, residual: Tensor | None, settings: tuple[int, ...], remember: bool
     ) -> Tensor:
-        y, passes = _like(x), x.new_empty(x.numel() + 16 if remember else 0, dtype=torch.bool)
+        y, passes = _like(x), bits(1, x.numel() * remember)
         values, added = _flat(x), None if residual is None else _flat(residual.expand_as(x))
         inputs = (values.data_ptr(), 0 if added is None else added.data_ptr())
         call("activate", *settings, *inputs, y.data_ptr(), passes.data_ptr())
-        ctx.settings = settings
-        ctx.save_for_backward(passes)
+        ctx.settings, ctx.passes = settings, passes
         return y
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (passes,), masked = ctx.saved_tensors, None
-        if ctx.needs_input_grad[0] and torch.is_grad_enabled():
-            masked = grad * passes[:-16].view(grad.shape) / (1 - ctx.settings[-1] / 2**32)
-        elif ctx.needs_input_grad[0]:
-            values, masked = _flat(grad), _like(grad)
-            call(
-                "mask",
-                *ctx.settings,
-                values.data_ptr(),
-                0,
-                masked.data_ptr(),
-                address(passes, torch.bool),
-            )
-        return masked, grad if ctx.needs_input_grad[1] else None, None, None
+        def masked(x: Tensor) -> Tensor:
+            values, y = _flat(x), _like(x)
+            call("mask", *ctx.settings, values.data_ptr(), 0, y.data_ptr(), ctx.passes.data_ptr())
+            return y
+
+        grad_x = None
+        if ctx.needs_input_grad[0]:
+            again = torch.is_grad_enabled()
+            grad_x = grad * masked(torch.ones_like(grad)) if again else masked(grad)
+        return grad_x, grad if ctx.needs_input_grad[1] else None, None, None

@@ -11,7 +11,8 @@
 enum { TILE = 96 };  /* Rows whose share of `outer` is added at once. */
 enum { STRIP = 24 }; /* Rows that are gathered at once, while the next ones are prefetched. */
 enum { ENTRIES_AHEAD = 64 }; /* How far prefetching runs ahead in bags. */
-enum { SUM, STACKED, MAX, EQUAL };
+enum { NEAR_VALUES = 1 << 17 }; /* A table up to this size stays in the cache unasked. */
+enum { NEAR, FAR, MASKED, STACKED, MAX, EQUAL }; /* The kinds of loop over a bag. */
 
 typedef struct { Rows rows; Int count; } Table;
 typedef struct { const int32_t *index, *starts; Int entries; } Bags;
@@ -25,6 +26,7 @@ typedef struct {
     const float *factor;  /* Optional: for each row of the tables, */
     const float *scale;   /* and for each row of the term. */
     const Int *picks;     /* Optional, with no bags: row i is the table's picks[i], or 0 for -1. */
+    const Bits *passes;   /* Optional: the table is 0 wherever this is. */
     Int largest;          /* Take the maximum of each bag, not its sum. */
     Rows compared, wanted; /* Optional: entry j counts in row i where compared[j] == wanted[i]. */
     Int tables;
@@ -36,6 +38,8 @@ typedef struct {
     Int width, addends, relu;
     const float *scale; /* Optional: for each row. */
     Rows gate;          /* Optional: the output is 0 wherever this is at most 0. */
+    Rows residual;      /* Optional: added after ReLU. */
+    Bits *passes;       /* Optional: receives where ReLU passes a gradient. */
     Rows total;         /* Optional: the output is added to this as well. */
 } Output;
 
@@ -70,6 +74,8 @@ INLINE int reduce_columns(const Term *t, int tail, Int first, Int count, Rows to
     const Bags bags = tail ? t->tail : t->head;
     const Table table = t->table[0];
     const float *factor = t->factor, *scale = tail ? NULL : t->scale;
+    const Bits *passes = t->passes + column / LANES;
+    const Int vectors = padded(t->width) / LANES;
     for (Int i = first; i < first + count; i++) {
         Int k = bags.starts[i], end = bags.starts[i + 1];
         if (k < 0 || end > bags.entries) return BAD_INDEX;
@@ -85,11 +91,13 @@ INLINE int reduce_columns(const Term *t, int tail, Int first, Int count, Rows to
             const float *x = kind == STACKED ? find(t, j) : row_of(table.rows, j);
             if (kind == STACKED && !x) return BAD_INDEX;
             const Rows far = kind == EQUAL ? t->compared : table.rows;
-            prefetch((kind == STACKED ? find(t, later) : row_of(far, later)) + column, v * LANES);
-            float f = factor ? factor[j] : 1;
+            const float *next = kind == STACKED ? find(t, later) : row_of(far, later);
+            if (kind != NEAR) prefetch(next + column, v * LANES);
+            const float f = kind == STACKED && factor ? factor[j] : 1;
             UNROLLED (int c = 0; c < v; c++) {
                 Vec z = load(x + column + c * LANES, n);
                 if (kind == MAX) sum[c] = greater(sum[c], z);
+                else if (kind == MASKED) sum[c] += only(unpacked(passes[j * vectors + c]), z);
                 else if (kind != EQUAL) sum[c] += f * z;
                 else {
                     Mask equal = load(row_of(far, j) + column + c * LANES, n) == wanted[c];
@@ -108,7 +116,8 @@ INLINE int reduce_columns(const Term *t, int tail, Int first, Int count, Rows to
 static int reduce(const Term *t, int tail, Int first, Int count, Rows to, int add) {
 #define OF_KIND(v, n, kind) reduce_columns(t, tail, first, count, to, add, c, v, n, kind)
 #define COLUMNS(v, n) (t->largest ? OF_KIND(v, n, MAX) : t->wanted.at ? OF_KIND(v, n, EQUAL) : \
-                       t->tables > 1 ? OF_KIND(v, n, STACKED) : OF_KIND(v, n, SUM))
+    t->tables > 1 || t->factor ? OF_KIND(v, n, STACKED) : t->passes ? OF_KIND(v, n, MASKED) : \
+    t->table[0].count * t->width > NEAR_VALUES ? OF_KIND(v, n, FAR) : OF_KIND(v, n, NEAR))
     int error = DONE;
     BY_COLUMNS(t->width, COLUMNS);
     return error;
@@ -136,7 +145,10 @@ static int gather(const Term *t, Int first, Int count, Rows to, int add) {
         float *y = row_of(to, i);
         prefetch(row_of(from, later), width);
         if (j < 0) memset(y, 0, add ? 0 : width * sizeof(float));
-        else if (add) ALONG(width, store(y + c, n, load(y + c, n) + s * load(x + c, n)));
+        else if (t->passes) {
+            const Bits *passes = t->passes + j * (padded(width) / LANES);
+            ALONG(width, store(y + c, n, only(unpacked(*passes++), load(x + c, n))));
+        } else if (add) ALONG(width, store(y + c, n, load(y + c, n) + s * load(x + c, n)));
         else ALONG(width, store(y + c, n, s * load(x + c, n)));
     }
     Int piece = 0;
@@ -167,9 +179,13 @@ static void finish(Output o, Int first, Int count, Rows from) {
         float *total = o.total.at ? row_of(o.total, first + i) : NULL;
         prefetch(y + STRIP * o.rows.stride, o.width);
         if (total) prefetch(total + STRIP * o.total.stride, o.width);
+        const float *residual = o.residual.at ? row_of(o.residual, first + i) : NULL;
+        Bits *passes = o.passes ? o.passes + (first + i) * (padded(o.width) / LANES) : NULL;
         ALONG(o.width,
             Vec z = s * load(x + c, n);
-            if (o.relu) z = only(~(z < 0), z);
+            if (passes) *passes++ = packed(~(z <= 0));
+            if (o.relu) z = only(~(z <= 0), z);
+            if (residual) z += load(residual + c, n);
             if (gate) z = only(~(load(gate + c, n) <= 0), z);
             if (total) store(total + c, n, load(total + c, n) + z);
             store(y + c, n, z));

@@ -44,6 +44,7 @@ class Term(NamedTuple):
     largest: bool = False  # Each bag's maximum, in place of its sum.
     equal: tuple[Tensor, Tensor] | None = None  # Entry j counts in row i where a[j] == b[i].
     picks: Tensor | None = None  # With no sums: row i is the table's `picks[i]`, or 0 for -1.
+    passes: Tensor | None = None  # An output's. The table is 0 where its ReLU passed nothing.
 
 
 class Output(NamedTuple):
@@ -55,6 +56,8 @@ class Output(NamedTuple):
     relu: bool = False
     gate: Tensor | None = None  # The output is 0 wherever this is at most 0.
     total: Tensor | None = None  # The output is added to this as well.
+    residual: Tensor | None = None  # Added after ReLU.
+    passes: Tensor | None = None  # `bits`, which receive where ReLU passes a gradient.
 
 
 def suits(inputs: Sequence[Tensor]) -> bool:
@@ -101,10 +104,11 @@ def sweep(
         _refuse(weights[0])
 
     results, terms = [], [*inputs, *others]
-    for width, addends, scale, relu, gate, total in outputs:
+    for width, addends, scale, relu, gate, total, residual, passes in outputs:
         results.append(result := empty(rows, width))
         words += (result.data_ptr(), width, width, len(addends), relu, _column(scale, rows, held))
-        words += (*matrix(gate, rows, width, held), *matrix(total, rows, width, held))
+        words += (*matrix(gate, rows, width, held), *matrix(residual, rows, width, held))
+        words += (_bits(passes, rows, width), *matrix(total, rows, width, held))
         for addend in addends:
             if addend.tables[0].shape[1] != width:
                 _refuse(addend.tables[0])
@@ -120,6 +124,11 @@ def sweep(
 
 def empty(rows: int, width: int) -> Tensor:
     return fresh(_FLOAT, (rows, width))
+
+
+def bits(rows: int, width: int) -> Tensor:
+    """Room for a mask: 16 bits for each vector, which has at least 4 floats."""
+    return torch.empty(rows * -(-width // 4), dtype=torch.int16, device="cpu")
 
 
 def matrix(x: Tensor | None, rows: int, width: int, held: list[Tensor]) -> tuple[int, int]:
@@ -142,14 +151,14 @@ def address(x: Tensor, dtype: torch.dtype = torch.int32) -> int:
 
 
 def _term(term: Term, rows: int, held: list[Tensor]) -> tuple[int, ...]:
-    tables, sums, scale, factor, largest, equal, picks = term
+    tables, sums, scale, factor, largest, equal, picks, passes = term
     width = tables[0].shape[1]
     if sums is None:
         count, picked = rows, 0
         if picks is not None:
             count, picked = tables[0].shape[0], _column(picks, rows, held, torch.int64)
-        fields = (*(0,) * 10, _column(scale, rows, held), picked, 0, 0, 0, 0, 0)
-        return rows, width, *fields, 1, *matrix(tables[0], count, width, held), count
+        fields = (*(0,) * 10, _column(scale, rows, held), picked, _bits(passes, count, width))
+        return rows, width, *fields, *(0,) * 5, 1, *matrix(tables[0], count, width, held), count
     if sums.bags.size != rows:
         _refuse(sums.bags.starts)
     if len(tables) > MOST_TABLES:
@@ -160,9 +169,14 @@ def _term(term: Term, rows: int, held: list[Tensor]) -> tuple[int, ...]:
         total += (count := table.shape[0])
         words += (*matrix(table, count, width, held), count)
     a, b = equal or (None, None)
-    scales = (_column(factor, total, held), _column(scale, rows, held))
+    fields = (
+        _column(factor, total, held),
+        _column(scale, rows, held),
+        0,
+        _bits(passes, total, width),
+    )
     compared = (*matrix(a, total, width, held), *matrix(b, rows, width, held))
-    return rows, width, *sums.words, 0, *scales, 0, largest, *compared, len(tables), *words
+    return rows, width, *sums.words, 0, *fields, largest, *compared, len(tables), *words
 
 
 def _column(
@@ -174,6 +188,12 @@ def _column(
         _refuse(x)
     held.append(x := x.contiguous())
     return address(x, dtype)
+
+
+def _bits(passes: Tensor | None, rows: int, width: int) -> int:
+    if passes is not None and passes.numel() != rows * -(-width // 4):
+        _refuse(passes)
+    return 0 if passes is None else passes.data_ptr()
 
 
 def _width(terms: Sequence[Term]) -> int:

@@ -37,6 +37,24 @@ INLINE Vec greater(Vec a, Vec b) {
     return (Vec)((take & (Mask)b) | (~take & (Mask)a));
 }
 
+/* A mask is stored as one Bits, which says where a gradient passes ReLU and dropout. */
+typedef uint16_t Bits;
+
+INLINE Bits packed(Mask m) {
+#if defined(__AVX512F__)
+    return __builtin_ia32_cmpd512_mask(m, (Mask){0}, 4, 0xffff); /* 4: not equal. */
+#elif defined(__AVX__)
+    return __builtin_ia32_movmskps256((Vec)m);
+#else
+    return (m[0] & 1) | (m[1] & 2) | (m[2] & 4) | (m[3] & 8);
+#endif
+}
+
+INLINE Mask unpacked(Bits bits) {
+    static const int32_t each[] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    return (*(const Mask *)each & bits) != 0;
+}
+
 /* The first `n` floats of a vector. Only the end of a row has fewer than LANES. */
 INLINE Vec load(const float *p, Int n) {
     if (n >= LANES) return AT(p);
