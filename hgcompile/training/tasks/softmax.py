@@ -124,7 +124,8 @@ class SoftmaxTask(LinkTask):
         return replace(super().asking(visible, units), units=units)
 
     def sampled(self, whole: Batch, asked: np.ndarray, drawing: "Drawing") -> Batch:
-        assert whole.units is not None
+        if whole.units is None:  # Held-out links, beside their few false ones.
+            return super().sampled(whole, asked, drawing)
         rng = np.random.default_rng(int(torch.randint(2**62, (), generator=drawing.generator)))
         batch = self._contested(
             whole.visible, self._places(whole.units[asked]), RIVALS_IN_SAMPLES, rng
