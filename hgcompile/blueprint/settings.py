@@ -16,6 +16,10 @@ from hgcompile.errors import suggest
 FAN_OUT = 10
 
 Model = Literal["ehgn", "halo"]  # Each names a module of `hgcompile.compiler.families`.
+Metric = Literal[
+    "micro_f1", "macro_f1", "roc_auc", "average_precision", "log_loss", "rmse", "mae",
+    "mrr", "filtered_mrr", "hits_at_1", "hits_at_3", "hits_at_10", "recall_at_10", "ndcg_at_10",
+]  # fmt: skip
 Matrix = tuple[tuple[float, ...], ...]
 Limit = int | Literal["all"]
 Problem = tuple[tuple[str, ...], str]  # Keys within the section, and what is wrong there.
@@ -71,7 +75,9 @@ class Settings:
 
     layers: int = key(2, "E-HGN: equivariant layers, counting the encoder.", min=1, max=64)
     pool: Literal["mean", "sum", "max"] = key("mean", "E-HGN: how the layers pool.")
-    norm: Literal["layer", "batch", "none"] = key("none", "E-HGN: the norm after each layer.")
+    norm: Literal["layer", "batch", "none"] | None = key(
+        None, "E-HGN: the norm after each layer. Default: none, or layer with `pool: sum`."
+    )
     residual: bool = key(True, "E-HGN: add each layer's input to its output.")
     rank: int | None = key(
         None,
@@ -126,7 +132,7 @@ class Settings:
 
     epochs: int = key(300, "The most epochs to train.", min=1)
     patience: int = key(40, "Stop after this many epochs with no gain in validation.", min=1)
-    stop_on: Literal["loss", "metric"] | None = key(
+    stop_on: Literal["loss", "metric"] | Metric | None = key(  # noqa: RUF009
         None, "What picks the best epoch. Default: the metric, or for whole graphs the loss."
     )
     batch_size: int | None = key(
@@ -159,6 +165,14 @@ class Settings:
         min=0,
     )
     label_smoothing: float = key(0.0, "Label smoothing, for classes.", min=0, below=1)
+    balance: bool | None = key(
+        None,
+        "Classes: choose thresholds on validation, so that rare classes are found. "
+        "Default: if the training labels are far from even.",
+    )
+    loss: Literal["squared", "absolute", "huber"] | None = key(
+        None, "Numbers: the error that training lowers. Default: squared."
+    )
     averaging: float = key(
         0.8, "Decay of the moving average of the weights, which is the model kept.", min=0, below=1
     )
@@ -177,6 +191,8 @@ class Settings:
             "feed": 0.0 if whole else 0.7 if link else 0.5,
             "embedding_degree": 2 if link else 20,
             "stop_on": "loss" if whole else "metric",
+            "norm": "layer" if self.pool == "sum" else "none",
+            "loss": "squared" if task.predict == "number" else None,
             "global_operators": whole,
             "decoder": "product" if link and not self._against_product(task) else "independent",
             "batch_size": 64 if whole else None,
@@ -218,6 +234,10 @@ class Settings:
         if task is None:
             return
         labels_nodes = task.target in nodes and task.predict != "link"
+        if self.loss and task.predict != "number":
+            yield "loss", "this is the loss of numbers; remove it, or use `predict: number`"
+        if self.balance and task.predict != "class":
+            yield "balance", "this is for `predict: class`; remove it"
         if task.target is None and self.feed:
             yield "feed", "a graph's label tells nothing about other graphs; remove `feed`"
         if task.target is None and self.embeddings:

@@ -13,6 +13,7 @@ import click
 from hgcompile.blueprint import load_blueprint
 from hgcompile.blueprint.editing import setting
 from hgcompile.blueprint.settings import Model
+from hgcompile.errors import UserError
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -113,8 +114,13 @@ def train(
     help="Hide the test part's links from --top, which may return them.",
 )
 @click.option("--all-known", is_flag=True, help="Also feed in the test part's labels or links.")
+@click.option(
+    "--out-of-fold",
+    is_flag=True,
+    help="With folds: each row as the fold that tested it predicted it.",
+)
 @device_option
-def predict(folder: Path, out: Path, device: str, **options: Any) -> None:
+def predict(folder: Path, out: Path, device: str, out_of_fold: bool, **options: Any) -> None:
     """Write a run's predictions, under your own ids.
 
     \b
@@ -126,13 +132,19 @@ def predict(folder: Path, out: Path, device: str, **options: Any) -> None:
     keep_freed_memory()
     from hgcompile.data import write_predictions
     from hgcompile.data.predictions import check_destination, refuse_to_replace_data
+    from hgcompile.training.runs.folder import OUT_OF_FOLD
     from hgcompile.training.runs.run import open_run
 
     run = open_run(folder, device)
     for data in (options["data"], run._record["data"]):
         refuse_to_replace_data(out, run._blueprint, data)
-    check_destination(out, [("the candidates", options["candidates"])])
-    table = run.predict(progress=True, **options)
+    check_destination(
+        out,
+        [("the candidates", options["candidates"]), ("the run's own file", folder / OUT_OF_FOLD)],
+    )
+    if out_of_fold and (run.out_of_fold is None or any(options.values())):
+        raise UserError("--out-of-fold needs labels, `task.split.folds`, and no option but --out")
+    table: Any = run.out_of_fold if out_of_fold else run.predict(progress=True, **options)
     write_predictions(out, table)
     click.echo(f"Wrote {len(table):,} rows to {out}")
 

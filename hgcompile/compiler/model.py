@@ -27,6 +27,7 @@ HOMES = {
     "runtime.model.features": ["Features", "prepared"],
     "runtime.model.inputs": ["Inputs"],
     "runtime.model.neighbours": ["CommonNeighbours"],
+    "runtime.model.norms": ["SumNorm"],
     "runtime.model.parts": ["Activate", "Drop", "RowNorm", "plus", "with_empty_edges"],
     "runtime.model.products": ["ProductHead"],
     "runtime.model.tuples": ["Overlap", "TupleHead"],
@@ -76,8 +77,9 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
     used |= {_class_of(blueprint, spec) for spec in plan.layers}
     used |= {"Graph", "Features", "prepared", "Inputs", "Drop"} if family.learns else set()
     used |= {"Units"} if task.predict == "number" else set()
-    if settings.norm == "batch" and used & {"Activate", "Readout"}:
-        used.add("RowNorm")
+    is_summed = (settings.pool, settings.norm) == ("sum", "layer")
+    norm = "SumNorm" if is_summed else NORMS[str(settings.norm)]
+    used |= {norm} if norm and used & {"Activate", "Readout"} else set()
     homes = HOMES | {"model_layers": sorted(spec.name for spec in plan.layers)}
     imports = {home: [name for name in offered if name in used] for home, offered in homes.items()}
 
@@ -97,7 +99,7 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
         labels=labels,
         keywords=[labels, IDS] if feeds else [IDS],
         activation=ACTIVATIONS[settings.activation],
-        norm=NORMS[settings.norm],
+        norm=norm,
         class_of=partial(_class_of, blueprint),
         listed=_listed,
         **family.context(schema),

@@ -27,7 +27,7 @@ from hgcompile.errors import UserError
 from hgcompile.outputs import whole_file
 from hgcompile.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "dataset.json"  # Written last: an entry without it was interrupted.
 
 

@@ -53,4 +53,5 @@ class Dataset:
     graph_ids: pa.Array | None = None
     target: Target | None = None
     fitted: Mapping[str, Any] = field(default_factory=dict)  # JSON: encoders and classes.
+    columns: Mapping[str, Any] = field(default_factory=dict)  # JSON: see `drift.column_facts`.
     notes: tuple[str, ...] = ()  # What was loaded, skipped and held out, in lines for the user.

@@ -66,7 +66,8 @@ def load_dataset(
     dataset = settle_split(request, READERS[request.data.format](request))
     _check_widths(request, dataset)
     note_reverses(request, dataset)
-    return replace(dataset, fitted=state, notes=(*_summary(dataset), *request.notes))
+    notes = (*_summary(dataset), *request.notes)
+    return replace(dataset, fitted=state, columns=request.columns, notes=notes)
 
 
 def _check_request(request: Request) -> None:

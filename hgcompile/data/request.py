@@ -22,6 +22,7 @@ class Request:
     fitting: bool = True  # False when `fitted` comes from an earlier load.
     fitted: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)
     drawn: bool = False  # Whether chance chose the test part.
 
     @property

@@ -67,7 +67,7 @@ def fit(
     unfinished epoch, it leaves out the steps that were taken.
     """
     settings, network, history = task.settings, state.network, state.history
-    watched = "loss" if settings.stop_on == "loss" else task.metric
+    watched = task.watched
     sign = 1 if watched in LOWER_IS_BETTER else -1
     tables = sparse_tables(network)
     parallel = ranks.parallel(network, tables.values())
@@ -94,6 +94,9 @@ def fit(
                 state.average.load_state_dict(tables, strict=False)
 
             valid = ranks.first(validate, state.average, task, epoch)
+            if valid and watched not in valid:
+                problem = f"the validation part gives no {watched!r} for `stop_on`"
+                raise UserError(f"{problem}; use one of {', '.join(valid)}")
             history.append({"train_loss": float(np.mean(state.losses)), **valid})
             state.losses.clear()
             best = history[state.best_epoch - 1]

@@ -88,6 +88,7 @@ def test_blocks_that_torch_has_cached_count_as_free(monkeypatch):
 
 
 def test_a_run_leaves_the_callers_generators_alone(world, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda seed: pytest.fail("seeded a GPU"))
     before = torch.get_rng_state()
     world.train("node class", epochs=1)
     assert torch.equal(torch.get_rng_state(), before)

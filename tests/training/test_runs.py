@@ -41,7 +41,15 @@ def test_the_commands_go_from_tables_to_predictions(world, tmp_path):
         "compatibility",
     }
     kinds = {file.suffix for file in run.rglob("*") if file.is_file()}
-    assert kinds == {".json", ".yaml", ".py", ".md", ".parquet", ".png", ".safetensors"}
+    assert kinds - {".c", ".h"} == {
+        ".json",
+        ".yaml",
+        ".py",
+        ".md",
+        ".parquet",
+        ".png",
+        ".safetensors",
+    }
 
     path.unlink()
     moved = shutil.move(run, tmp_path / "elsewhere")
@@ -119,6 +127,7 @@ def test_a_stopped_run_resumes_to_the_same_result(world, tmp_path, monkeypatch, 
     resumed = hgcompile.train(world.blueprint(task), out=out, resume=True, progress=False)
     assert len(calls) == (6 if task == "link" else 11)
     assert (resumed.history, resumed.metrics) == (whole.history, whole.metrics)
+    assert resumed.out_of_fold == whole.out_of_fold == hgcompile.load_run(out).out_of_fold
     assert not (out / "checkpoint.safetensors").exists()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Dataset, Matrix, Target
+from hgcompile.data.drift import column_facts
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import Table, is_known, parted_ids
 from hgcompile.data.tables.encoders import encode
@@ -168,4 +169,5 @@ def _features(
             raise request.type_error(name, f"{problem}; name those features, or train again")
         if (matrix := encode(table, states, train)) is not None:
             features[name] = matrix
+        request.columns[name] = column_facts(table, states)
     return features

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 Labels = TypeVar("Labels", Tensor, Tensor | None)
+NO_FLOOR = -3e38  # Finite, so that it survives the averaging of weights.
 
 
 class Units(nn.Module):
@@ -17,11 +18,13 @@ class Units(nn.Module):
 
     center: Tensor
     scale: Tensor
+    floor: Tensor  # Outside training, no answer is lower.
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("center", torch.zeros(()))
         self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("floor", torch.tensor(NO_FLOOR))
 
     def standard(self, labels: Labels) -> Labels:
         if labels is None:
@@ -30,9 +33,11 @@ class Units(nn.Module):
         return torch.cat([scores, labels[:, -1:]], dim=1).to(self.scale.dtype)
 
     def original(self, y: Tensor) -> Tensor:
-        return (y * self.scale).to(self.center.dtype) + self.center
+        y = (y * self.scale).to(self.center.dtype) + self.center
+        return y if self.training else y.maximum(self.floor)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         if getattr(state_dict.get(f"{prefix}center"), "dtype", None) == torch.float64:
             self.center = self.center.double()
+        state_dict.setdefault(f"{prefix}floor", torch.tensor(NO_FLOOR))  # Earlier weights had none.
         super()._load_from_state_dict(state_dict, prefix, *args)

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
 from hgcompile.errors import UserError
-from hgcompile.outputs import write_whole
+from hgcompile.outputs import whole_file, write_whole
 from hgcompile.training.loop import State
 from hgcompile.training.runs.formats import FORMAT
 from hgcompile.training.runs.record import check_record, damaged
@@ -26,6 +28,7 @@ IDS = "ids"
 METRICS = "metrics.json"
 HISTORY = "history.json"
 PLOTS = "plots"
+OUT_OF_FOLD = "out_of_fold.parquet"
 CHECKPOINT = "checkpoint.safetensors"
 PROGRAM = "model.pt2"  # Where `export` writes by default.
 NEXT = ".next"  # A run that is to replace this one: see `writer`.
@@ -60,6 +63,11 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     write_whole(path, save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}))
 
 
+def write_table(path: Path, table: pa.Table) -> None:
+    with whole_file(path) as stream:
+        pq.write_table(table, stream)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[Path]:
     try:
@@ -77,6 +85,11 @@ def read_json(path: Path) -> Any:
 def read_tensors(path: Path) -> dict[str, Tensor]:
     with reading(path):
         return load(path.read_bytes())
+
+
+def read_table(path: Path) -> pa.Table:
+    with reading(path):
+        return pq.read_table(pa.BufferReader(path.read_bytes()))
 
 
 def read_record(folder: Path) -> dict[str, Any]:

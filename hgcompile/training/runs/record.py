@@ -12,8 +12,8 @@ from hgcompile.errors import UserError
 
 Check = Callable[[Any], bool]
 
-# The weights mean something only with these, so from format 2 on the record has their checksums.
-SEALED = ("settings", "sizes", "fitted")
+# The weights belong with these, so from format 2 on the record has their checksums.
+SEALED = ("settings", "sizes", "fitted", "profile")
 
 
 def _of(*kinds: type) -> Check:
@@ -35,6 +35,11 @@ def _is_text(value: Any) -> bool:
 
 def _is_path(value: Any) -> bool:
     return value is None or (isinstance(value, str) and "\0" not in value)
+
+
+def _is_threshold(value: Any) -> bool:
+    numbers = value if isinstance(value, list) else [value]
+    return all(type(x) in (int, float) and (abs(x) < 1e300 or abs(x) == math.inf) for x in numbers)
 
 
 def _are_texts(value: Any) -> bool:
@@ -65,9 +70,7 @@ BEGUN: dict[str, Check] = {
 FINISHED: dict[str, Check] = {
     "sizes": _are_sizes,
     "sparse": _are_texts,
-    "threshold": lambda value: (
-        _of(int, float)(value) and (abs(value) < 1e300 or abs(value) == math.inf)
-    ),
+    "threshold": _is_threshold,
     "fitted": _of(dict),
     "ids": _are_id_files,
 }
@@ -93,9 +96,11 @@ def check_record(record: Mapping[str, Any], path: Path) -> None:
     if record["finished"]:
         classes = record["fitted"].get("classes", [])
         count = record["sizes"]["out_channels"]
+        if isinstance(record["threshold"], list) and len(record["threshold"]) != count:
+            raise damaged(path, "'threshold' needs a number for each class")
         if not _are_texts(classes) or (classes and not len({*classes}) == len(classes) == count):
             raise damaged(path, f"'classes' must be the {count:,} names that training found")
-    for key in checks if record["format"] > 1 else ():
+    for key in record if record["format"] > 1 else ():
         if key in SEALED and record["checksums"].get(key) != _checksum(record[key]):
             what = "'fitted' (the classes and encoders)" if key == "fitted" else repr(key)
             raise damaged(path, f"{what} was edited, and the weights may no longer fit it")

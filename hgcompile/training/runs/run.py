@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from scipy.sparse import csr_array, issparse
 from torch import nn
@@ -24,13 +23,15 @@ from hgcompile.compiler.naming import Names
 from hgcompile.compiler.writing import edited_files
 from hgcompile.data import Dataset
 from hgcompile.data.cache import is_cache, load_cached
+from hgcompile.data.drift import differences, profile_from
 from hgcompile.data.tables.columns import joined_ids, positions
 from hgcompile.errors import UserError
-from hgcompile.outputs import check_output, write_whole
+from hgcompile.outputs import check_output
 from hgcompile.training.network import Network, Sizes
 from hgcompile.training.preparing import device_named, imported, task_of
 from hgcompile.training.runs import folder as files
 from hgcompile.training.runs.exporting import INPUTS, PROGRAM, exported, flatten, save_program
+from hgcompile.training.runs.folds import stored_folds
 from hgcompile.training.runs.formats import as_trained
 from hgcompile.training.runs.record import blaming, damaged, ids_file
 from hgcompile.training.tasks import task_class
@@ -42,7 +43,8 @@ Location = str | PathLike[str]
 class Run:
     """What `hgcompile.train` and `hgcompile.load_run` return.
 
-    `model` is the trained `Model` of the generated `package`. `metrics` is `metrics.json`.
+    `model` is the trained `Model` of the generated `package`. `metrics` is `metrics.json`. With
+    folds, `out_of_fold` has each labelled row's prediction by the model that did not see it.
     """
 
     def __init__(
@@ -55,11 +57,13 @@ class Run:
         metrics: dict[str, Any],
         history: list[Metrics],
         dataset: Dataset | None = None,
+        out_of_fold: pa.Table | None = None,
     ) -> None:
         self.package = package
         self.model: nn.Module = network.model
         self.metrics = metrics
         self.history = history
+        self.out_of_fold = out_of_fold
         self._blueprint, self._network, self._record = blueprint, network, record
         self._ids, self._dataset = ids, dataset
 
@@ -135,8 +139,7 @@ class Run:
     def _save(self, folder: Path) -> None:
         names = {name: ids_file(number) for number, name in enumerate(self._ids)}
         for name, table in self._ids.items():
-            pq.write_table(table, buffer := pa.BufferOutputStream())
-            write_whole(folder / names[name], buffer.getvalue().to_pybytes())
+            files.write_table(folder / names[name], table)
         files.write_tensors(folder / files.WEIGHTS, self.model.state_dict())
         files.write_json(folder / files.METRICS, self.metrics)
         files.write_json(folder / files.HISTORY, self.history)
@@ -156,9 +159,9 @@ class Run:
             dataset = load_cached(
                 self._blueprint, cache, path=path, frames=frames, seed=seed, fitted=fitted
             )
-        for note in dataset.notes if data is not None or frames is not None else ():
-            if ": skipped " in note or note.startswith("warning: "):
-                logging.getLogger("hgcompile").warning(note)
+            notes = self._notes(dataset, is_given=data is not None or frames is not None)
+        for note in notes:
+            logging.getLogger("hgcompile").warning(note)
         features = dict(dataset.features)  # In the layouts of training, which an export fixes.
         for name, matrix in features.items():
             if issparse(matrix) != (name in self._record["sparse"]):
@@ -166,6 +169,16 @@ class Run:
                     matrix.toarray() if isinstance(matrix, csr_array) else csr_array(matrix)
                 )
         return replace(dataset, features=features)
+
+    def _notes(self, dataset: Dataset, is_given: bool) -> list[str]:
+        """What the user should know of some data. That of training may have changed in place."""
+        notes = [n for n in dataset.notes if ": skipped " in n or n.startswith("warning: ")]
+        ids = {name: table["id"].combine_chunks() for name, table in self._ids.items()}
+        profile = self._record.get("profile") if self._record["format"] > 1 else None
+        if profile is None and not is_given:
+            return []
+        changes = list(differences(profile or profile_from(dataset, ids), ids, dataset))
+        return notes + changes if is_given or changes else []
 
     def _on(self, dataset: Dataset) -> tuple[Network, Task]:
         """The network for some data. A node finds its embedding by id, and a new one has none."""
@@ -231,7 +244,9 @@ def open_run(folder: Path, device: str | torch.device = "cpu") -> Run:
         if not isinstance(value, kind):
             raise damaged(folder / name, "this is not as hgcompile writes it")
     network.to(device_named(device)).eval()
-    return Run(blueprint, package, network, record, ids, metrics, history)
+    return Run(
+        blueprint, package, network, record, ids, metrics, history, None, stored_folds(folder)
+    )
 
 
 def _read_ids(folder: Path, names: Mapping[str, str], sizes: Sizes) -> dict[str, pa.Table]:
@@ -239,8 +254,7 @@ def _read_ids(folder: Path, names: Mapping[str, str], sizes: Sizes) -> dict[str,
         raise damaged(folder / files.RECORD, f"'ids' lacks {min(missing)!r}")
     tables = {}
     for name, file in names.items():
-        with files.reading(folder / file) as path:
-            table = tables[name] = pq.read_table(pa.BufferReader(path.read_bytes()))
+        table = tables[name] = files.read_table(folder / file)
         last = sizes.num_embeddings.get(name, 0) - 1
         is_ours = table.column_names == ["id", "embedding"]
         if not is_ours or table["embedding"].to_numpy().max(initial=-1) != last:

@@ -1,17 +1,15 @@
 """One run from start to end: load, train each fold, keep checkpoints, and write the folder."""
 
 import time
-import zlib
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from scipy.sparse import issparse
 
@@ -21,6 +19,7 @@ from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.type_graph import reach_warnings
 from hgcompile.data import Dataset
 from hgcompile.data.cache import load_cached
+from hgcompile.data.drift import profile_of
 from hgcompile.errors import UserError
 from hgcompile.training.draws import own_draws
 from hgcompile.training.footprint import checked_footprint, within_memory
@@ -29,8 +28,10 @@ from hgcompile.training.network import Network
 from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
 from hgcompile.training.ranks import ALONE, Ranks, own_device
 from hgcompile.training.runs import folder as files
-from hgcompile.training.runs.formats import FORMAT, as_trained
+from hgcompile.training.runs.folds import mean_of, stored_folds, with_fold
+from hgcompile.training.runs.formats import FORMAT
 from hgcompile.training.runs.record import sealed
+from hgcompile.training.runs.resuming import checkpoint_of, checksum_of, resumed
 from hgcompile.training.runs.run import Run, embedding_tables, open_run, rebuilt_package
 from hgcompile.training.runs.writer import Writer, only_writer
 from hgcompile.training.sampling.row_adam import make_large_tables_sparse
@@ -52,7 +53,7 @@ class Fitted:
 
     def metrics(self) -> dict[str, Any]:
         task = self.task
-        baseline = {"name": task.baseline_name, **evaluate(task, task.baseline)}
+        baseline = {"name": task.baseline_name, **evaluate(task, task.baseline_answers)}
         scores = evaluate_network(self.network, task)  # Last: it leaves the model's threshold.
         return {**scores, **task.beside(baseline), "best_epoch": self.best_epoch}
 
@@ -73,6 +74,8 @@ def fit_dataset(
     """Train the blueprint's model on data that is already loaded. Nothing is written."""
     task = task_of(blueprint, dataset)
     package, device = package or package_of(blueprint), torch.device(device)
+    if report is not None and (notes := task.notes()):
+        report("\n".join(notes))
     with own_draws(device), torch.enable_grad(), within_memory():
         if not family_of(task.settings).learns:
             return Fitted(task, Network.start(blueprint, package, task).to(device).eval())
@@ -182,7 +185,7 @@ def _train(
     }
     if ranks.first(record.get, "data_checksum") != record["data_checksum"]:
         raise UserError(f"rank {ranks.rank} has other data than rank 0; give all the same files")
-    checkpoint = ranks.first(_checkpoint, writer and writer.work, earlier, record)
+    checkpoint = ranks.first(checkpoint_of, writer and writer.work, earlier, record)
     if writer is not None and checkpoint is not None:
         say(f"Resuming {checkpoint.place}.")
         package = rebuilt_package(blueprint, writer.work)
@@ -193,6 +196,7 @@ def _train(
     # Fold 0, whose model is kept, comes last, so that a checkpoint holds only one model.
     done: list[dict[str, Any]] = checkpoint.notes["done"] if checkpoint else []
     folds, started = blueprint.task.split.folds or 1, time.monotonic()
+    out_of_fold = stored_folds(writer.work) if writer and done else None
     try:
         if writer is not None and checkpoint is None:
             writer.begin(blueprint, sealed(record), replaces=earlier is None)
@@ -211,7 +215,12 @@ def _train(
                 report=None if done else report,
             )
             done.append(ranks.first(fitted.metrics))
-            fitted.task.threshold = ranks.first(float, fitted.task.threshold)
+            fitted.task.threshold = ranks.first(copy, fitted.task.threshold)
+            if folds > 1:
+                tested = ranks.first(fitted.task.tested, fitted.network)
+                out_of_fold = with_fold(out_of_fold, fold, tested)
+            if writer is not None and out_of_fold is not None:
+                files.write_table(writer.work / files.OUT_OF_FOLD, out_of_fold)
             checkpoint = None
     except UserError as error:
         if writer and (
@@ -227,11 +236,13 @@ def _train(
         "sparse": [name for name, matrix in dataset.features.items() if issparse(matrix)],
         "threshold": fitted.task.threshold,
         "fitted": dataset.fitted,
+        "profile": profile_of(dataset),
     }
-    metrics = done[0] if folds == 1 else {**_mean(done), "folds": done[::-1]}
+    metrics = done[0] if folds == 1 else {**mean_of(done), "folds": done[::-1]}
     tables = embedding_tables(dataset, fitted.network.embedding_of)
     record = sealed(record)
-    run = Run(blueprint, package, fitted.network, record, tables, metrics, fitted.history, dataset)
+    results = metrics, fitted.history, dataset, out_of_fold
+    run = Run(blueprint, package, fitted.network, record, tables, *results)
     if writer is not None:
         from hgcompile.training.runs.plots import save_plots  # Loading matplotlib takes a while.
 
@@ -292,7 +303,7 @@ def _open(
         earlier = files.read_record(writer.work)
         earlier = earlier if resume or not earlier["finished"] else None
     if writer and earlier is not None:
-        blueprint = _resumed(blueprint, changes, writer.work, earlier)
+        blueprint = resumed(blueprint, changes, writer.work, earlier)
     else:
         blueprint = with_settings(blueprint, changes)
         if writer:
@@ -302,52 +313,3 @@ def _open(
         problem = f"{ranks.size} processes cannot share a step on the whole graph"
         raise UserError(f"{problem}; add --batch-size, or start one process")
     return blueprint, earlier
-
-
-def _checkpoint(
-    out: Path | None, earlier: Mapping[str, Any] | None, record: Mapping[str, Any]
-) -> files.Checkpoint | None:
-    if out is None or earlier is None or not (out / files.CHECKPOINT).exists():
-        return None
-    if earlier["data_checksum"] != record["data_checksum"]:
-        raise UserError(f"{out}: the data has changed since this run began; use --force")
-    return files.Checkpoint(out)
-
-
-def _resumed(
-    blueprint: Blueprint, changes: Mapping[str, Any], out: Path, record: Mapping[str, Any]
-) -> Blueprint:
-    """The blueprint with the settings that the run began with. Only `epochs` may change."""
-    remedy = "undo the change, or start again with --force in place of --resume"
-    saved = out / files.BLUEPRINT
-    if saved.exists() and saved.read_bytes() != blueprint.text.encode():
-        raise UserError(f"{blueprint.path}: this differs from {saved}; {remedy}")
-    before = as_trained(blueprint, record)
-    after = with_settings(before, changes)
-    for key in changes:
-        was = getattr(before.train, key)
-        if getattr(after.train, key) != was and (key != "epochs" or record["finished"]):
-            raise UserError(f"{out}: this run has {key} {was!r}, not {changes[key]!r}; {remedy}")
-    return after
-
-
-def checksum_of(dataset: Dataset) -> str:
-    assert dataset.target is not None
-    arrays: list[Any] = [dataset.target.part, dataset.target.labels]
-    for by_type in (dataset.edges, dataset.features):
-        arrays += [by_type[name] for name in sorted(by_type)]
-    checksum = 0
-    for array in arrays:
-        pieces = (array.indptr, array.indices, array.data) if issparse(array) else (array,)
-        for piece in pieces if array is not None else ():
-            checksum = zlib.crc32(np.ascontiguousarray(piece).ravel().view(np.uint8).data, checksum)
-    return f"{checksum:08x}"
-
-
-def _mean(results: list[Any]) -> Any:
-    """The mean of each figure that all of these nested results have."""
-    first = results[0]
-    if not isinstance(first, dict):
-        return first if isinstance(first, str) else fmean(results)
-    shared = [key for key in first if all(key in result for result in results)]
-    return {key: _mean([result[key] for result in results]) for key in shared}

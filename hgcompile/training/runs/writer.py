@@ -24,7 +24,14 @@ from hgcompile.training.runs import folder as files
 from hgcompile.training.runs.exporting import is_our_program
 
 LOCK = ".hgcompile.lock"
-OWN_FILES = (files.CHECKPOINT, files.WEIGHTS, files.METRICS, files.HISTORY, files.BLUEPRINT)
+OWN_FILES = (
+    files.CHECKPOINT,
+    files.WEIGHTS,
+    files.METRICS,
+    files.HISTORY,
+    files.BLUEPRINT,
+    files.OUT_OF_FOLD,
+)
 OWN_INSIDE = {files.IDS: r"\d+\.parquet", files.PLOTS: r"(learning|steps|compatibility)\.png"}
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
 
 Metrics = dict[str, float]
+Threshold = float | list[float]  # What is taken off each class's score before labels are chosen.
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ class Task(ABC):
     out_channels: int
     metric: str  # The one to show, and to stop on.
     baseline_name: str
-    threshold: float = 0.0  # A multi-label score above this predicts its label.
+    threshold: Threshold = 0.0
     rivals: int = 0  # The false candidates that a step scores beside each unit.
     largest_decay: ClassVar[float] = 3e-3  # Of the default `weight_decay`.
     takes_candidates: ClassVar[bool] = False
@@ -213,6 +214,23 @@ class Task(ABC):
     def times(self) -> np.ndarray | None:
         """Each unit's time, under a time split."""
         return self.dataset.times.get(self.name) if self.dataset.period else None
+
+    @property
+    def watched(self) -> str:
+        """The figure of `validation` that picks the best epoch."""
+        return self.metric if self.settings.stop_on == "metric" else str(self.settings.stop_on)
+
+    def notes(self) -> list[str]:
+        """Lines for the user, before training."""
+        return []
+
+    def baseline_answers(self, part: int) -> np.ndarray:
+        """`baseline` on the scale of a model's answers."""
+        return self.baseline(part)
+
+    def tested(self, network: "Network") -> pa.Table | None:
+        """The rows of the test part in the table of predictions, if that has one for each unit."""
+        return None
 
     def prepare(self, model: Any) -> None:  # noqa: B027
         """Set what a new `Model` takes from the training labels."""

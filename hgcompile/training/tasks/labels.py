@@ -31,7 +31,7 @@ class LabelTask(Task):
         assert self.target.labels is not None
         self.labels = self.target.labels
         self.objective = OBJECTIVES[self.spec.predict](
-            self.labels[self.units(TRAIN)], len(self.target.classes), self.settings.label_smoothing
+            self.labels[self.units(TRAIN)], len(self.target.classes), self.settings
         )
         self.out_channels = self.objective.channels
         self.metric = self.objective.metric
@@ -40,6 +40,15 @@ class LabelTask(Task):
     @abstractmethod
     def keys(self) -> Columns:
         """The columns that name each unit in the table of predictions."""
+
+    def notes(self) -> list[str]:
+        return self.objective.notes()
+
+    def baseline_answers(self, part: int) -> np.ndarray:
+        return self.objective.as_answers(self.baseline(part))
+
+    def tested(self, network: "Network") -> pa.Table:
+        return LabelTask.predictions(self, network, Question(), None).take(self.units(TEST))
 
     def prepare(self, model: Any) -> None:
         self.objective.prepare(model)

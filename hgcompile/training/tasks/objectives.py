@@ -8,15 +8,29 @@ import numpy as np
 import pyarrow as pa
 import torch
 import torch.nn.functional as F
-from scipy.special import expit, softmax
-from sklearn.metrics import f1_score, mean_absolute_error, roc_auc_score, root_mean_squared_error
+from scipy.special import expit, log_softmax, softmax
+from sklearn.metrics import (
+    average_precision_score,
+    f1_score,
+    mean_absolute_error,
+    roc_auc_score,
+    root_mean_squared_error,
+)
 from torch import Tensor
 
-from hgcompile.training.tasks.base import Metrics
+from hgcompile.blueprint.settings import Settings
+from hgcompile.training.tasks.base import Metrics, Threshold
 from hgcompile.training.tasks.predicting import Columns
 
-LOWER_IS_BETTER = {"loss", "rmse"}
+LOWER_IS_BETTER = {"loss", "log_loss", "rmse", "mae"}
 MOST_PROBABILITY_COLUMNS = 100
+# Labels are far from even if one class has this share, or one of a few classes has only that.
+COMMON, RARE, FEW = 0.8, 0.05, 5
+ERRORS = {
+    "squared": torch.square,
+    "absolute": torch.abs,
+    "huber": lambda error: 2 * F.huber_loss(error, torch.zeros_like(error), reduction="none"),
+}
 
 
 class Objective(ABC):
@@ -25,9 +39,9 @@ class Objective(ABC):
     can_vote = True
     dtype: np.dtype[Any] = np.dtype(np.float32)  # Of the labels that are fed in.
 
-    def __init__(self, training_labels: np.ndarray, channels: int, smoothing: float) -> None:
+    def __init__(self, training_labels: np.ndarray, channels: int, settings: Settings) -> None:
         self.channels = channels
-        self.smoothing = smoothing
+        self.smoothing = settings.label_smoothing
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
         """Labels as `[rows, channels]`."""
@@ -37,41 +51,98 @@ class Objective(ABC):
     def loss(self, y: Tensor, truth: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def measure(self, y: np.ndarray, truth: np.ndarray, threshold: float) -> Metrics: ...
+    def measure(self, y: np.ndarray, truth: np.ndarray, threshold: Threshold) -> Metrics: ...
 
     @abstractmethod
-    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: float) -> Columns:
+    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: Threshold) -> Columns:
         """The answers as columns of the table of predictions."""
 
     @abstractmethod
     def score(self, y: np.ndarray) -> np.ndarray:
         """The one number that sorts candidates."""
 
-    def threshold(self, y: np.ndarray, truth: np.ndarray) -> float:
-        """The score above which a label is predicted, from the answers to the validation part."""
+    def threshold(self, y: np.ndarray, truth: np.ndarray) -> Threshold:
+        """What turns scores into labels, from the answers to the validation part."""
         return 0.0
+
+    def as_answers(self, means: np.ndarray) -> np.ndarray:
+        """Means of encoded labels, such as a baseline gives, on the scale of a model's answers."""
+        return means
+
+    def notes(self) -> list[str]:
+        return []
 
     def prepare(self, model: Any) -> None:  # noqa: B027
         """Set what a new `Model` takes from the training labels."""
 
 
 class Classes(Objective):
+    def __init__(self, training_labels: np.ndarray, channels: int, settings: Settings) -> None:
+        super().__init__(training_labels, channels, settings)
+        counts = np.bincount(training_labels[training_labels >= 0], minlength=channels) + 0.5
+        self.shares = counts / counts.sum()
+        is_uneven = self.shares.max() >= COMMON or (channels <= FEW and self.shares.min() < RARE)
+        self.is_balanced = is_uneven if settings.balance is None else settings.balance
+        if (
+            self.is_balanced
+        ):  # With a few rare labels to validate on, a ranking metric is too noisy.
+            self.metric = "log_loss"
+
+    def notes(self) -> list[str]:
+        note = (
+            f"labels: the rarest class has {self.shares.min():.1%}, so validation chooses how sure "
+            "a prediction of it must be; `balance: false` turns that off"
+        )
+        return [note] if self.is_balanced else []
+
+    def as_answers(self, means: np.ndarray) -> np.ndarray:
+        return np.log(means.clip(min=0) + 1e-3)  # A baseline is never taken to be certain.
+
+    def threshold(self, y: np.ndarray, truth: np.ndarray) -> Threshold:
+        """A multiple of each class's log share: the one with the best smoothed Macro-F1.
+
+        A handful of rare labels would give a wild choice, so each row counts half by its label and
+        half by the chances that the model gives it.
+        """
+        if not self.is_balanced:
+            return 0.0
+        hits = (self.encode(truth) + softmax(y, axis=1)) / 2
+
+        def f1(offsets: np.ndarray) -> float:
+            chosen = softmax(2 * (y - offsets), axis=1)
+            return float(np.mean((chosen * hits).sum(0) / ((chosen + hits).sum(0) + 1e-30)))
+
+        best = max((power * np.log(self.shares) for power in np.linspace(0, 1, 21)), key=f1)
+        return [float(offset) for offset in best]
+
     def encode(self, labels: np.ndarray) -> np.ndarray:
         return (labels[:, None] == np.arange(self.channels)).astype(np.float32)
 
     def loss(self, y: Tensor, truth: Tensor) -> Tensor:
         return F.cross_entropy(y, truth, ignore_index=-1, label_smoothing=self.smoothing)
 
-    def measure(self, y: np.ndarray, truth: np.ndarray, threshold: float) -> Metrics:
-        metrics = _f1(truth, y.argmax(1))
+    def measure(self, y: np.ndarray, truth: np.ndarray, threshold: Threshold) -> Metrics:
+        metrics, seen = _f1(truth, (y - threshold).argmax(1)), truth >= 0
+        logs = log_softmax(y.astype(np.float64), axis=1)
         if self.channels == 2 and set(np.unique(truth)) == {0, 1}:
-            metrics["roc_auc"] = float(roc_auc_score(truth, y[:, 1] - y[:, 0]))
+            lead, rare = y[:, 1] - y[:, 0], int(self.shares[1] <= self.shares[0])
+            metrics["roc_auc"] = float(roc_auc_score(truth, lead))
+            metrics["average_precision"] = _precision(truth == rare, lead if rare else -lead)
+        elif 2 < self.channels <= MOST_PROBABILITY_COLUMNS and seen.any():
+            present = np.unique(truth[seen])
+            metrics["average_precision"] = _precision(truth[:, None] == present, logs[:, present])
+        if seen.any():
+            metrics["log_loss"] = float(-logs[seen, truth[seen]].mean())
         return metrics
 
-    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: float) -> Columns:
+    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: Threshold) -> Columns:
         chances = softmax(y, axis=1).astype(np.float32)
-        best = pa.array(classes, pa.string()).take(y.argmax(1))
-        return {"prediction": best, "probability": chances.max(1), **_each(classes, chances)}
+        best = (y - threshold).argmax(1)
+        return {
+            "prediction": pa.array(classes, pa.string()).take(best),
+            "probability": chances[np.arange(len(best)), best],
+            **_each(classes, chances),
+        }
 
     def score(self, y: np.ndarray) -> np.ndarray:
         return np.asarray(softmax(y, axis=1).max(1))
@@ -82,13 +153,17 @@ class LabelSets(Objective):
         soft = truth * (1 - self.smoothing) + self.smoothing / 2
         return F.binary_cross_entropy_with_logits(y, soft)
 
-    def measure(self, y: np.ndarray, truth: np.ndarray, threshold: float) -> Metrics:
+    def measure(self, y: np.ndarray, truth: np.ndarray, threshold: Threshold) -> Metrics:
         if self.channels == 1:  # One column would be read as two classes.
             score = float(f1_score(truth[:, 0], y[:, 0] > threshold, zero_division=0))
-            return {"micro_f1": score, "macro_f1": score}
-        return _f1(truth, y > threshold)
+            metrics = {"micro_f1": score, "macro_f1": score}
+        else:
+            metrics = _f1(truth, y > threshold)
+        if truth.any() and self.channels <= MOST_PROBABILITY_COLUMNS:
+            metrics["average_precision"] = _precision(truth.ravel(), y.ravel())
+        return metrics
 
-    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: float) -> Columns:
+    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: Threshold) -> Columns:
         chosen = y > threshold
         starts = np.concatenate([[0], chosen.sum(1).cumsum()])
         sets = pa.ListArray.from_arrays(
@@ -108,24 +183,28 @@ class Numbers(Objective):
     baseline_name = "the mean"
     can_vote = False
 
-    def __init__(self, training_labels: np.ndarray, channels: int, smoothing: float) -> None:
-        super().__init__(training_labels, 1, smoothing)
+    def __init__(self, training_labels: np.ndarray, channels: int, settings: Settings) -> None:
+        super().__init__(training_labels, 1, settings)
+        self.error: Any = ERRORS[settings.loss or "squared"]
+        self.metric = "mae" if settings.loss in ("absolute", "huber") else "rmse"
         values = training_labels.astype(np.float64) if len(training_labels) else np.zeros(1)
         self.dtype = training_labels.dtype
         self.center = float(values.mean())
         self.scale = float(values.std()) or 1.0
+        # Labels far from 0 may well go lower later, so theirs is not their own least.
+        self.floor = min(float(values.min()), self.scale) if values.min() >= 0 else None
 
     def loss(self, y: Tensor, truth: Tensor) -> Tensor:
-        return torch.square((y[:, 0] - truth) / self.scale).mean()
+        return torch.mean(self.error((y[:, 0] - truth) / self.scale))
 
-    def measure(self, y: np.ndarray, truth: np.ndarray, threshold: float) -> Metrics:
+    def measure(self, y: np.ndarray, truth: np.ndarray, threshold: Threshold) -> Metrics:
         pair = truth.astype(np.float64), y[:, 0].astype(np.float64)
         return {
             "rmse": float(root_mean_squared_error(*pair)),
             "mae": float(mean_absolute_error(*pair)),
         }
 
-    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: float) -> Columns:
+    def columns(self, y: np.ndarray, classes: Sequence[str], threshold: Threshold) -> Columns:
         return {"prediction": y[:, 0].astype(self.dtype)}
 
     def score(self, y: np.ndarray) -> np.ndarray:
@@ -136,6 +215,8 @@ class Numbers(Objective):
             model.units.center = model.units.center.double()
         model.units.center.fill_(self.center)
         model.units.scale.fill_(self.scale)
+        if self.floor is not None:
+            model.units.floor.fill_(self.floor)
 
 
 OBJECTIVES: dict[str, type[Objective]] = {
@@ -154,7 +235,7 @@ def best_threshold(y: np.ndarray, truth: np.ndarray) -> float:
     options = np.quantile(scores, 1 - share * np.linspace(0.02, 1, 100))
     softness = scores.std() / 20
 
-    def f1(threshold: float) -> float:
+    def f1(threshold: Threshold) -> float:
         chosen = expit((scores - threshold) / softness)
         return float(chosen @ hits / (chosen.sum() + hits.sum()))
 
@@ -165,6 +246,10 @@ def _each(classes: Sequence[str], chances: np.ndarray) -> Columns:
     if len(classes) > MOST_PROBABILITY_COLUMNS:
         return {}
     return {f"probability:{name}": p for name, p in zip(classes, chances.T, strict=True)}
+
+
+def _precision(truth: np.ndarray, scores: np.ndarray) -> float:
+    return float(average_precision_score(truth, scores))
 
 
 def _f1(truth: np.ndarray, predicted: np.ndarray) -> Metrics:

@@ -18,6 +18,7 @@ from hgcompile.training.tasks.baselines import HOPS, neighbour_vote
 from hgcompile.training.tasks.edges import EdgeTask
 from hgcompile.training.tasks.labels import TURNS, LabelTask
 from hgcompile.training.tasks.nodes import NodeTask
+from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 from hgcompile.training.tasks.predicting import own_columns, table_of
 from hgcompile.training.tasks.recent import History
 from hgcompile.training.visible import Visible, existing_at
@@ -114,9 +115,9 @@ class RecentBaseline(TimedTask):
         truth = self.labels[self.units(part)]
 
         def badness(choice: tuple[int, int]) -> float:
-            y = self._recent(part, *choice)
+            y = self.objective.as_answers(self._recent(part, *choice))
             metrics = self.objective.measure(y, truth, self.objective.threshold(y, truth))
-            return metrics[self.metric] * (1 if self.spec.predict == "number" else -1)
+            return metrics[self.metric] * (1 if self.metric in LOWER_IS_BETTER else -1)
 
         slots = range(len(self.owners()))
         return min(((slot, count) for slot in slots for count in COUNTS), key=badness)

@@ -22,7 +22,8 @@ from hgcompile.outputs import Kind, check_output, locked, write_whole
 from hgcompile.training.loop import State, evaluate_network
 from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
 from hgcompile.training.runs import folder as files
-from hgcompile.training.runs.trainer import DataSource, checksum_of, data_path, fit_dataset
+from hgcompile.training.runs.resuming import checksum_of
+from hgcompile.training.runs.trainer import DataSource, data_path, fit_dataset
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 from hgcompile.training.tuning.space import Space, default_search
 
@@ -139,8 +140,9 @@ def _plan(
         say("warning: the search uses the first fold, so only that fold's test part stays unseen")
     search = search or {k: values for k, values in default_search(task).items() if k not in fixed}
     own, given = json.loads(json.dumps([asdict(task.settings), search]))
-    say(f"Searching {', '.join(search)} by the validation {task.metric}.")
-    return Space.around(own, given), task.metric
+    metric = task.metric if task.watched == "loss" else task.watched  # Losses are not comparable.
+    say(f"Searching {', '.join(search)} by the validation {metric}.")
+    return Space.around(own, given), metric
 
 
 def _trial(

@@ -1,0 +1,37 @@
+"""What a run of several folds keeps of them all: mean scores, and each row's held-out answer."""
+
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hgcompile.training.runs import folder as files
+
+
+def mean_of(results: list[Any]) -> Any:
+    """The mean of each figure that all of these nested results have."""
+    first = results[0]
+    if not isinstance(first, dict):
+        return first if isinstance(first, str) else fmean(results)
+    shared = [key for key in first if all(key in result for result in results)]
+    return {key: mean_of([result[key] for result in results]) for key in shared}
+
+
+def with_fold(later: pa.Table | None, fold: int, tested: pa.Table | None) -> pa.Table | None:
+    """A fold's predictions for its test part, before those of the later folds."""
+    if tested is None:
+        return None
+    name = "fold" + "_" * ("fold" in tested.column_names)
+    tested = tested.drop_columns("split").append_column(name, pa.repeat(fold, len(tested)))
+    if later is None:
+        return tested
+    # A fold has no column for a class that occurs in its test part alone.
+    later = later.filter(pc.greater(later[name], fold))
+    return pa.concat_tables([tested, later], promote_options="permissive")
+
+
+def stored_folds(folder: Path) -> pa.Table | None:
+    path = folder / files.OUT_OF_FOLD
+    return files.read_table(path) if path.exists() else None

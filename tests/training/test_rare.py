@@ -1,0 +1,89 @@
+"""Rare classes, long-tailed numbers, sums, folds, and what `train` says of links."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+from sklearn.metrics import average_precision_score, log_loss
+
+import hgcompile
+from hgcompile import UserError
+from hgcompile.blueprint.settings import Settings
+from hgcompile.runtime.model.units import Units
+from hgcompile.training.tasks.objectives import Classes, Numbers
+
+
+@pytest.mark.parametrize("shares", [[0.03, 0.97], [0.97, 0.03], [0.48, 0.03, 0.49]])
+def test_a_rare_class_is_found_though_it_is_never_the_likeliest(shares):
+    rng, rare = np.random.default_rng(0), np.argmin(shares)
+    truth = rng.choice(len(shares), 2000, p=shares)
+    is_suspect = (truth == rare) | (rng.random(2000) < 0.06)
+    y = np.log(np.tile(shares, (2000, 1)))
+    y[:, rare] = np.where(is_suspect, -1.0, -9.0)
+    assert not (y.argmax(1) == rare).any()
+
+    objective, names = Classes(truth, len(shares), Settings()), ["a", "b", "c"][: len(shares)]
+    columns = objective.columns(y, names, threshold := objective.threshold(y, truth))
+    assert (np.array(columns["prediction"]) == names[rare]).tolist() == is_suspect.tolist()
+    assert np.allclose(columns["probability"][is_suspect], softmax(y, 1)[is_suspect, rare])
+    metrics = objective.measure(y, truth, threshold)
+    assert metrics["macro_f1"] > objective.measure(y, truth, 0.0)["macro_f1"]
+    assert metrics[objective.metric] == pytest.approx(log_loss(truth, softmax(y, 1)))
+    each = [average_precision_score(truth == c, p) for c, p in enumerate(softmax(y, 1).T)]
+    assert metrics["average_precision"] == pytest.approx(np.mean(each) if names[2:] else each[rare])
+    assert Classes(truth, len(shares), Settings(balance=False)).threshold(y, truth) == 0
+    assert Classes(np.arange(9) % 3, 3, Settings()).metric == "micro_f1"
+
+
+@pytest.mark.parametrize(("loss", "best"), [("squared", 22), ("absolute", 3), ("huber", 12.26)])
+def test_each_loss_is_lowest_at_its_own_middle(loss, best):
+    labels = torch.tensor([1.0, 2, 3, 4, 100])
+    objective = Numbers(labels.numpy(), 1, Settings(loss=loss))
+    found = min(np.arange(0, 30, 0.25), key=lambda x: objective.loss(torch.full((5, 1), x), labels))
+    assert found == pytest.approx(best, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("labels", "floor"), [([2.0, 50], 2), ([0.0, 50], 0), ([900.0, 1000], 50), ([-1.0, 50], None)]
+)
+def test_positive_labels_get_positive_answers_but_earlier_weights_stay_as_they_were(labels, floor):
+    model, y = SimpleNamespace(units=Units()), torch.tensor([[-1000.0]])
+    Numbers(np.array(labels, np.float32), 1, Settings()).prepare(model)
+    free = model.units.original(y).item()
+    assert model.units.eval().original(y).item() == (free if floor is None else floor)
+    model.units.load_state_dict({"center": model.units.center, "scale": model.units.scale})
+    assert model.units.original(y).item() == free < 0
+
+
+def test_any_metric_can_pick_the_epoch(world):
+    run = world.train("node class", stop_on="log_loss", epochs=5, lr=0.3, layers=1)
+    losses = [row["log_loss"] for row in run.history]
+    assert run.metrics["best_epoch"] == 1 + np.argmin(losses)
+    with pytest.raises(UserError, match=r"gives no 'mae'.*macro_f1"):
+        world.train("node class", stop_on="mae", layers=1)
+
+
+def test_sums_start_at_a_sane_loss_and_weights_from_before_their_norm_still_load(world):
+    run = world.train("edge number", pool="sum", epochs=1, layers=3)
+    assert run.history[0]["train_loss"] < 10
+    data = hgcompile.load_data(world.blueprint("edge number", train="{pool: sum, norm: none}"))
+    widths = {name: x.shape[1] for name, x in data.x_dict.items()}
+    before = data.package.Model(widths).eval()
+    after = hgcompile.load_data(world.blueprint("edge number", train="{pool: sum}")).package
+    (model := after.Model(widths).eval()).load_state_dict(before.state_dict())
+    edges = data.graph.edge_index
+    graph, rows = after.Graph(data.graph.num_nodes, edges), edges["rates"]
+    options = {"features": data.x_dict["rates"]}
+    expected = before(data.x_dict, data.graph, rows, **options)
+    assert torch.equal(model(data.x_dict, graph, rows, **options), expected)
+
+
+def test_folds_give_every_row_a_prediction_that_agrees_with_their_scores(world):
+    task = "{predict: class, target: user, column: club, split: {folds: 3}}"
+    run = world.train(task, epochs=1, layers=1)
+    table = run.out_of_fold.to_pandas().merge(world.tables["users"], on="id")
+    assert sorted(table["id"]) == sorted(world.tables["users"]["id"])
+    right = (table["prediction"] == table["club"]).groupby(table["fold"]).mean()
+    assert right.tolist() == pytest.approx([f["test"]["micro_f1"] for f in run.metrics["folds"]])
