@@ -14,7 +14,7 @@ from typing import Any
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.families import architecture, family_of
-from hgcompile.compiler.lowering import lower, standard_layers
+from hgcompile.compiler.lowering import lower, lower_halo, standard_layers
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair
 from hgcompile.runtime.views import View
@@ -106,7 +106,7 @@ def _halo(schema: Schema) -> Cost:
     multiplied = _rows(slot for edge in edges for slot in edge.slots)
     multiplied.update(frozenset([(first,), (second,)]) for first, second in ends)
     held = multiplied + _rows(3 * [node.name for node in schema.nodes])  # `f`, `y` and the result.
-    return len(ends), 0, multiplied, held
+    return len(lower_halo(schema).learned), 0, multiplied, held
 
 
 def _rows(types: Iterable[str]) -> Terms:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from hgcompile.blueprint.forecast import Forecast
 from hgcompile.blueprint.schema import Schema
+from hgcompile.runtime.swaps import positions
 
 Key = tuple[str, ...]  # One column, or several for a composite key.
 RELATION_TYPE = "relation"
@@ -104,7 +105,8 @@ class TaskSpec:
         for number, name in enumerate(self.targets):
             types = schema.types[name].slots
             if self.corrupt == "all":
-                slots = [at for at, node in enumerate(types) if node != but] or [0]
+                lasts = (group[-1] for group in positions(len(types), schema.types[name].unordered))
+                slots = [at for at in lasts if types[at] != but] or [0]
             else:
                 slots = [self.corrupt if isinstance(self.corrupt, int) else self.corrupt[number]]
             found += [(name, slot % len(types)) for slot in slots]

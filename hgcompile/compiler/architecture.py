@@ -1,13 +1,15 @@
 """Which layers a task's model has, and which types each must compute to reach the target."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 from typing import Literal, NamedTuple
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.schema import Relation, Schema
 from hgcompile.blueprint.settings import Settings
 from hgcompile.compiler.lowering import LayerSpec, sources_reaching
+from hgcompile.runtime.swaps import first_pair, pairs_like
 
 MOST_OVERLAPS = 32
 
@@ -99,12 +101,24 @@ def _overlaps(schema: Schema, target: Relation) -> tuple[Overlap, ...]:
             for slots in permutations(range(len(edge.slots)), 2):
                 is_itself = edge is target and len(slots) == len(edge.slots) and slots == shared
                 is_repeat = edge.symmetric and slots != shared and (edge is target or slots[0])
+                is_repeat |= slots != first_pair(slots[0], slots[1], edge.unordered)
                 fits = [edge.slots[s] for s in slots] == [target.slots[s] for s in shared]
                 if fits and not is_itself and not is_repeat:
                     found.append(Overlap(edge.name, slots, shared))
     if len(found) > MOST_OVERLAPS:
         found = [o for o in found if o.edge == target.name and o.slots == o.shared]
     return tuple(found)
+
+
+def as_stored(overlaps: Iterable[Overlap], schema: Schema, target: str) -> list[Overlap]:
+    """What the head reads of stored rows: it takes an unordered row in every order, and scores a
+    symmetric or unordered candidate in every order."""
+    found = []
+    for edge, slots, shared in overlaps:
+        groups = ((0, 1),) if schema.types[target].symmetric else schema.types[target].unordered
+        ways = product(pairs_like(slots, schema.types[edge].unordered), pairs_like(shared, groups))
+        found += [Overlap(edge, *way) for way in ways]
+    return list(dict.fromkeys(found))
 
 
 def ordered(schema: Schema, *names: str) -> Types:

@@ -76,7 +76,7 @@ def mermaid(schema: Schema) -> str:
     lines += [f"    {ids[node.name]}([{_label(node.name)}])" for node in schema.nodes]
     for edge in schema.edges:
         if len(edge.slots) == 2:
-            arrow = "<-->" if edge.symmetric else "-->"
+            arrow = "<-->" if edge.symmetric else "---" if edge.unordered else "-->"
             first, second = (ids[slot] for slot in edge.slots)
             lines.append(f"    {first} {arrow}|{_label(edge.name)}| {second}")
             continue

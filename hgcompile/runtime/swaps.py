@@ -38,3 +38,8 @@ def first_pair(p: int, q: int, groups: Groups) -> tuple[int, int]:
     """The least pair of different slots that swaps can make of `(p, q)`."""
     of_p, of_q = peers(p, groups), peers(q, groups)
     return of_p[0], of_q[of_p == of_q]
+
+
+def pairs_like(pair: tuple[int, ...], groups: Groups) -> list[tuple[int, int]]:
+    """All that swaps can make of a pair of different slots."""
+    return [(p, q) for p in peers(pair[0], groups) for q in peers(pair[1], groups) if p != q]

@@ -70,7 +70,8 @@ class Ehgn(Family):
         return (NODE_STATES * nodes + EDGE_STATES * edges) * self.settings.layers
 
     def remedies(self) -> list[str]:
-        sums = self.settings.pool == "sum"
+        pool = self.settings.pool
+        sums = "sum" in ([pool] if isinstance(pool, str) else pool.values())
         return ["use `pool: mean` or `norm: layer`"] * sums + super().remedies()
 
 

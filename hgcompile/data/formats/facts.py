@@ -14,7 +14,7 @@ from hgcompile.data.formats.lines import find_file
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import TEXT, positions
 from hgcompile.data.targets.links import link_target
-from hgcompile.data.tuples import with_reverses
+from hgcompile.data.tuples import as_declared
 from hgcompile.errors import suggest
 
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
@@ -52,7 +52,7 @@ def load_facts(request: Request) -> Dataset:
         ends = zip(names[edge.name], edge.slots, strict=True)
         index = np.stack([positions(end, ids[slot]) for end, slot in ends]).astype(np.int64)
         own = rows[edge.name]
-        index, kept = with_reverses(index) if edge.symmetric else (index, np.arange(len(own)))
+        index, kept = as_declared(edge, index, values=[part[own]])
         edges[edge.name], given[edge.name] = index, part[own[kept]]
         if task is not None and not request.is_target(edge.name):
             # Held-out facts are never input, whether or not they are asked about.

@@ -15,7 +15,7 @@ from hgcompile.data.tables.columns import is_known
 from hgcompile.data.targets.labels import label_column, make_target
 from hgcompile.data.targets.links import link_target
 from hgcompile.data.targets.splits import split_units
-from hgcompile.data.tuples import with_reverses
+from hgcompile.data.tuples import as_declared
 from hgcompile.errors import UserError
 
 
@@ -46,13 +46,14 @@ def read_hgb(request: Request) -> Dataset:
             stored += _test_links(request, nodes, links, relation_of, edge.name)
         step = 1 if stored[0].ends == tuple(type_of[slot] for slot in edge.slots) else -1
         index = np.hstack([rows.index[::step] for rows in stored])
-        index, rows = with_reverses(index) if edge.symmetric else (index, np.arange(index.shape[1]))
-        edges[edge.name] = index
+        weights = np.concatenate([rows.weights for rows in stored])
+        is_test = np.arange(index.shape[1]) >= len(stored[0].lines)
+        values = [is_test, weights] if edge.features else [is_test]
+        edges[edge.name], rows = as_declared(edge, index, values=values)
         if edge.features:
-            weights = np.concatenate([rows.weights for rows in stored])
             features[edge.name] = weights[rows, None].astype(np.float32)
         if request.is_target(edge.name):
-            given[edge.name] = np.where(rows < len(stored[0].lines), TRAIN, TEST)
+            given[edge.name] = np.where(is_test[rows], TEST, TRAIN)
             has_tests |= len(stored) > 1
             negatives = hgb_files.read_negatives(folder, relation, nodes, stored[0])
             negatives = None if negatives is None else negatives[::step].copy()

@@ -18,7 +18,7 @@ from hgcompile.data.tables.stores import Store
 from hgcompile.data.targets.labels import label_column, make_target, read_labels
 from hgcompile.data.targets.links import link_target
 from hgcompile.data.targets.splits import split_units
-from hgcompile.data.tuples import with_reverses
+from hgcompile.data.tuples import as_declared
 from hgcompile.errors import suggest
 
 NO_PAIRS = np.empty((2, 0), dtype=np.int64)
@@ -67,7 +67,7 @@ def read_rdf(request: Request) -> Dataset:
     for edge in schema.edges:
         ends = zip(edge.slots, pairs[edge.name], strict=True)
         index = np.stack([np.searchsorted(members[node_type], end) for node_type, end in ends])
-        edges[edge.name] = with_reverses(index)[0] if edge.symmetric else index
+        edges[edge.name] = as_declared(edge, index)[0]
     ids = {node.name: terms.take(members[node.name]).cast(pa.string()) for node in schema.nodes}
     task, target = request.blueprint.task, None
     if task is not None and task.predict == "link" and not task.split.files:

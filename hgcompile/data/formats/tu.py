@@ -19,7 +19,7 @@ from hgcompile.data.tables.columns import TEXT, is_known
 from hgcompile.data.tables.encoders import multi_hot, side_by_side, standardised
 from hgcompile.data.targets.labels import make_target
 from hgcompile.data.targets.splits import split_units
-from hgcompile.data.tuples import with_reverses
+from hgcompile.data.tuples import as_declared
 from hgcompile.errors import UserError
 
 
@@ -115,9 +115,10 @@ def read_tu(request: Request) -> Dataset:
         )
         rows = np.flatnonzero(_chosen(request, edge.name, graphs.edges) & (index >= 0).all(axis=0))
         used[rows], index = True, index[:, rows]
-        if edge.symmetric:
-            index, origins = with_reverses(index)
-            rows = rows[origins]
+        blocks = (graphs.edges.labels, graphs.edges.attributes)
+        values = [column for block in blocks if block is not None for column in block[rows].T]
+        index, origins = as_declared(edge, index, values=values)
+        rows = rows[origins]
         order = np.argsort(graphs.edges.graph[rows], kind="stable")
         edges[edge.name] = index[:, order]
         features[edge.name] = _features(request, edge.name, graphs.edges, rows[order], train)

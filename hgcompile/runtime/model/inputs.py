@@ -1,13 +1,15 @@
 """A model's first stage: from features, labels, ids and degrees to one state for each type."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from ..checks import check_names
 from ..graph.base import BaseGraph, GraphLike
+from ..graph.plans import rows_at
 from ..kernels.choice import back_end
+from ..swaps import positions
 from .features import Features, Projection
 
 # The share of embeddings left out of each training step, so that a node without one is no novelty.
@@ -30,7 +32,7 @@ class TypeInput(nn.Module):
         self.degrees: Projection | None = None
         self.embedding: nn.Embedding | None = None  # Row 0 stays 0, for nodes that have none.
         self.hidden: nn.Module | None = None
-        self.ends: list[tuple[str, int]] = []  # The edge types and slots that a node can fill.
+        self.ends: list[tuple[str, Sequence[int]]] = []  # The edge types and slots that it fills.
 
     def forward(
         self,
@@ -71,13 +73,13 @@ def table_rows(name: str, table: nn.Embedding, ids: Tensor | None, rows: int) ->
     return ids + 1
 
 
-def degrees_of(plan: Mapping[str, Tensor], edge: str, slot: int, nodes: int) -> Tensor:
-    """Each node's rows in a slot: in the whole graph if this is a sample, or up to its own time."""
+def degrees_of(plan: Mapping[str, Tensor], edge: str, slots: Sequence[int], nodes: int) -> Tensor:
+    """Each node's rows in a slot or an unordered group: in the whole graph if this is a sample, or
+    up to its own time."""
     for kind in ("degrees", "counts"):
-        if f"{kind}:{edge}:{slot}" in plan:
-            return plan[f"{kind}:{edge}:{slot}"]
-    end = plan[f"edges:{edge}"][slot]
-    return end.new_zeros(nodes).index_add(0, end, end.new_ones(1).expand_as(end))
+        if f"{kind}:{edge}:0" in plan:
+            return torch.stack([plan[f"{kind}:{edge}:{slot}"] for slot in slots]).sum(0)
+    return rows_at(plan, edge, slots, nodes)
 
 
 class Inputs(nn.Module):
@@ -122,10 +124,10 @@ class Inputs(nn.Module):
             if name not in required and part.features is None and part.labels is None:
                 continue
             part.ends = [
-                (edge, slot)
+                (edge, group)
                 for edge, slots in graph_class.edge_types.items()
-                for slot, node_type in enumerate(slots)
-                if node_type == name
+                for group in positions(len(slots), graph_class.unordered.get(edge, ()))
+                if slots[group[0]] == name
             ]
             if degrees and part.ends:
                 part.degrees = Projection("degrees", len(part.ends), width, 0.0)
@@ -158,7 +160,7 @@ class Inputs(nn.Module):
                 None if part.features is None else x_dict[part.name],
                 None if part.labels is None else labels,
                 None if ids is None else ids.get(part.name),
-                *[degrees_of(plan, edge, slot, rows) for edge, slot in ends],
+                *[degrees_of(plan, edge, group, rows) for edge, group in ends],
                 keep=is_node,
             )
         return h

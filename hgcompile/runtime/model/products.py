@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ..kernels.choice import back_end
 from ..modes import is_plain
+from ..swaps import Groups, peers, positions
 from .features import dropped
 from .inputs import degrees_of, table_rows
 
@@ -25,12 +26,12 @@ LINKS_AT_ONCE = 2**12
 
 
 class Product(nn.Module):
-    """The scores of one edge type. The two slots of a symmetric one share their matrix."""
+    """The scores of one edge type. The slots of each of its `groups` share their matrix."""
 
-    def __init__(self, arity: int, width: int, dropout: float, symmetric: bool) -> None:
+    def __init__(self, arity: int, width: int, dropout: float, groups: Groups) -> None:
         super().__init__()
-        self.dropout, self.symmetric = dropout, symmetric
-        count = 1 if symmetric else arity
+        self.dropout, count = dropout, len(distinct := positions(arity, groups))
+        self.place = [distinct.index(peers(slot, groups)) for slot in range(arity)]
         self.matrices = nn.Parameter(torch.randn(count, width, width) * SLOWER / width**0.5)
         self.biases = nn.Parameter(torch.ones(count, width))
         self.weight = nn.Parameter(torch.ones(width))
@@ -54,8 +55,7 @@ class Product(nn.Module):
         return reduce(torch.mul, factors)
 
     def _affine(self, slot: int) -> tuple[Tensor, Tensor]:
-        slot = 0 if self.symmetric else slot
-        return self.matrices[slot] / SLOWER, self.biases[slot]
+        return self.matrices[self.place[slot]] / SLOWER, self.biases[self.place[slot]]
 
 
 class ProductHead(nn.Module):
@@ -75,8 +75,11 @@ class ProductHead(nn.Module):
         *,
         dropout: float = 0.0,
         symmetric: Collection[str] = (),
+        unordered: Mapping[str, Groups] | None = None,
     ) -> None:
         super().__init__()
+        self.unordered = {name: (unordered or {}).get(name, ()) for name in targets}
+        tied = self.unordered | dict.fromkeys(symmetric, ((0, 1),))
         self.targets = {name: tuple(slots) for name, slots in targets.items()}
         self.types = tuple(dict.fromkeys(node for slots in targets.values() for node in slots))
         self.widen = nn.ModuleList(nn.Linear(in_channels, width) for _ in self.types)
@@ -89,13 +92,12 @@ class ProductHead(nn.Module):
         self.partners = [
             (name, slot)
             for name, slots in self.targets.items()
-            for slot in range(1 if name in symmetric else 2)
+            for slot in range(1 if tied[name] else 2)
             if len(slots) == 2 and slots[1 - slot] in self.embedded
         ]
         self.gains = nn.ParameterList(torch.ones(width) for _ in self.partners)
         self.products = nn.ModuleList(
-            Product(len(slots), width, dropout, name in symmetric)
-            for name, slots in self.targets.items()
+            Product(len(slots), width, dropout, tied[name]) for name, slots in self.targets.items()
         )
 
     def product(self, target: str) -> Any:
@@ -113,7 +115,8 @@ class ProductHead(nn.Module):
         terms = {node: [own[node]] if node in own else [] for node in self.types}
         for (name, slot), gain in zip(self.partners, self.gains, strict=True):
             node, partner = self.targets[name][slot], self.targets[name][1 - slot]
-            terms[node].append(_of_partners(own[partner], plan, name, slot, node) * gain)
+            slots = peers(slot, self.unordered[name])
+            terms[node].append(_of_partners(own[partner], plan, name, slots, node) * gain)
         rowwise = back_end(plan, ()).first_states
         return {
             node: rowwise(
@@ -150,15 +153,19 @@ def _total(count: int, *terms: Tensor) -> Tensor:
     return reduce(torch.add, terms)
 
 
-def _of_partners(x: Tensor, plan: Mapping[str, Tensor], edge: str, slot: int, node: str) -> Tensor:
+def _of_partners(
+    x: Tensor, plan: Mapping[str, Tensor], edge: str, slots: Sequence[int], node: str
+) -> Tensor:
     """The mean of `x` at the other ends of each node's links, times the root of their number."""
     links, count = plan[f"edges:{edge}"], plan[f"batch:{node}"].shape[0]
-    own = links[slot]
+    own, other = torch.cat([links[p] for p in slots]), torch.cat([links[1 - p] for p in slots])
     if f"times:{edge}" in plan:  # A link that is later than its node goes to a spare row.
-        own = own.where(plan[f"times:{edge}"] <= plan[f"times:{node}"][own], count)
+        own = own.where(
+            plan[f"times:{edge}"].repeat(len(slots)) <= plan[f"times:{node}"][own], count
+        )
     here = own.new_zeros(count + 1).index_add(0, own, own.new_ones(1).expand_as(own))[:count]
-    scale = degrees_of(plan, edge, slot, count).to(x.dtype).sqrt() / here.clamp(min=1)
-    return _sums(x, links[1 - slot], own, count + 1)[:count] * scale[:, None]
+    scale = degrees_of(plan, edge, slots, count).to(x.dtype).sqrt() / here.clamp(min=1)
+    return _sums(x, other, own, count + 1)[:count] * scale[:, None]
 
 
 def _sums(x: Tensor, source: Tensor, target: Tensor, count: int) -> Tensor:

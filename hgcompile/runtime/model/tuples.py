@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..graph.timeline import Timeline, sums
+from ..swaps import Groups, orders, pairs_like
 from ..tuples import LAST_KEY, pair_keys
 from .features import Features, Projection
 
@@ -74,6 +75,9 @@ class TupleHead(nn.Module):
     A sum of one term for each slot would rank items alike for every user, so the head also sees
     the product of each two slots. It sees the graph's rows that share two nodes with the tuple,
     which node states cannot single out, and the tuple's own features.
+
+    A tuple whose slots have unordered `groups` gets its mean score over all its orders. `unordered`
+    has the groups of the graph's edge types.
     """
 
     def __init__(
@@ -89,13 +93,16 @@ class TupleHead(nn.Module):
         neighbours: Measures | None = None,
         own_channels: int = 0,
         symmetric: bool = False,
+        groups: Groups = (),
+        unordered: Mapping[str, Groups] | None = None,
     ) -> None:
         super().__init__()
         self.slots = tuple(slots)
         self.overlaps = tuple(overlaps)
         self.pooled = tuple(edge for edge in with_inputs if any(o.edge == edge for o in overlaps))
         self.neighbours = neighbours
-        self.symmetric = symmetric
+        self.orders = orders(len(slots), ((0, 1),) if symmetric else groups)
+        self.unordered = dict(unordered or {})
         self.pairs = tuple(combinations(range(len(slots)), 2))
         self.ends = nn.ModuleList(nn.Linear(in_channels, width) for _ in slots)
         self.own = Projection("features", own_channels, width, 0.0) if own_channels else None
@@ -126,8 +133,12 @@ class TupleHead(nn.Module):
             own = [
                 tables[0].new_zeros(rows, tables[0].shape[1]) if blank else self.own(features, rows)
             ]
-        if self.neighbours is not None:  # The same for both orders of a symmetric pair.
-            own += [x.to(tables[0].dtype) for x in self.neighbours(plan, candidates)]
+
+        def measures(index: Tensor) -> list[Tensor]:
+            found = [] if self.neighbours is None else self.neighbours(plan, index)
+            return [x.to(tables[0].dtype) for x in found]
+
+        of_pair = measures(candidates) if len(self.slots) == 2 else None  # The same both ways.
 
         def score(index: Tensor) -> Tensor:
             ends = [table.index_select(0, index[slot]) for slot, table in enumerate(tables)]
@@ -135,17 +146,29 @@ class TupleHead(nn.Module):
             overlaps = [
                 self._pool(o, plan, z.get(o.edge), index).to(ends[0].dtype) for o in self.overlaps
             ]
-            seen = torch.cat([*ends, *products, *overlaps, *own], dim=1)
+            common = measures(index) if of_pair is None else of_pair
+            seen = torch.cat([*ends, *products, *overlaps, *own, *common], dim=1)
             y: Tensor = self.direct(seen) + self.hidden(seen)
             return y
 
-        if self.symmetric:
-            return (score(candidates) + score(candidates.flip(0))) / 2
-        return score(candidates)
+        if len(self.orders) == 1:
+            return score(candidates)
+        reordered = [torch.stack([candidates[slot] for slot in order]) for order in self.orders]
+        return torch.stack([score(index) for index in reordered]).mean(0)
 
     def _pool(
         self, overlap: Overlap, plan: Mapping[str, Tensor], x: Tensor | None, candidates: Tensor
     ) -> Tensor:
+        if groups := self.unordered.get(overlap.edge):  # Take each row once for each reading.
+            edges, stamps = f"edges:{overlap.edge}", f"stamps:{overlap.edge}"
+            pairs = [
+                torch.stack([plan[edges][p], plan[edges][q]])
+                for p, q in pairs_like(overlap.slots, groups)
+            ]
+            plan, overlap = {**plan, edges: torch.cat(pairs, dim=1)}, overlap._replace(slots=(0, 1))
+            x = None if x is None else x.repeat(len(pairs), 1)
+            if stamps in plan:
+                plan[stamps] = plan[stamps].repeat(len(pairs))
         if f"stamps:{overlap.edge}" not in plan:
             return pool_overlap(overlap, plan[f"edges:{overlap.edge}"], x, candidates)
         ends = [(name, candidates[slot]) for slot, name in enumerate(self.slots)]

@@ -27,15 +27,28 @@ def spans(counts: Tensor) -> tuple[Tensor, Tensor]:
     return owner, torch.arange(len(owner)) - (counts.cumsum(0) - counts)[owner]
 
 
-class Incidence:
-    """The rows that each node has in one slot: `order[starts[node] : starts[node + 1]]`.
+def entries(index: Tensor, slots: Sequence[int], times: Tensor | None) -> tuple[Tensor, Any]:
+    """The nodes in some slots, row after row, and the time of each."""
+    if len(slots) == 1:
+        return index[slots[0]], times
+    nodes = index[list(slots)].T.flatten()
+    return nodes, None if times is None else times.repeat_interleave(len(slots))
 
-    With `times`, each node's rows are in order of time. Without, the lists of cached data are kept
+
+class Incidence:
+    """Where each node fills one of some slots: `order[starts[node] : starts[node + 1]]`.
+
+    An entry is `row * len(slots) + i` for the `i`-th slot, so with one slot it is a row. With
+    `times`, each node's entries are in order of time. Without, the lists of cached data are kept
     in the cache too.
     """
 
-    def __init__(self, index: Any, slot: int, size: int, times: Tensor | None = None) -> None:
-        nodes, self.times = viewed(index)[slot], times
+    def __init__(
+        self, index: Any, slots: Sequence[int], size: int, times: Tensor | None = None
+    ) -> None:
+        self.width, slot = len(slots), "_".join(map(str, slots))
+        nodes, times = entries(viewed(index), slots, times)
+        self.times = times
 
         def order() -> np.ndarray:
             keys = nodes.to(_narrowest(size))
@@ -54,7 +67,7 @@ class Incidence:
 
     @cached_property
     def place(self) -> Tensor:
-        """Where each row stands in `order`."""
+        """Where each entry stands in `order`."""
         place = torch.empty_like(self.order)
         place[self.order] = torch.arange(len(place), dtype=place.dtype)
         return place

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from hgcompile.runtime.swaps import Groups, positions
 from hgcompile.training.sampling.indices import Incidence, Lookup, spans, viewed
 
 NONE = torch.zeros(0, dtype=torch.int64)
@@ -18,7 +19,7 @@ class Drawn(NamedTuple):
 
     rows: dict[str, Tensor]  # Each type's old numbers.
     edge_index: dict[str, Tensor]
-    degrees: dict[str, list[Tensor]]  # For each slot, its nodes' rows in the whole graph.
+    degrees: dict[str, list[Tensor]]  # Those in the whole graph. A group's stand in its first slot.
 
 
 class Neighbours:
@@ -30,15 +31,16 @@ class Neighbours:
         num_nodes: Mapping[str, int],
         edge_index: Mapping[str, Any],
         times: Mapping[str, Tensor] | None = None,
+        unordered: Mapping[str, Groups] | None = None,
     ) -> None:
         self.edge_types, self.node_types = dict(edge_types), tuple(num_nodes)
         self.edge_index = {edge: viewed(index) for edge, index in edge_index.items()}
         self.incidences = {
-            (edge, slot): Incidence(
-                edge_index[edge], slot, num_nodes[node], (times or {}).get(edge)
+            (edge, group[0]): Incidence(
+                edge_index[edge], group, num_nodes[slots[group[0]]], (times or {}).get(edge)
             )
             for edge, slots in edge_types.items()
-            for slot, node in enumerate(slots)
+            for group in positions(len(slots), (unordered or {}).get(edge, ()))
         }
         self._lookups: dict[tuple[str, tuple[int, ...]], Lookup] = {}
 
@@ -65,7 +67,9 @@ class Neighbours:
     ) -> Drawn:
         """In each hop, every new node draws up to `fan_out` rows for each slot that it can fill.
 
-        A row comes with all its nodes. The `hidden` rows, which ascend, and those from the time
+        An unordered group counts as one slot. A row comes with all its nodes.
+
+        The `hidden` rows, which ascend, and those from the time
         `before` on are neither drawn nor counted. The rows of `including` are added at the end.
         After `SURE_HOPS`, it stops early once it has drawn `enough` rows.
         """
@@ -102,7 +106,10 @@ class Neighbours:
         edge_index, degrees = {}, {}
         for edge, slots in self.edge_types.items():
             edge_index[edge] = torch.stack([next(local[name]) for name in slots])
-            degrees[edge] = [lists[edge, p].extent(kept[n])[1] for p, n in enumerate(slots)]
+            degrees[edge] = [
+                lists[edge, p].extent(kept[n])[1] if (edge, p) in lists else 0 * kept[n]
+                for p, n in enumerate(slots)
+            ]
         return Drawn(kept, edge_index, degrees)
 
     def _ends(self, rows: Sequence[tuple[str, Tensor]]) -> list[tuple[str, Tensor]]:
@@ -118,6 +125,7 @@ class _Lists:
 
     def __init__(self, incidence: Incidence, hidden: Tensor, before: float | None) -> None:
         self.incidence, self.before = incidence, before
+        hidden = (hidden[:, None] * incidence.width + torch.arange(incidence.width)).flatten()
         self.gaps = incidence.place[hidden].long().sort().values if len(hidden) else NONE
 
     def extent(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
@@ -144,7 +152,7 @@ class _Lists:
         place = first[owner] + nth
         if len(self.gaps):
             place += torch.searchsorted(self.gaps - torch.arange(len(self.gaps)), place, right=True)
-        return self.incidence.order.index_select(0, place).long()
+        return self.incidence.order.index_select(0, place).long() // self.incidence.width
 
 
 def _merged(types: Sequence[str], parts: Sequence[tuple[str, Tensor]]) -> dict[str, Tensor]:

@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hgcompile.compiler.architecture import Overlap
+from hgcompile.compiler.architecture import Overlap, as_stored
 from hgcompile.runtime.graph.timeline import Timeline
+from hgcompile.runtime.swaps import peers
 from hgcompile.runtime.tuples import BASE, LAST_KEY, pair_keys
-from hgcompile.training.sampling.indices import spans, viewed
+from hgcompile.training.sampling.indices import entries, spans, viewed
 from hgcompile.training.sampling.neighbours import NONE, Drawn
 from hgcompile.training.sampling.subgraphs import Sampled
 from hgcompile.training.tasks.base import Batch
@@ -67,9 +68,9 @@ class Past:
         self.index = {edge: viewed(index) for edge, index in visible.edge_index.items()}
         self.times = {edge: torch.tensor(visible.times(edge)) for edge in self.index}
         self.lines = {
-            (edge, slot): Timeline.of(nodes, self.times[edge])
+            (edge, slot): self._line(edge, slot)
             for edge, index in self.index.items()
-            for slot, nodes in enumerate(index)
+            for slot in range(len(index))
         }
         self._pairs: dict[tuple[str, tuple[int, ...]], tuple[Tensor, Timeline]] = {}
 
@@ -146,20 +147,16 @@ class Past:
     ) -> list[tuple[str, Tensor]]:
         """The latest rows that share two nodes with each candidate, which the head reads."""
         found = []
-        for edge, slots, shared in reach.overlaps:
+        for edge, slots, shared in as_stored(reach.overlaps, self.schema, target):
             if (edge, slots) not in self._pairs:
                 keys, number = pair_keys(*self.index[edge][list(slots)]).unique(return_inverse=True)
                 padded = torch.cat([keys, torch.tensor([LAST_KEY])])
                 self._pairs[edge, slots] = padded, Timeline.of(number, self.times[edge])
             keys, line = self._pairs[edge, slots]
-            # The head scores a symmetric pair in both directions.
-            for order in (shared, shared[::-1])[: 1 + self.schema.types[target].symmetric]:
-                wanted = pair_keys(*ends[list(order)])
-                place = torch.searchsorted(keys, wanted)
-                asking = (keys[place] == wanted).nonzero()[:, 0]
-                found.append(
-                    (edge, _latest(line, asking, place[asking], times, reach.fan_out[edge]))
-                )
+            wanted = pair_keys(*ends[list(shared)])
+            place = torch.searchsorted(keys, wanted)
+            asking = (keys[place] == wanted).nonzero()[:, 0]
+            found.append((edge, _latest(line, asking, place[asking], times, reach.fan_out[edge])))
         return found
 
     def subgraph(self, copies: Mapping[str, Tensor], times: Tensor) -> Drawn:
@@ -173,6 +170,13 @@ class Past:
                 for slot, (name, _) in enumerate(ends)
             ]
         return Drawn({name: some % BASE for name, some in copies.items()}, edge_index, degrees)
+
+    def _line(self, edge: str, slot: int) -> Timeline:
+        """Each node's rows in a slot. The first slot of an unordered group has all the group's."""
+        group = peers(slot, self.schema.types[edge].unordered)
+        rows = slice(None if slot == group[0] else 0)
+        line = Timeline.of(*entries(self.index[edge][:, rows], group, self.times[edge][rows]))
+        return line._replace(order=line.order // len(group)) if group[1:] else line
 
     def _ends(self, edge: str, copies: Tensor) -> list[tuple[str, Tensor]]:
         ends = zip(self.schema.types[edge].slots, self.index[edge], strict=True)

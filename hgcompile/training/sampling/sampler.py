@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hgcompile.blueprint.settings import FAN_OUT, Limit, fan_outs
 from hgcompile.runtime.checks import check_names
+from hgcompile.runtime.swaps import orders
 from hgcompile.training.sampling.neighbours import Drawn, Neighbours
 
 
@@ -62,7 +63,10 @@ class Sampler:
         self._num_graphs, self._is_timed = graph.num_graphs, bool(times)
         edge_index = {edge: index.cpu() for edge, index in graph.edge_index.items()}
         edge_times = _edge_times(graph, edge_index, times or {})
-        self._neighbours = Neighbours(graph.edge_types, self._num_nodes, edge_index, edge_times)
+        self._unordered = getattr(graph, "unordered", {})  # The first release had none.
+        self._neighbours = Neighbours(
+            graph.edge_types, self._num_nodes, edge_index, edge_times, self._unordered
+        )
 
     def around_nodes(self, node_type: str, nodes: Any, *, before: float | None = None) -> Sample:
         """The neighbourhood of some nodes of one type, as it was before a time."""
@@ -74,7 +78,8 @@ class Sampler:
     def around_links(self, edge: str, candidates: Any, *, before: float | None = None) -> Sample:
         """The neighbourhood of candidate links, `[slots, candidates]`, without those links.
 
-        Every copy of a candidate is hidden, and so is its reverse if both slots have one type.
+        Every copy of a candidate is hidden, in every order if the type is unordered, and so is
+        the reverse of a pair whose slots have one type.
         """
         check_names("edge", [edge], needed=(), known=self._neighbours.edge_types)
         if isinstance(candidates, list | tuple) and any(isinstance(c, Tensor) for c in candidates):
@@ -90,8 +95,9 @@ class Sampler:
             )
         seeds = [(n, self._checked(n, ends)) for n, ends in zip(slots, candidates, strict=True)]
         links = torch.stack([ends for _, ends in seeds])
-        if len(slots) == 2 and slots[0] == slots[1]:
-            links = torch.cat([links, links.flip(0)], dim=1)
+        is_pair = len(slots) == 2 and slots[0] == slots[1]
+        groups = ((0, 1),) if is_pair else self._unordered.get(edge, ())
+        links = torch.cat([links[list(order)] for order in orders(len(slots), groups)], dim=1)
         hidden = self._neighbours.holding(edge, range(len(slots)), links)
         drawn = self._draw(seeds, {edge: hidden}, before)
         local = [torch.searchsorted(drawn.rows[name], ends) for name, ends in seeds]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hgcompile.compiler.architecture import Overlap
+from hgcompile.compiler.architecture import Overlap, as_stored
 from hgcompile.training.sampling.neighbours import Drawn, Neighbours
 from hgcompile.training.tasks.base import Batch
 from hgcompile.training.visible import Visible
@@ -27,7 +27,10 @@ class Sampled(Visible):
 def neighbours_of(visible: Visible) -> Neighbours:
     if Neighbours not in visible.cache:
         slots = {edge.name: edge.slots for edge in visible.schema.edges}
-        visible.cache[Neighbours] = Neighbours(slots, visible.num_nodes, visible.edge_index)
+        groups = {edge.name: edge.unordered for edge in visible.schema.edges}
+        visible.cache[Neighbours] = Neighbours(
+            slots, visible.num_nodes, visible.edge_index, unordered=groups
+        )
     neighbours: Neighbours = visible.cache[Neighbours]
     return neighbours
 
@@ -69,10 +72,8 @@ class Drawing:
         visible, ends = whole.visible, whole.ends[:, asked]
         seeds = list(zip(visible.schema.types[target].slots, ends, strict=True))
         overlapping: list[tuple[str, Tensor]] = []
-        for edge, slots, shared in self.overlaps:
+        for edge, slots, shared in as_stored(self.overlaps, visible.schema, target):
             pairs = torch.tensor(ends[list(shared)])
-            if visible.schema.types[target].symmetric:  # The head scores both directions.
-                pairs = torch.cat([pairs, pairs.flip(0)], dim=1)
             overlapping.append((edge, neighbours_of(visible).holding(edge, slots, pairs)))
         sample = self.around(visible, seeds, overlapping)
         rows = {name: numbers.numpy() for name, numbers in sample.drawn.rows.items()}

@@ -18,7 +18,7 @@ from hgcompile.blueprint import Blueprint
 from hgcompile.data import TEST, TRAIN, VALID, Candidates, Dataset
 from hgcompile.training.tasks import top
 from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Question, Task, truth_of
-from hgcompile.training.tasks.negatives import FalseLinks
+from hgcompile.training.tasks.negatives import FalseLinks, in_any_order
 from hgcompile.training.tasks.ranking import Scorer, Slot, distinct_queries, mean_reciprocal_rank
 from hgcompile.training.tasks.scorers import Popularity, by_neighbours, one_by_one
 from hgcompile.training.tasks.showing import LinkSight, Stretch
@@ -121,6 +121,9 @@ class LinkTask(Task):
         """For each open slot in turn: the stretch's links, then `rivals` false ones for each."""
         visible = self.sight.fed(stretch.visible)
         true = self.sight.links(visible, self.positives(stretch.units, rng))
+        true = {
+            n: in_any_order(some, self.schema.types[n].unordered, rng) for n, some in true.items()
+        }
         links: dict[str, list[np.ndarray]] = {name: [] for name in true}
         truth, query, first = [], [], 0
         for slot in self.slots:

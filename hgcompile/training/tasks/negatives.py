@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 
 from hgcompile.blueprint.schema import Schema
 from hgcompile.data import TRAIN
-from hgcompile.data.tuples import TupleSet, row_keys
+from hgcompile.data.tuples import TupleSet, in_order, row_keys, with_each_in
+from hgcompile.runtime.swaps import Groups
 from hgcompile.training.tasks.ranking import Slot
 from hgcompile.training.tasks.showing import LinkSight
 from hgcompile.training.visible import Visible
@@ -67,15 +68,16 @@ class FalseLinks:
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `corrupted` does."""
         edge, schema = slot.edge, self.task.schema
-        end = schema.types[edge].slots[slot.number]
+        end, groups = schema.types[edge].slots[slot.number], schema.types[edge].unordered
         if (edge, part) not in self._true:
-            self._true[edge, part] = TupleSet(self.sight.known(part).edge_index[edge])
+            self._true[edge, part] = TupleSet(self.sight.known(part).edge_index[edge], groups)
         if self.task.spec.negatives == "two_hop" and (end, part) not in self._walks:
             known = self.sight.known(part)
             self._walks[end, part] = TwoHops(schema, known.num_nodes, known.edge_index, end)
         pool = np.arange(visible.num_nodes[end])
         if self._is_exclusive(slot):
-            pool = np.setdiff1d(pool, visible.edge_index[edge][slot.number])
+            taken = with_each_in(slot.number, visible.edge_index[edge], groups)[slot.number]
+            pool = np.setdiff1d(pool, taken)
         true, walks = self._true[edge, part], self._walks.get((end, part))
         return corrupted(links, schema.types[edge].slots, slot.number, pool, true, walks, rng)
 
@@ -84,9 +86,18 @@ class FalseLinks:
         if slot not in self._exclusive:
             rows = self.sight.rows(self.task.units(TRAIN))[slot.edge]
             links = self.task.dataset.edges[slot.edge][:, rows]
+            links = with_each_in(slot.number, links, self.task.schema.types[slot.edge].unordered)
             distinct = len(np.unique(row_keys(links)))
             self._exclusive[slot] = len(np.unique(links[slot.number])) == distinct
         return self._exclusive[slot]
+
+
+def in_any_order(links: np.ndarray, groups: Groups, rng: np.random.Generator) -> np.ndarray:
+    """Unordered links in orders drawn at random, so that any of a group's nodes may be replaced."""
+    links = in_order(links, groups)
+    for group in map(list, groups):
+        links[group] = rng.permuted(links[group], axis=0)
+    return links
 
 
 def corrupted(

@@ -13,9 +13,10 @@ from scipy.sparse import csr_array
 from scipy.special import digamma
 from torch import Tensor
 
-from hgcompile.data.tuples import TupleSet, row_keys
+from hgcompile.data.tuples import TupleSet, row_keys, with_each_in
 from hgcompile.runtime.tuples import pair_keys
 from hgcompile.training.tasks.base import Metrics
+from hgcompile.training.visible import Visible
 
 SCORES_AT_ONCE = 2**23
 LINKS_AT_ONCE = 2**22
@@ -27,6 +28,11 @@ LOWEST = np.finfo(np.float32).min
 class Slot(NamedTuple):
     edge: str
     number: int
+
+    def links_of(self, visible: Visible) -> np.ndarray:
+        """The edge type's rows. An unordered one comes once for each node that could be here."""
+        groups = visible.schema.types[self.edge].unordered
+        return with_each_in(self.number, visible.edge_index[self.edge], groups)
 
 
 # From `[slots, queries]`, whose open slot is ignored, to new float32 scores `[queries, nodes]`.

@@ -57,7 +57,7 @@ class Popularity:
     """A node's links in the slot. Where a slot holds the relation, only those of the same one."""
 
     def __init__(self, visible: Visible, slot: Slot, relation_type: str | None) -> None:
-        types, index = visible.schema.types[slot.edge].slots, visible.edge_index[slot.edge]
+        types, index = visible.schema.types[slot.edge].slots, slot.links_of(visible)
         others = {name: at for at, name in enumerate(types) if at != slot.number}
         self.slot, self.by = slot.number, others.get(relation_type or "")
         rows = 1 if self.by is None else visible.num_nodes[types[self.by]]
@@ -77,7 +77,7 @@ class Popularity:
 
 def by_neighbours(visible: Visible, slot: Slot) -> Scorer:
     """For pairs: an item's summed cosines with the user's items, each item a set of users."""
-    types, index = visible.schema.types[slot.edge].slots, visible.edge_index[slot.edge]
+    types, index = visible.schema.types[slot.edge].slots, slot.links_of(visible)
     user, item = 1 - slot.number, slot.number
     shape = visible.num_nodes[types[user]], visible.num_nodes[types[item]]
     links = _counts(index[user], index[item], shape).sign()

@@ -45,7 +45,7 @@ class Rivalry:
 
     def __init__(self, slot: Slot, graph: Visible) -> None:
         self.slot, self.types = slot, graph.schema.types[slot.edge].slots
-        self.rows, links = graph.rows(slot.edge), graph.edge_index[slot.edge]
+        self.rows, links = graph.rows(slot.edge), slot.links_of(graph)
         self.size, self.own = graph.num_nodes[self.types[slot.number]], links[slot.number]
         self.queries, self.query = distinct_queries(links, slot.number)
         self.answers = answers_among(self.queries, slot.number, links, self.size)
@@ -55,8 +55,10 @@ class Rivalry:
         self.chance = (1 / max(self.size, 1) + counts / max(len(self.own), 1)) / 2
 
     def places(self, rows: np.ndarray) -> np.ndarray:
-        """Where some training rows of the data set stand among the links here."""
-        return np.searchsorted(self.rows, rows)
+        """Where some training rows of the data set stand among the links here. An unordered row
+        stands there once for each of its nodes that could fill the slot."""
+        firsts = np.arange(0, len(self.own), max(len(self.rows), 1))
+        return (firsts[:, None] + np.searchsorted(self.rows, rows)).ravel()
 
     def contest(self, places: np.ndarray, draws: int, rng: np.random.Generator) -> Contest:
         distinct, query = np.unique(self.query[places], return_inverse=True)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hgcompile.data.tuples import with_each_in
 from hgcompile.training.tasks.base import Metrics
 from hgcompile.training.tasks.ranking import (
     Queries,
@@ -42,8 +43,9 @@ class Standings:
             links = sight.links(visible, units)
             for slot in slots:
                 nodes = visible.num_nodes[types[slot.edge].slots[slot.number]]
-                queries, _ = distinct_queries(links[slot.edge], slot.number)
-                asked.append(_Asked(number, slot, links[slot.edge], queries, nodes))
+                held = with_each_in(slot.number, links[slot.edge], types[slot.edge].unordered)
+                queries, _ = distinct_queries(held, slot.number)
+                asked.append(_Asked(number, slot, held, queries, nodes))
         sizes = [some.queries.shape[1] for some in asked]
         scores = sum(size * some.nodes for size, some in zip(sizes, asked, strict=True))
         self.total = sum(sizes)
@@ -57,9 +59,9 @@ class Standings:
                 visible, found = self.stretches[number]
                 held_out, true = (
                     answers_among(queries[:, some], slot.number, index, nodes)
-                    for index in (links_of_slot, known.edge_index[slot.edge])
+                    for index in (links_of_slot, slot.links_of(known))
                 )
-                shown = visible.edge_index[slot.edge]
+                shown = slot.links_of(visible)
                 barred = never_repeated(shown, types[slot.edge].slots, slot.number)
                 found.append(Queries(slot, queries[:, some], held_out, true, barred))
 

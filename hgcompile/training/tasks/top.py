@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.data import TEST, Candidates
+from hgcompile.data.tuples import apart_from, in_order, with_each_in
 from hgcompile.errors import UserError, suggest
 from hgcompile.training.progress import progress_bar
 from hgcompile.training.tasks.base import Question, answers
@@ -91,6 +92,7 @@ def best_links(
     scorer_for, tables = task.scorers(network, visible), []
     for slot in slots:
         relation, links = task.schema.types[slot.edge], task.dataset.edges[slot.edge]
+        links = with_each_in(slot.number, links, relation.unordered)
         if asked is not None:
             queries = np.insert(asked.index, slot.number, 0, axis=0)
         elif len(links) == 2:
@@ -98,7 +100,7 @@ def best_links(
             queries = np.insert(nodes[None], slot.number, 0, axis=0)
         else:
             queries, _ = distinct_queries(links, slot.number)
-        known = visible.edge_index[slot.edge] if question.hide_test else links
+        known = slot.links_of(visible) if question.hide_test else links
         index, rank, logits = _best(scorer_for(slot), slot, queries, known, visible, question)
         results: dict[str, Any] = {"rank": rank, "score": expit(logits)}
         if len(slots) > 1:
@@ -120,8 +122,9 @@ def _best(
     types = visible.schema.types[slot.edge].slots
     size = visible.num_nodes[types[slot.number]]
     barred = never_repeated(known, types, slot.number)
+    others = apart_from(slot.number, visible.schema.types[slot.edge].unordered)
     left_out = answers_among(
-        queries, slot.number, known[:, :0] if question.repeats else known, size
+        in_order(queries, others), slot.number, known[:, :0] if question.repeats else known, size
     )
     shape = queries.shape[1], min(question.top or 0, size)
     logits, nodes = np.empty(shape), np.empty(shape, np.int64)
