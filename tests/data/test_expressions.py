@@ -15,6 +15,7 @@ CELLS = {
     "kind": ["a", "b", "a"],
     "ok": ["True", "false", None],
     "rank": ["9", "10", "NA"],
+    "zip": ["007", "010", "120"],
     "long": ["1" * 25, "2", "3"],
 }
 TABLE = make_table(
@@ -39,6 +40,9 @@ def values(text):
         ("rank = 'NA'", [False, False, True]),
         ("try_cast(rank as int) < 10", [True, False, None]),
         ("long", CELLS["long"]),
+        ("zip[:2] || kind", ["00a", "01b", "12a"]),
+        ("zip + 1", [8, 11, 121]),
+        ("zip > 8 or zip = 7", [True] * 3),
         ("kind.upper()", ["A", "B", "A"]),
         ("[x + n for x in [1]][1]", [10, 11, None]),
         ("list_transform([1], lambda x: x + n)[1]", [10, 11, None]),

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from hgcompile import UserError
+from hgcompile.blueprint import load_blueprint
+from hgcompile.data import read_candidates
 
 EDGES = "nodes: [a, b]\nedges: {e: [a, b]}\ndata: {types: {e: {ends: [s, t], %s}}}"
 
@@ -239,3 +241,52 @@ def test_the_remedy_for_a_number_or_a_date_works(load, kind, cells, meant):
 def test_no_break_spaces_in_a_blueprint_are_named(load):
     with pytest.raises(UserError, match="no-break spaces"):
         load("name:\xa0shop\nnodes: [a]\n")
+
+
+TIMED = """
+nodes: [user, kind]
+edges: {event: [user, kind]}
+data:
+  types:
+    user: {key: id, time: t, %s}
+    event: {ends: [id, kind], time: t, %s}
+"""
+NOW = 1_704_067_200  # The start of 2024.
+
+
+@pytest.mark.parametrize(
+    ("joined", "happened"),
+    [(NOW * 1000, NOW), (NOW, NOW * 10**9), (45_292, NOW), (2024, NOW * 1000)],
+)
+def test_times_on_two_scales_get_a_remedy_that_works(load, joined, happened):
+    frames = {
+        "user": {"id": [1], "t": [joined]},
+        "event": {"id": [1], "kind": [1], "t": [happened]},
+    }
+    with pytest.raises(UserError, match="cannot be on one scale") as error:
+        load(TIMED % ("", ""), frames=frames)
+    keys = dict(re.findall(r"'(\w+)' `(.*?)`", str(error.value)))
+    times = load(TIMED % (keys["user"], keys["event"]), frames=frames).times
+    assert times["user"].tolist() == times["event"].tolist() == [NOW]
+
+
+def test_times_on_two_scales_in_one_column_or_in_newer_data(load):
+    def frames(*times):
+        return {"e": {"s": [1] * 3, "t": [1] * 3, "d": times}}
+
+    with pytest.raises(UserError, match=r"row 3: d .* not in the unit of the other") as error:
+        load(EDGES % "time: d", frames=frames(NOW, NOW, NOW * 1000))
+    text = EDGES % f"time: d, {re.search('`(.*)`', str(error.value))[1]}"
+    assert load(text, frames=frames(NOW, NOW, NOW * 1000)).times["e"].tolist() == [NOW] * 3
+    fitted = load(EDGES % "time: d", frames=frames(NOW, NOW, NOW)).fitted
+    with pytest.raises(UserError, match="write them in the same unit"):
+        load(EDGES % "time: d", frames=frames(*[NOW * 1000] * 3), fitted=fitted)
+
+
+def test_candidates_under_a_row_of_group_names_and_with_near_ids(load, tmp_path, caplog):
+    frames = {"e": {"s": range(20), "t": range(20)}}
+    data = load(EDGES % "" + "\ntask: {predict: link, target: e}", frames=frames)
+    (tmp_path / "c.csv").write_text("Who,What\ns,t\n1,2\n3,4.0\n")
+    found = read_candidates(tmp_path / "c.csv", load_blueprint(tmp_path / "blueprint.yaml"), data)
+    assert found.index.tolist() == [[1, 3], [2, 20]]
+    assert "c.csv:4: t '4.0' is no 'b' of the data (but '4' is)" in caplog.text

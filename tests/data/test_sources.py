@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import signal
 import sqlite3
 import uuid
 from contextlib import closing
@@ -9,6 +10,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from pathlib import PureWindowsPath
 
+import duckdb
 import numpy as np
 import openpyxl
 import pyarrow as pa
@@ -262,6 +264,18 @@ def test_duckdb_out_of_memory_blames_no_row(load, monkeypatch):
         load(NUMBERED % "", {"e.csv": text(ROWS)})
 
 
+def test_ctrl_c_inside_duckdb_blames_no_row(load, monkeypatch):
+    def interrupted(*arguments, **options):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:  # As DuckDB reports one that reaches its reader of a stream.
+            raise duckdb.InvalidInputException("KeyboardInterrupt") from None
+
+    monkeypatch.setattr(duckdb.DuckDBPyConnection, "read_csv", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        load(NUMBERED % "", {"e.csv": text(ROWS)})
+
+
 def test_candidates_get_the_computed_columns(load, tmp_path):
     keys = "header: [s, t, n], columns: {s: s::bigint, m: n * 2}, features: {m: vector}"
     rows = [(f"{i}.0", "x", 1) for i in range(20)]
@@ -281,3 +295,7 @@ def test_n_triples_as_rdf_1_1_has_them(load):
     data = load("nodes: [n]\nedges: {p: [n, n]}\ndata: {format: rdf}", files)
     assert data.ids["n"].to_pylist() == ["x:s", "x:o", "_:é", '"a"', "_:b", "_:b of b.nt"]
     assert data.edges["p"].tolist() == [[0, 2, 4, 0, 5], [1, 3, 3, 4, 1]]
+    with pytest.raises(UserError, match="half a character"):
+        load(
+            "nodes: [n]\nedges: {p: [n, n]}\ndata: {format: rdf}", {"b.nt": r'_:b <x:p> "\ud800".'}
+        )

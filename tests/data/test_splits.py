@@ -128,7 +128,7 @@ task: {predict: multilabel, target: n, column: y, split: {files: {train: a, vali
 def test_years_are_not_compared_with_dates(load):
     blueprint = "nodes: [n, m]\ndata: {types: {n: {key: id, time: t}, m: {key: id, time: t}}}"
     frames = {"n": {"id": [1], "t": [1971]}, "m": {"id": [1], "t": ["1971-01-01"]}}
-    with pytest.raises(UserError, match="cannot be compared"):
+    with pytest.raises(UserError, match=r"date_format: .%Y"):
         load(blueprint, frames=frames)
     times = load(blueprint.replace("{types", '{date_format: "%Y", types'), frames=frames).times
     assert times["n"] == times["m"] == 365 * 86_400

@@ -19,6 +19,7 @@ from hgcompile.errors import UserError
 # JSON-LD is left out, since parsing it fetches contexts from the network.
 FORMATS = {".nt": "nt", ".ttl": "turtle", ".n3": "turtle", ".rdf": "xml", ".owl": "xml"}
 TYPE = str(rdflib.RDF.type)
+HALF = re.compile("[\ud800-\udfff]")
 BLANK_LABEL = re.compile(r"_:([\w:](?:[-\w:.\xb7\u0300-\u036f\u203f\u2040]*[^\s.<>\"#])?)")
 
 
@@ -62,6 +63,9 @@ def read_triples(path: Path, encoding: str, first_release: bool = False) -> Trip
     finally:
         log.disabled = was_disabled
     pairs = {p: np.array(list(rows), dtype=np.int64).T for p, rows in sink.rows.items()}
+    for text in (*sink.terms, *pairs):
+        if not text.isascii() and HALF.search(text):
+            raise UserError(f"{path}: {text[:80]!a} holds half a character; write it whole")
     return Triples(sink.terms, pairs)
 
 

@@ -198,7 +198,7 @@ def pick_columns(
 ) -> dict[str, int]:
     """Each column's place in the header. With `wanted` None, every column that has a name."""
     if wanted is None:
-        wanted = [name.strip() for name in header if name.strip()]
+        wanted, optional = [name.strip() for name in header if name.strip()], ()
     places: dict[str, list[int]] = {}
     for at, name in enumerate(header):
         places.setdefault(fold(name), []).append(at)

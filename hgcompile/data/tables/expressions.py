@@ -171,7 +171,7 @@ def _parts(
 
 
 def _inputs(expression: Expression, table: Table) -> pa.Table:
-    header, columns = list(table.columns), {}
+    header, columns, padded = list(table.columns), {}, {}
     spelt: dict[str, pa.Array] = {}
     for name in expression.columns:
         column = header[find_name(name, header)[0]]
@@ -181,7 +181,24 @@ def _inputs(expression: Expression, table: Table) -> pa.Table:
         columns[name.lower()] = natural(cells, table.source)
         if name in expression.ordered and columns[name.lower()].type == TEXT:
             _refuse_strays(expression, table, column)
+        elif cells.type == TEXT and name not in expression.ordered:
+            is_whole = pa.types.is_integer(columns[name.lower()].type)
+            if is_whole and pc.match_substring_regex(cells, "^0[0-9]").true_count:
+                padded[name.lower()] = cells
+    # `007` keeps its zeros wherever the expression can take text.
+    if padded and _binds(expression, pa.table(columns | padded)):
+        columns |= padded
     return pa.table(columns or {"hgcompile nothing": pa.nulls(table.size)})
+
+
+def _binds(expression: Expression, cells: pa.Table) -> bool:
+    with _sealed() as connection:
+        try:
+            connection.register("cells", cells.slice(0, 0))
+            connection.execute(f"DESCRIBE SELECT ({expression.text}\n) FROM cells").fetchall()
+        except MISTAKES:
+            return False
+    return True
 
 
 def _refuse_strays(expression: Expression, table: Table, column: str) -> None:

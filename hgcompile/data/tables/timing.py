@@ -8,6 +8,7 @@ from hgcompile.data.dataset import UNUSED
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.cells import may_be_unix, read_like_times, read_times
 from hgcompile.data.tables.linking import Linked
+from hgcompile.data.tables.scales import check_scales
 from hgcompile.data.targets.moments import Clock, extent
 from hgcompile.data.targets.splits import time_cuts
 
@@ -124,6 +125,7 @@ def _own_times(request: Request, linked: Linked) -> dict[str, np.ndarray]:
             dates.append(name)
         elif not missing.all():
             numbers.append((name, float(np.median(values[~missing]))))
+    check_scales(request, linked.tables, times)
     for name, middle in numbers:
         if dates and not 1e8 < middle < 1e10:
             raise request.error(
