@@ -71,12 +71,17 @@ NODES = Either(
         SLOTS,
     )
 )
+GROUP = ListOf(Text("a role or a slot number"), "a list of two or more slots, as in [[0, 2]]", 2)
 EDGE = Record(
     {
         "nodes": Entry(SLOTS, "The node type in each slot.", required=True),
         "features": WIDTH,
         "roles": Entry(ListOf(Text("a name"), "a list of names"), "A name for each slot."),
         "symmetric": Entry(Flag(), "Whether each edge also holds in the other direction."),
+        "unordered": Entry(
+            Either((Flag(), ListOf(GROUP, "a list of groups such as [[0, 2]]"))),
+            "Slots whose nodes may change places. True: all those of one node type.",
+        ),
     }
 )
 DROP = Record(

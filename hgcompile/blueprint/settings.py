@@ -14,6 +14,7 @@ from hgcompile.blueprint.schema import Schema
 from hgcompile.errors import suggest
 
 FAN_OUT = 10
+Pool = Literal["mean", "sum", "max"]
 
 Model = Literal["ehgn", "halo"]  # Each names a module of `hgcompile.compiler.families`.
 Metric = Literal[
@@ -74,7 +75,9 @@ class Settings:
     vote: bool = key(True, "Classes of nodes: also feed in the vote of the labels near each node.")
 
     layers: int = key(2, "E-HGN: equivariant layers, counting the encoder.", min=1, max=64)
-    pool: Literal["mean", "sum", "max"] = key("mean", "E-HGN: how the layers pool.")
+    pool: Pool | Mapping[str, Pool] = key(  # noqa: RUF009
+        "mean", "E-HGN: how the layers pool, or that for some source types, by name."
+    )
     norm: Literal["layer", "batch", "none"] | None = key(
         None, "E-HGN: the norm after each layer. Default: none, or layer with `pool: sum`."
     )
@@ -191,7 +194,7 @@ class Settings:
             "feed": 0.0 if whole else 0.7 if link else 0.5,
             "embedding_degree": 2 if link else 20,
             "stop_on": "loss" if whole else "metric",
-            "norm": "layer" if self.pool == "sum" else "none",
+            "norm": "layer" if self.sums else "none",
             "loss": "squared" if task.predict == "number" else None,
             "global_operators": whole,
             "decoder": "product" if link and not self._against_product(task) else "independent",
@@ -215,15 +218,22 @@ class Settings:
         is_fed = self.feed != 0 and self.family.learns
         return self.vote and is_fed and of_nodes and not task.forecast and task.predict != "number"
 
+    @property
+    def sums(self) -> bool:
+        """Whether the layers pool any type by its sum."""
+        return "sum" in ([self.pool] if isinstance(self.pool, str) else self.pool.values())
+
     def problems(self, schema: Schema, task: TaskSpec | None) -> Iterator[Problem]:
         """The values that do not fit the schema or the task."""
         return (((name,), problem) for name, problem in self._misfits(schema, task))
 
     def _misfits(self, schema: Schema, task: TaskSpec | None) -> Iterator[tuple[str, str]]:
         nodes = [relation.name for relation in schema.nodes]
-        for name in self.features or ():
-            if name not in schema.types:
-                yield "features", f"unknown type {name!r}; {suggest(name, schema.types)}"
+        by_type = self.pool if isinstance(self.pool, Mapping) else ()
+        for setting, names in {"features": self.features or (), "pool": by_type}.items():
+            for name in names:
+                if name not in schema.types:
+                    yield setting, f"unknown type {name!r}; {suggest(name, schema.types)}"
         for name in self.embeddings or ():
             if name not in nodes:
                 yield "embeddings", f"{name!r} is not a node type; {suggest(name, nodes)}"

@@ -77,7 +77,7 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
     used |= {_class_of(blueprint, spec) for spec in plan.layers}
     used |= {"Graph", "Features", "prepared", "Inputs", "Drop"} if family.learns else set()
     used |= {"Units"} if task.predict == "number" else set()
-    is_summed = (settings.pool, settings.norm) == ("sum", "layer")
+    is_summed = settings.sums and settings.norm == "layer"
     norm = "SumNorm" if is_summed else NORMS[str(settings.norm)]
     used |= {norm} if norm and used & {"Activate", "Readout"} else set()
     homes = HOMES | {"model_layers": sorted(spec.name for spec in plan.layers)}

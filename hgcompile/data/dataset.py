@@ -21,8 +21,8 @@ class Target:
     `labels` is int64 [units] for a class (-1 where unknown), float32 [units, classes] for a
     multi-label, float32 [units] for a number (NaN where unknown), and None for links.
     Numbers that differ in digits that float32 lacks are float64.
-    Units with one `group` number are copies of one link (repeats, and reverses if the relation is
-    symmetric): they share a part, and must be hidden from the input together.
+    Units with one `group` number are copies of one link (repeats, and reorderings if the relation
+    is symmetric or unordered): they share a part, and must be hidden from the input together.
     """
 
     part: np.ndarray  # int8 [units]: TRAIN, VALID, TEST, or UNUSED if the unit has no label.

@@ -66,11 +66,7 @@ def with_each_in(slot: int, index: np.ndarray, groups: Groups) -> np.ndarray:
     return in_order(np.hstack(turned), apart_from(slot, groups))
 
 
-def copy_groups(index: np.ndarray, symmetric: bool, times: np.ndarray | None = None) -> np.ndarray:
-    return copies_of(index, Relation("", (), symmetric=symmetric), times)
-
-
-def copies_of(index: np.ndarray, edge: Relation, times: np.ndarray | None = None) -> np.ndarray:
+def copy_groups(index: np.ndarray, edge: Relation, times: np.ndarray | None = None) -> np.ndarray:
     """A number from 0 for each row, shared by its repeats and, where order means nothing, by its
     reorderings."""
     columns = [*in_order(index, ((0, 1),) if edge.symmetric else edge.unordered)]
@@ -92,7 +88,7 @@ def as_declared(
         return with_reverses(index, times)
     rows = np.arange(index.shape[1])
     if edge.unordered:
-        link, order = copies_of(index, edge, times), ranks(row_keys(index))
+        link, order = copy_groups(index, edge, times), ranks(row_keys(index))
         if len(np.unique(row_keys([link, order]))) > link.max(initial=-1) + 1:
             link = ranks(row_keys([link, *map(ranks, values)]))
             nth = _occurrences(row_keys([link, order]))

@@ -213,6 +213,30 @@ drop:
     bad.yaml:10:8: no operator from any type to any type has the signature 'abc->a'; `hgcompile ops` lists the signatures
     bad.yaml:11:22: 'a->a' is the identity of 'user', which always stays; remove it
 
+unordered:
+  blueprint: |
+    nodes: [n, m]
+    edges:
+      a: {nodes: [n, m], unordered: true}
+      b: {nodes: [n, m, n], roles: [left, mid, right], unordered: [[left, mid], [0, rigt]]}
+      c: {nodes: [n, n], unordered: [0, 1]}
+      d: {nodes: [n, n], unordered: true, symmetric: true}
+      e: {nodes: [n, n, n, n, n, n, n], unordered: true}
+      f: {nodes: [n, n, m, m, m, m, m, m, m], unordered: [[0, 1]]}
+      g: {nodes: [n, n], unordered: true}
+    operators: {drop: [{source: g, target: g, signature: ab->ba}]}
+  messages: |
+    bad.yaml:3:22: edge type 'a' is unordered, which needs two slots of one node type; remove it, as models use both directions
+    bad.yaml:4:71: a group of edge type 'b' mixes 'n' and 'm'; group only slots of one node type
+    bad.yaml:4:78: slot '0' of edge type 'b' is listed twice; put it in one group, once
+    bad.yaml:4:81: edge type 'b' has no slot 'rigt'; did you mean 'right'?
+    bad.yaml:5:34: edges.c.unordered[0] is '0'; write a list of two or more slots, as in [[0, 2]]
+    bad.yaml:5:37: edges.c.unordered[1] is '1'; write a list of two or more slots, as in [[0, 2]]
+    bad.yaml:6:39: edge type 'd' is both symmetric, which stores both orders, and unordered, which stores one; remove one of the two
+    bad.yaml:7:37: a row of edge type 'e' has 5,040 orders, and the limit is 720; make the group a node type, with an edge to each member
+    bad.yaml:8:43: unordered edge type 'f' has 9 slots, and the limit is 8; make the group a node type, with an edge to each member
+    bad.yaml:10:43: 'ab->ba' is the identity of 'g', which always stays; remove it
+
 ends and keys:
   blueprint: |
     nodes: [user, item]

@@ -70,9 +70,7 @@ class Ehgn(Family):
         return (NODE_STATES * nodes + EDGE_STATES * edges) * self.settings.layers
 
     def remedies(self) -> list[str]:
-        pool = self.settings.pool
-        sums = "sum" in ([pool] if isinstance(pool, str) else pool.values())
-        return ["use `pool: mean` or `norm: layer`"] * sums + super().remedies()
+        return ["use `pool: mean` or `norm: layer`"] * self.settings.sums + super().remedies()
 
 
 family = Ehgn

@@ -1,11 +1,13 @@
 """A graph from users' tables: link them, split the target, then fit the encoders."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from hgcompile.blueprint.schema import Relation
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Dataset, Matrix, Target
 from hgcompile.data.drift import column_facts
 from hgcompile.data.request import Request, count
@@ -26,7 +28,7 @@ from hgcompile.data.targets.links import link_copies
 from hgcompile.data.targets.sight import note_sight
 from hgcompile.data.targets.splits import split_units
 from hgcompile.data.targets.stable import kept_apart
-from hgcompile.data.tuples import copy_groups, with_reverses
+from hgcompile.data.tuples import as_declared, copy_groups
 
 
 def read_tables(request: Request) -> Dataset:
@@ -40,8 +42,8 @@ def read_tables(request: Request) -> Dataset:
         refuse_shared_columns(request, linked)
     times = row_times(request, linked)
     for edge in request.blueprint.schema.edges:
-        if edge.symmetric:
-            _add_reverses(request, edge.name, linked, times)
+        if edge.symmetric or edge.unordered:
+            _settle_orders(request, edge, linked, times)
     target: Target | None = None
     period: dict[str, np.ndarray] = {}
     if task is not None:
@@ -57,13 +59,26 @@ def read_tables(request: Request) -> Dataset:
     return dataset
 
 
-def _add_reverses(
-    request: Request, name: str, linked: Linked, times: dict[str, np.ndarray]
+def _settle_orders(
+    request: Request, edge: Relation, linked: Linked, times: dict[str, np.ndarray]
 ) -> None:
-    table = linked.tables[name]
-    linked.edges[name], rows = with_reverses(linked.edges[name], times.get(name))
+    name, table = edge.name, linked.tables[edge.name]
+    ends = {column for end in request.source(name).ends or () for column in end}
+
+    def values() -> Iterator[np.ndarray]:
+        for column in table.columns.keys() - (ends - table.source.features.keys()):
+            cells = table.columns[column]
+            if pa.types.is_nested(cells.type):
+                cells = pa.array(map(repr, cells.to_pylist()))
+            yield pc.rank(cells, tiebreaker="dense").to_numpy()
+
+    linked.edges[name], rows = as_declared(edge, linked.edges[name], times.get(name), values())
     if added := len(rows) - table.size:
-        request.notes.append(f"{name}: added {count(added, 'missing reverse')}")
+        request.notes.append(
+            f"{name}: added {count(added, 'missing reverse')}"
+            if added > 0
+            else f"{name}: left out {count(-added, 'row')} already given in another order"
+        )
         linked.tables[name] = table.take(rows)
         if name in times:
             times[name] = times[name][rows]
@@ -86,7 +101,7 @@ def _split(
         # Where time counts, labelled rows with the same ends at other times are other events.
         is_timed = splits_by_time(request) or (request.blueprint.is_timed and task.split.files)
         events = times.get(name) if is_timed else None
-        copies = copy_groups(linked.edges[name], relation.symmetric, events)
+        copies = copy_groups(linked.edges[name], relation, events)
     period: dict[str, np.ndarray] = {}
     if splits_by_time(request):
         part, period = split_by_time(request, linked, times, labelled, copies if is_link else None)

@@ -17,7 +17,7 @@ from hgcompile.data.tables.columns import fold, joined_ids
 from hgcompile.data.tables.derived import WHERE
 from hgcompile.data.tables.linking import Linked, Origins
 from hgcompile.data.tables.timing import splits_by_time
-from hgcompile.data.tuples import found_in, ranks
+from hgcompile.data.tuples import found_in, in_order, ranks
 from hgcompile.errors import UserError
 
 ECHO = 0.9  # Another edge type that holds this share of the held-out links gives them away.
@@ -107,7 +107,7 @@ def _note_echoes_of(
     request: Request, linked: Linked, target: str, held_out: np.ndarray, timed: Iterable[str]
 ) -> None:
     schema = request.blueprint.schema
-    slots = schema.types[target].slots
+    slots, groups = schema.types[target].slots, schema.types[target].unordered
     sample = held_out[:, :: max(1, held_out.shape[1] // 1000)]
     for edge in schema.edges if sample.size else ():
         if edge.name == target or (splits_by_time(request) and edge.name in timed):
@@ -115,7 +115,10 @@ def _note_echoes_of(
         places = permutations(range(len(edge.slots)), len(slots))
         orders = (at for at in places if tuple(edge.slots[i] for i in at) == slots)
         for at in islice(orders, MAX_SLOT_ORDERS):
-            if (share := found_in(sample, linked.edges[edge.name][list(at)]).mean()) >= ECHO:
+            ours, theirs = (
+                in_order(i, groups) for i in (sample, linked.edges[edge.name][list(at)])
+            )
+            if (share := found_in(ours, theirs).mean()) >= ECHO:
                 request.notes.append(
                     f"warning: {edge.name} holds {share:.0%} of the held-out links of {target}, "
                     "and the model sees it; remove it, unless it is known before they are"
@@ -131,7 +134,8 @@ def note_reverses(request: Request, dataset: Dataset) -> None:
     for name in filter(dataset.edges.__contains__, request.task.targets):
         edge, index = request.blueprint.schema.types[name], dataset.edges[name]
         part, start = dataset.target.part[start : start + index.shape[1]], start + index.shape[1]
-        if edge.slots != edge.slots[:1] * 2 or edge.symmetric or not (part > TRAIN).any():
+        is_ordered = edge.slots == edge.slots[:1] * 2 and not (edge.symmetric or edge.unordered)
+        if not is_ordered or not (part > TRAIN).any():
             continue
         held_out, shown = (part > TRAIN) & (index[0] != index[1]), part == TRAIN
         rows, reverses = index, index[::-1]

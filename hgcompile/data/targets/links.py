@@ -8,7 +8,7 @@ from hgcompile.data.dataset import Target
 from hgcompile.data.request import Request
 from hgcompile.data.targets.labels import make_target
 from hgcompile.data.targets.splits import split_units
-from hgcompile.data.tuples import copies_of
+from hgcompile.data.tuples import copy_groups
 
 
 def link_target(
@@ -31,6 +31,6 @@ def link_copies(request: Request, edges: Mapping[str, np.ndarray]) -> np.ndarray
     """A number for each unit, which it shares with its repeats and reorderings in one target."""
     groups, first = {}, 0
     for name in request.task.targets:
-        groups[name] = first + copies_of(edges[name], request.blueprint.schema.types[name])
+        groups[name] = first + copy_groups(edges[name], request.blueprint.schema.types[name])
         first = groups[name].max(initial=first - 1) + 1
     return request.of_targets(groups)
