@@ -55,7 +55,7 @@ def hgb(name: str, data: Path = DATA) -> Case:
     dataset = load_dataset(blueprint, path=data / "hgb" / name)
     num_nodes = {node: len(ids) for node, ids in dataset.ids.items()}
     edges = {edge: torch.tensor(index) for edge, index in dataset.edges.items()}
-    return Case(name, blueprint.schema, _package(blueprint), num_nodes, edges)
+    return Case(name, blueprint.schema, package_of(blueprint), num_nodes, edges)
 
 
 def paper_features(data: Path = DATA) -> Tensor:
@@ -91,7 +91,7 @@ def skewed(edges: int) -> Case:
 
     index = {name: torch.stack([draw(node) for node in nodes]) for name, nodes in slots.items()}
     blueprint = parse_blueprint(json.dumps({"nodes": list(num_nodes), "edges": slots}))
-    return Case(f"{edges:,} edges", blueprint.schema, _package(blueprint), num_nodes, index)
+    return Case(f"{edges:,} edges", blueprint.schema, package_of(blueprint), num_nodes, index)
 
 
 def _untyped(name: str, facts: Sequence[Sequence[str]]) -> Case:
@@ -102,10 +102,10 @@ def _untyped(name: str, facts: Sequence[Sequence[str]]) -> Case:
     edges = {f"r{i}": torch.tensor(index).T for i, index in enumerate(rows.values())}
     slots = {edge: ["entity"] * len(index) for edge, index in edges.items()}
     blueprint = parse_blueprint(json.dumps({"nodes": ["entity"], "edges": slots}))
-    return Case(name, blueprint.schema, _package(blueprint), {"entity": len(ids)}, edges)
+    return Case(name, blueprint.schema, package_of(blueprint), {"entity": len(ids)}, edges)
 
 
-def _package(blueprint: Blueprint) -> ModuleType:
+def package_of(blueprint: Blueprint) -> ModuleType:
     return import_package(
         write_package(compile_blueprint(blueprint), Path(_BUILT.name), force=True)
     )

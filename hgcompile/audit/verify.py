@@ -11,6 +11,7 @@ import torch
 
 from hgcompile.audit.findings import Result, crash, run_check
 from hgcompile.audit.halo_checks import HALO_CHECKS, Trial, halo_faults
+from hgcompile.audit.kernel_checks import kernel_results
 from hgcompile.audit.layer_checks import (
     LAYERS,
     Bench,
@@ -153,6 +154,7 @@ def _results(
             continue
         yield (result := run_check("Halo", check, scope, halo_faults(trial, test)))
         has_gradient &= not (check == "gradient" and result.faults)
+    yield from kernel_results(package, schema, count(pairs))
 
 
 def _rank_scope(pairs: Sequence[Pair]) -> str:

@@ -20,9 +20,13 @@ def is_traced() -> bool:
     return torch.compiler.is_compiling() or _is_transformed()
 
 
+def is_autocast(device: torch.device) -> bool:
+    return device.type != "meta" and torch.is_autocast_enabled(device.type)
+
+
 def is_plain(x: Tensor) -> bool:
     """Whether a hand-written kernel may run: nothing traces it, and nothing changes its dtype."""
-    return not is_traced() and not torch.is_autocast_enabled(x.device.type)
+    return not is_traced() and not is_autocast(x.device)
 
 
 def widened(x: Tensor) -> Tensor:
@@ -30,9 +34,15 @@ def widened(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
+def sent(x: Tensor, device: torch.device) -> Tensor:
+    """`x.to(device)`, which need not wait for CUDA: it has copied memory that is not pinned by the
+    time that the call returns."""
+    is_safe = x.is_cpu and device.type in ("cuda", "meta") and not x.is_pinned()
+    return x.to(device, non_blocking=is_safe)
+
+
 def without_autocast(device: torch.device) -> torch.autocast | nullcontext[None]:
-    is_on = torch.is_autocast_enabled(device.type)
-    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
+    return torch.autocast(device.type, enabled=False) if is_autocast(device) else nullcontext()
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from hgcompile.blueprint.settings import fan_outs
 from hgcompile.compiler.families import architecture, family_of
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
+from hgcompile.runtime.modes import sent
 from hgcompile.training.sampling.causal import Causal, CausalPasses, heads_part, static_slots
 from hgcompile.training.sampling.passes import Passes
 from hgcompile.training.sampling.past import Reach
@@ -210,10 +211,10 @@ class Network(nn.Module):
         return self._tensor(index), {"features": self._features(batch.features[rows])}
 
     def _features(self, matrix: Matrix) -> Any:
-        return self.model.prepare(as_tensor(matrix).to(self._device))
+        return _all_sent(self.model.prepare(as_tensor(matrix)), self._device)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return as_tensor(array).to(self._device)
+        return sent(as_tensor(array), self._device)
 
     @property
     def _device(self) -> torch.device:
@@ -233,6 +234,14 @@ def as_tensor(matrix: Any) -> Tensor:
         check_invariants=False,
         is_coalesced=bool(matrix.has_canonical_format),
     )
+
+
+def _all_sent(x: Any, device: torch.device) -> Any:
+    """A tensor, or the tensors of `SparseRows`."""
+    if not isinstance(x, tuple):
+        return None if x is None else sent(x, device)
+    parts = [_all_sent(part, device) for part in x]
+    return x._make(parts) if hasattr(x, "_make") else tuple(parts)
 
 
 def graph_of(

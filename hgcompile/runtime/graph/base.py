@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from itertools import accumulate
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from ..checks import as_count, as_index, check_names, check_range
-from ..modes import lasting
+from ..modes import lasting, sent
 from ..swaps import Groups
 from ..wiring import HaloWiring, Wiring
 from .as_of import plan_times, time_tensors
@@ -31,6 +32,7 @@ class BaseGraph:
     _wirings: ClassVar[tuple[Wiring | HaloWiring, ...]]
     _layer_planners: ClassVar[tuple[Planner, ...]]
     _halo_planners: ClassVar[tuple[Planner, ...]]
+    _on_host: "BaseGraph | None" = None  # The graph on the CPU from which this one was moved.
 
     def __init__(
         self,
@@ -97,31 +99,16 @@ class BaseGraph:
         """A batch, which lays out each type's rows graph after graph."""
         if not graphs:
             raise ValueError("a batch needs at least one graph")
-        nodes, num_graphs = dict.fromkeys(cls.node_types, 0), 0
-        edges: dict[str, list[Tensor]] = {name: [] for name in cls.edge_types}
-        batch: dict[str, list[Tensor]] = {name: [] for name in cls.node_types}
-        for graph in graphs:
-            if any(name.startswith(("degrees:", "origins:")) for name in cls.tensors_for(graph)):
-                raise ValueError("a graph with `degrees` joins no batch; draw one sample for all")
-            for name, index in graph.edge_index.items():
-                edges[name].append(
-                    index + index.new_tensor([[nodes[n]] for n in cls.edge_types[name]])
-                )
-            for name, graph_of in graph.batch.items():
-                batch[name].append(graph_of + num_graphs)
-                nodes[name] += len(graph_of)
-            num_graphs += graph.num_graphs
-        return cls(
-            nodes,
-            {name: torch.cat(parts, dim=1) for name, parts in edges.items()},
-            batch={name: torch.cat(parts) for name, parts in batch.items()},
-            num_graphs=num_graphs,
-            times={
-                name: torch.cat([graph._times_of(name) for graph in graphs])
-                for name in cls.slots()
-                if any(f"times:{name}" in graph._tensors for graph in graphs)
-            },
-        )
+        parts = [cls.tensors_for(graph) for graph in graphs]
+        if any(name.startswith(("degrees:", "origins:")) for name in set().union(*parts)):
+            raise ValueError("a graph with `degrees` joins no batch; draw one sample for all")
+        joined = cls.__new__(cls)  # The parts were checked, and so the whole is sound.
+        with lasting():
+            joined._tensors, joined._planned = _side_by_side(cls, parts), set()
+            timed = [n for n in cls.slots() if any(f"times:{n}" in part for part in parts)]
+            if times := {n: torch.cat([graph._times_of(n) for graph in graphs]) for n in timed}:
+                joined._tensors |= time_tensors(Keyer(cls.slots(), joined._tensors), times)
+        return joined
 
     @classmethod
     def collate(cls, items: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
@@ -160,10 +147,16 @@ class BaseGraph:
         return x_dict, graph
 
     def to(self, device: torch.device | str | int) -> Self:
-        """The same graph, with its plans, on `device`."""
+        """The same graph, with its plans, on `device`.
+
+        A graph that leaves the CPU still plans there: sizes depend on the indices, so planning on
+        a GPU would wait for it dozens of times.
+        """
         moved, device = copy(self), torch.device(device)
         with lasting():
-            moved._tensors = {name: tensor.to(device) for name, tensor in self._tensors.items()}
+            moved._tensors = {name: sent(x, device) for name, x in self._tensors.items()}
+        host = self if self._tensors["graphs"].is_cpu else self._on_host
+        moved._on_host = None if device.type == "cpu" else host
         moved._planned = set(self._planned)
         return moved
 
@@ -222,7 +215,13 @@ class BaseGraph:
             return
         with lasting():
             keyer = Keyer(self.slots(), self._tensors)
-            if isinstance(wiring, Wiring):
+            if self._on_host is not None:
+                self._on_host._plan(wiring)
+                for name, x in self._on_host._tensors.items():
+                    if name not in self._tensors:
+                        self._tensors[name] = sent(x, keyer.device)
+                planners: tuple[Planner, ...] = ()
+            elif isinstance(wiring, Wiring):
                 planners = self._layer_planners + (plan_times,) * keyer.is_timed
             else:
                 planners = () if keyer.is_timed else self._halo_planners
@@ -287,6 +286,29 @@ class BaseGraph:
 
 
 GraphLike = BaseGraph | Mapping[str, Tensor]
+
+
+def _side_by_side(cls: type[BaseGraph], parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """The indices of a batch, in as many torch calls whatever the number of its parts."""
+    device = parts[0]["graphs"].device
+    first = {}  # Each part's first graph, and first node of each type.
+    for name in ("graphs", *(f"batch:{node}" for node in cls.node_types)):
+        first[name] = list(accumulate((part[name].shape[0] for part in parts), initial=0))
+
+    def shifted(name: str, by: list[str]) -> Tensor:
+        index = torch.cat([part[name] for part in parts], dim=-1)
+        sizes = [part[name].shape[-1] for part in parts]
+        table = torch.tensor([sizes, *(first[other][:-1] for other in by)], device=device)
+        shifts = table[1:].repeat_interleave(table[0], dim=1, output_size=index.shape[-1])
+        return index.add_(shifts.view_as(index))
+
+    tensors = {f"schema:{cls.fingerprint}": size_tensor(1, device)}
+    tensors["graphs"] = size_tensor(first["graphs"][-1], device)
+    for node in cls.node_types:
+        tensors[f"batch:{node}"] = shifted(f"batch:{node}", ["graphs"])
+    for edge, slots in cls.edge_types.items():
+        tensors[f"edges:{edge}"] = shifted(f"edges:{edge}", [f"batch:{node}" for node in slots])
+    return tensors
 
 
 class _Copies(Mapping[str, Tensor]):

@@ -33,14 +33,11 @@ def tile(matrix_of_row: Tensor) -> Tiling:
     """Choose the height that wastes least, and give each row its place."""
     ordered, order = matrix_of_row.sort(stable=True)
     used, group, counts = ordered.unique_consecutive(return_inverse=True, return_counts=True)
-
-    def tiles_at(height: int) -> Tensor:
-        tiles: Tensor = (counts + height - 1) // height
-        return tiles
-
-    heights = [2**power for power in range(1, 11)]
-    height = min(heights, key=lambda h: int(tiles_at(h).sum()) * (h + ROWS_PER_MATRIX))
-    padding_before = starts_of(tiles_at(height) * height - counts)
+    heights = 2 ** torch.arange(1, 11, device=counts.device)
+    by_height = (counts + heights[:, None] - 1) // heights[:, None]
+    best = int((by_height.sum(1) * (heights + ROWS_PER_MATRIX)).argmin())
+    height, tiles = 2 ** (best + 1), by_height[best]
+    padding_before = starts_of(tiles * height - counts)
     place = torch.empty_like(order)
     place[order] = torch.arange(len(order), device=order.device) + padding_before[group]
-    return Tiling(used.repeat_interleave(tiles_at(height)), place, height)
+    return Tiling(used.repeat_interleave(tiles), place, height)

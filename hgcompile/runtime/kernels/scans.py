@@ -11,6 +11,8 @@ Rounds = list[tuple[Tensor, Tensor]]  # In each, some rows get others added to t
 def running_sums(x: Tensor, first: Tensor) -> Tensor:
     """Row `i` is `x[first[i] : i + 1].sum(0)`, by Brent and Kung's scan: two additions a row."""
     rows = torch.arange(len(first), device=first.device)
+    if not x.is_cpu:
+        return _by_doubling(x, rows - first)
     length, step = rows - first + 1, 1
     up: Rounds = []
     down: Rounds = []
@@ -23,6 +25,13 @@ def running_sums(x: Tensor, first: Tensor) -> Tensor:
         step *= 2
     sums: Tensor = _Added.apply(x, up + down)
     return sums
+
+
+def _by_doubling(x: Tensor, before: Tensor) -> Tensor:
+    """More additions, but no size depends on a value, so nothing waits for a GPU."""
+    for step in (2**power for power in range(max(len(x) - 1, 0).bit_length())):
+        x = x + x.roll(step, 0).where(before[:, None] >= step, 0)
+    return x
 
 
 class _Added(torch.autograd.Function):

@@ -84,7 +84,8 @@ class Activate(nn.Module):
     ) -> list[str]:
         """The edge types whose ReLU and residual the layer can apply as it writes their rows."""
         is_relu = type(self.activation) is nn.ReLU and (drop is None or drop.by == "entry")
-        if not is_relu or is_hooked(layer) or back_end(graph, h.values()) is not native:
+        tensors = layer.graph_class.tensors_for(graph)
+        if not is_relu or back_end(tensors, h.values()) is not native or is_hooked(layer):
             return []
         pairs = zip(self.types, self.norms, strict=True)
         unnormed = [name for name, norm in pairs if type(norm) is nn.Identity]

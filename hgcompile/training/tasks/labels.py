@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.data import TEST, TRAIN, UNUSED, VALID, Candidates, Dataset
+from hgcompile.runtime.modes import sent
 from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Question, Task, answers, truth_of
 from hgcompile.training.tasks.objectives import OBJECTIVES
 from hgcompile.training.tasks.predicting import Columns, table_of
@@ -111,7 +112,7 @@ class LabelTask(Task):
                 yield asked, self.batch(self.existing(now), asked, np.setdiff1d(known, asked))
 
     def loss(self, y: Tensor, truth: np.ndarray) -> Tensor:
-        return self.objective.loss(y, torch.from_numpy(truth).to(y.device))
+        return self.objective.loss(y, sent(torch.from_numpy(truth), y.device))
 
     def calibrate(self, y: np.ndarray) -> None:
         self.threshold = self.objective.threshold(y, truth_of(self.held_out(VALID)))

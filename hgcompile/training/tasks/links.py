@@ -16,6 +16,7 @@ from torch import Tensor
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.data import TEST, TRAIN, VALID, Candidates, Dataset
+from hgcompile.runtime.modes import sent
 from hgcompile.training.tasks import top
 from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Question, Task, truth_of
 from hgcompile.training.tasks.negatives import FalseLinks, in_any_order
@@ -141,7 +142,7 @@ class LinkTask(Task):
     def loss(self, y: Tensor, truth: np.ndarray) -> Tensor:
         """True and false links weigh the same in all, however many false ones are drawn."""
         share = float(np.clip(truth.mean(), 1e-6, 1 - 1e-6))
-        is_true = torch.from_numpy(truth).to(y.device)
+        is_true = sent(torch.from_numpy(truth), y.device)
         weight = torch.where(is_true > 0, 0.5 / share, 0.5 / (1 - share))
         return F.binary_cross_entropy_with_logits(y[:, 0], is_true, weight)
 

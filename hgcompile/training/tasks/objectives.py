@@ -13,6 +13,7 @@ from sklearn.metrics import (
     average_precision_score,
     f1_score,
     mean_absolute_error,
+    multilabel_confusion_matrix,
     roc_auc_score,
     root_mean_squared_error,
 )
@@ -253,7 +254,10 @@ def _precision(truth: np.ndarray, scores: np.ndarray) -> float:
 
 
 def _f1(truth: np.ndarray, predicted: np.ndarray) -> Metrics:
+    """Both averages from one table of counts: `f1_score` spends a tenth of an epoch on checks."""
+    tables = multilabel_confusion_matrix(truth, predicted)
+    hits, misses = 2 * tables[:, 1, 1], tables[:, 0, 1] + tables[:, 1, 0]
     return {
-        f"{average}_f1": float(f1_score(truth, predicted, average=average, zero_division=0))
-        for average in ("micro", "macro")
+        "micro_f1": float(hits.sum() / max((hits + misses).sum(), 1)),
+        "macro_f1": float(np.mean(hits / np.maximum(hits + misses, 1))),
     }

@@ -190,6 +190,16 @@ def test_threads_give_the_same_bits_every_time(build):
     assert_close(others, [first] * 3, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("longest", [2, 512])
+def test_the_counting_sort_gives_torchs_plans(build, monkeypatch, longest):
+    schema, package = build(SCHEMAS[0])
+    monkeypatch.setattr(package.runtime.graph.sparse, "LONGEST_BAG", longest)
+    sample = Sample.join([random_graph(schema, *size) for size in [(0, 1), (1, 1500), (30, 90)]])
+    found = sample.graph(package).tensors()
+    monkeypatch.setenv("HGCOMPILE_KERNELS", "torch")
+    assert_close(found, sample.graph(package).tensors())
+
+
 @pytest.mark.parametrize("part", ["head_index", "starts", "tail_index", "tail_owner"])
 @pytest.mark.parametrize("value", [-1, 10**6])
 def test_a_damaged_plan_is_refused(build, part, value):

@@ -65,7 +65,13 @@ def _mixed(widths: list[int], picks: Picks, weight: Tensor, *tables: Tensor) -> 
 
 
 def mix_matched(parts: Sequence[Tensor], weights: Any, matches: Matches) -> Sequence[Tensor]:
-    return tuned.mix_matched(parts, weights, matches)
+    if len(parts) > 1 or len(matches.sizes) > 1 or weights.rank is not None:
+        return tuned.mix_matched(parts, weights, matches)
+    # One operator, such as a relation's ab->ba: each key has one match or none.
+    bags, sources = matches.target.rows, matches.source.flatten()
+    picks = sources.new_full((bags.size,), -1)
+    picks.masked_scatter_(bags.starts.diff() > 0, sources.index_select(0, bags.head_index))
+    return mix([Taken(parts[0], picks)], weights.live("stack0")[0], weights.outs)
 
 
 def spread(messages: Sequence[Tensor], keys: Keys, onto: Any) -> Tensor:

@@ -37,6 +37,10 @@ def is_wanted(values: int) -> bool:
     return mode == "native" and bool(_loaded())
 
 
+def is_loaded() -> bool:
+    return _loaded.cache_info().currsize > 0 and os.environ.get("HGCOMPILE_KERNELS") != "torch"
+
+
 def call(function: str, *words: int) -> None:
     """Call a C function on one struct: torch's threads, and then `words`."""
     library, parallel = _loaded()

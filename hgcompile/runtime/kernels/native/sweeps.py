@@ -62,7 +62,10 @@ class Output(NamedTuple):
 
 def suits(inputs: Sequence[Tensor]) -> bool:
     """Whether the kernels are to compute with these: they can, and there is enough to do."""
-    return can_read(inputs) and is_wanted(sum([x.numel() for x in inputs]))
+    if not can_read(inputs):
+        return False
+    # Narrow rows count as 32 values, since they are mostly on their way to being wider.
+    return is_wanted(sum([max(x.numel(), 32 * x.shape[0] if x.dim() == 2 else 0) for x in inputs]))
 
 
 def can_read(tensors: Sequence[Tensor]) -> bool:
@@ -157,8 +160,8 @@ def _term(term: Term, rows: int, held: list[Tensor]) -> tuple[int, ...]:
         count, picked = rows, 0
         if picks is not None:
             count, picked = tables[0].shape[0], _column(picks, rows, held, torch.int64)
-        fields = (*(0,) * 10, _column(scale, rows, held), picked, _bits(passes, count, width))
-        return rows, width, *fields, *(0,) * 5, 1, *matrix(tables[0], count, width, held), count
+        direct = (*(0,) * 10, _column(scale, rows, held), picked, _bits(passes, count, width))
+        return rows, width, *direct, *(0,) * 5, 1, *matrix(tables[0], count, width, held), count
     if sums.bags.size != rows:
         _refuse(sums.bags.starts)
     if len(tables) > MOST_TABLES:
