@@ -18,5 +18,5 @@ data:
 task:
   predict: number
   target: player
-  forecast: {of: paid, value: "sum(millions)", within: 1, active: 1}
+  forecast: {of: paid, value: "sum(millions)", within: 1}
   split: {by: time, valid: 2013, test: 2015}

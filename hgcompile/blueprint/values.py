@@ -26,7 +26,7 @@ class Blueprint:
         task, sources = self.task, self.data.types if self.data else {}
         if task is None or task.target is None or task.sees != "past":
             return False
-        dating = (task.target, *self.schema.types[task.target].slots)
+        dating = [n for target in task.targets for n in (target, *self.schema.types[target].slots)]
         return bool(task.forecast) or any(sources[name].time for name in dating if name in sources)
 
     def where(self, *keys: str | int) -> str:

@@ -34,6 +34,7 @@ class Target:
     # which its label or link may be fed in.
     times: np.ndarray | None = None
     known: np.ndarray | None = None
+    withheld: np.ndarray | None = None  # bool [units]: fed in only as the test part would be.
     nodes: np.ndarray | None = None  # int64 [units], in a forecast: the node asked about.
 
 

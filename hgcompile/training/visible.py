@@ -26,6 +26,7 @@ class Visible:
     node_cache: dict[Any, Any] = field(default_factory=dict)
     cache: dict[Any, Any] = field(default_factory=dict)
     delayed: str | None = None  # The edge type asked about: its rows are seen only afterwards.
+    until: float | None = None  # In a snapshot: later nodes keep their rows, but are no answers.
 
     def with_edges(self, kept: Mapping[str, np.ndarray]) -> "Visible":
         """The same nodes with other rows of some edge types."""
@@ -63,6 +64,10 @@ class Visible:
         if times is None:
             return np.full(self.count(name), -np.inf)
         return times[self.kept[name]] if name in self.kept else times
+
+    def later(self, name: str) -> np.ndarray:
+        """The nodes of a type that do not exist yet."""
+        return np.flatnonzero(self.times(name) > self.until if self.until is not None else ())
 
     @cached_property
     def num_nodes(self) -> dict[str, int]:

@@ -43,7 +43,7 @@ TASKS = {
     "edge multilabel": "{predict: multilabel, target: rates, column: moods, separator: '|'}",
     "edge number": "{predict: number, target: rates, column: stars}",
     "timed number": "{predict: number, target: rates, column: stars, split: {by: time}}",
-    "link": "{predict: link, target: rates}",
+    "link": "{predict: link, target: rates, sees: part}",
     "timed link": "{predict: link, target: rates, split: {by: time}}",
     "symmetric link": "{predict: link, target: knows}",
     "hyperlink": "{predict: link, target: tags, corrupt: word}",

@@ -123,6 +123,9 @@ CASES = [
     ("edge", "sampled", "time"),
     ("edge", "neighbours", "folds"),
     ("edge", "halo", "random"),
+    ("link", "ehgn", "random"),
+    ("link", "halo", "time"),
+    ("link", "neighbours", "files"),
 ]
 
 
@@ -152,6 +155,21 @@ def test_a_full_sample_and_blocks_give_the_answers_of_one_pass(tmp_path, monkeyp
     assert_close(answers(model, [model.passes.sample(whole, slice(1, 3))]), expected[1:3])
     monkeypatch.setattr(network, "LARGEST_PASS", 0)
     assert_close(answers(model, [whole]), expected)
+
+
+def test_a_timed_link_is_shown_only_earlier_edges_and_set_against_no_later_node(tmp_path):
+    world = Timed("link", 0)
+    world.edges["e"] = ["b", "a"]
+    world.tables["e"] = world.rows("e", 200, 0)
+    blueprint = load_blueprint(world.blueprint(tmp_path / "timed.yaml", "random", "neighbours"))
+    task, rng = task_of(blueprint, load_dataset(blueprint, frames=world.tables)), world.rng
+    stretches = [*task.sight.training(rng), *task.sight.stretches(TEST)]
+    assert len(stretches) > 10
+    for stretch in stretches:
+        times, visible = task.sight.moments[stretch.units], stretch.visible
+        assert all((visible.times(name) < times.min()).all() for name in "efg")
+        batch = task.beside_false(stretch, TEST, 5, rng)
+        assert visible.times("a")[batch.candidates[1]].max() <= times.max()
 
 
 CARDS = """

@@ -27,7 +27,7 @@ from hgcompile.data.targets.leaks import note_echoes, refuse_shared_columns
 from hgcompile.data.targets.links import link_copies
 from hgcompile.data.targets.sight import note_sight
 from hgcompile.data.targets.splits import split_units
-from hgcompile.data.targets.stable import kept_apart
+from hgcompile.data.targets.stable import later_repeats, once_tested
 from hgcompile.data.tuples import as_declared, copy_groups
 
 
@@ -106,9 +106,9 @@ def _split(
     if splits_by_time(request):
         part, period = split_by_time(request, linked, times, labelled, copies if is_link else None)
     else:
+        if is_link and request.blueprint.is_timed and PART in table.columns:
+            labelled = ~later_repeats(table.columns[PART].to_numpy(), times[name], copies)
         part = _dealt(request, table, labelled, copies)
-        if request.drawn and request.blueprint.is_timed:
-            part, request.drawn = kept_apart(request, linked, part), False
     if is_link and request.fitting:
         note_echoes(request, linked, part, times)
     values = None if is_link else read_labels(request, table, str(task.column), part)
@@ -116,6 +116,8 @@ def _split(
     if request.blueprint.is_timed:
         own = target_times(request, times)
         target = replace(target, times=own, known=np.nextafter(own, np.inf))
+        if request.drawn:
+            target = replace(target, withheld=once_tested(request, linked, part))
         if request.fitting:  # Whether the test part comes after the others.
             last = own[np.isin(part, (TRAIN, VALID))].max()
             request.fitted["in_order"] = bool((own[part == TEST] >= last).all())

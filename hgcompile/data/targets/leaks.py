@@ -185,6 +185,8 @@ def settle_split(request: Request, dataset: Dataset) -> Dataset:
         return dataset
     known = "links" if request.task.predict == "link" else "labels"
     note = f"these are not the rows that training split, so none of their {known} is held out"
+    if target.withheld is not None:
+        note += "; only --all-known feeds in those that it tested on"
     logging.getLogger("hgcompile").warning("note: %s", note)
     part = np.minimum(target.part, TRAIN)
     if target.labels is not None and request.task.predict == "class":

@@ -1,8 +1,4 @@
-"""A random split of timed examples that later rows cannot change.
-
-The run keeps a hash of what each test example asks about. In newer data the same labels or links
-are then held out, so that an earlier prediction stays as it was.
-"""
+"""Splits of timed examples that later rows cannot change, though they are not by time."""
 
 from base64 import b64decode, b64encode
 from hashlib import blake2b
@@ -10,13 +6,16 @@ from hashlib import blake2b
 import numpy as np
 import pyarrow as pa
 
-from hgcompile.data.dataset import TEST, TRAIN, UNUSED
+from hgcompile.data.dataset import TEST
 from hgcompile.data.request import Request
 from hgcompile.data.tables.linking import Linked
 
 
-def kept_apart(request: Request, linked: Linked, part: np.ndarray) -> np.ndarray:
-    """`part` if it has the test part that training had, and else that with all others to train."""
+def once_tested(request: Request, linked: Linked, part: np.ndarray) -> np.ndarray:
+    """The units of the test part that training drew. The run keeps a hash of the nodes of each.
+
+    In newer data they are still not fed in, so that an earlier prediction stays as it was.
+    """
     by_target = {}
     for number, name in enumerate(request.task.targets):
         slots, keys = request.blueprint.schema.types[name].slots, np.full(1, number, "<u8")
@@ -26,10 +25,15 @@ def kept_apart(request: Request, linked: Linked, part: np.ndarray) -> np.ndarray
     keys = request.of_targets(by_target)
     if request.fitting:
         request.fitted["tested"] = b64encode(np.unique(keys[part == TEST]).tobytes()).decode()
-        return part
-    is_test = np.isin(keys, np.frombuffer(b64decode(request.fitted["tested"]), "<u8"))
-    same = np.where(part == UNUSED, UNUSED, np.where(is_test, TEST, TRAIN)).astype(np.int8)
-    return part if np.array_equal(same == TEST, part == TEST) else same
+    return np.isin(keys, np.frombuffer(b64decode(request.fitted["tested"]), "<u8"))
+
+
+def later_repeats(given: np.ndarray, times: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
+    """The links that a file lists again, in a later part than that in which they first appear."""
+    assert copies is not None
+    order = np.lexsort((-given, times, copies))
+    first = order[np.unique(copies[order], return_index=True)[1]]
+    return np.asarray(given > given[first][copies])
 
 
 def _hashes(ids: pa.Array) -> np.ndarray:

@@ -286,6 +286,12 @@ class Task(ABC):
     def units(self, part: int) -> np.ndarray:
         return np.flatnonzero((self.target.part == part) & (self.period <= part))
 
+    @cached_property
+    def fed_as(self) -> np.ndarray:
+        """The part as which each timed unit is fed in, or not."""
+        part, withheld = self.target.part, self.target.withheld
+        return part if withheld is None else np.where(withheld & (part >= TRAIN), TEST, part)
+
     def first_hidden(self, part: int) -> int:
         """The first part of which timed examples are fed nothing.
 

@@ -23,6 +23,7 @@ from hgcompile.training.tasks.negatives import FalseLinks, in_any_order
 from hgcompile.training.tasks.ranking import Scorer, Slot, distinct_queries, mean_reciprocal_rank
 from hgcompile.training.tasks.scorers import Popularity, by_neighbours, one_by_one
 from hgcompile.training.tasks.showing import LinkSight, Stretch
+from hgcompile.training.tasks.snapshots import Snapshots
 from hgcompile.training.tasks.standings import Ranker, Standings
 from hgcompile.training.visible import Visible
 
@@ -36,6 +37,7 @@ class LinkTask(Task):
     out_channels = 1
     metric = "roc_auc"
     baseline_name = "popularity"
+    takes_time = True
     largest_decay = 1e-5  # A score starts as a product of weak states, which more would pull to 0.
     most_scores: ClassVar[int] = 2**22  # That the ranking of one part may take.
 
@@ -44,7 +46,7 @@ class LinkTask(Task):
         self.blueprint, self.rivals = blueprint, self.settings.negatives
         self.relation_type = blueprint.data.relation_type if blueprint.data else None
         self.slots = [Slot(*slot) for slot in self.spec.open_slots(self.schema, self.relation_type)]
-        self.sight = LinkSight(self)
+        self.sight = (Snapshots if blueprint.is_timed else LinkSight)(self)
         self.false_links = FalseLinks(self.sight)
         self._standings: dict[int, Standings] = {}
 
@@ -107,7 +109,8 @@ class LinkTask(Task):
         return top.scored_links(self, network, question, asked)
 
     def steps(self, rng: np.random.Generator) -> Iterator[Batch]:
-        yield self.beside_false(self.sight.training(rng), TRAIN, self.settings.negatives, rng)
+        for stretch in self.sight.training(rng):
+            yield self.beside_false(stretch, TRAIN, self.settings.negatives, rng)
 
     def positives(self, units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One copy of each link. With both directions, a model that pools could tell true pairs."""

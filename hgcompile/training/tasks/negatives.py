@@ -60,7 +60,6 @@ class FalseLinks:
     def __init__(self, sight: LinkSight) -> None:
         self.sight, self.task = sight, sight.task
         self._true: dict[tuple[str, int], TupleSet] = {}
-        self._walks: dict[tuple[str, int], TwoHops] = {}
         self._exclusive: dict[Slot, bool] = {}
 
     def draw(
@@ -71,14 +70,17 @@ class FalseLinks:
         end, groups = schema.types[edge].slots[slot.number], schema.types[edge].unordered
         if (edge, part) not in self._true:
             self._true[edge, part] = TupleSet(self.sight.known(part).edge_index[edge], groups)
-        if self.task.spec.negatives == "two_hop" and (end, part) not in self._walks:
-            known = self.sight.known(part)
-            self._walks[end, part] = TwoHops(schema, known.num_nodes, known.edge_index, end)
-        pool = np.arange(visible.num_nodes[end])
+        walks = None
+        if self.task.spec.negatives == "two_hop":
+            graph = self.sight.walked(visible, part)
+            if (TwoHops, end) not in graph.cache:
+                graph.cache[TwoHops, end] = TwoHops(schema, graph.num_nodes, graph.edge_index, end)
+            walks = graph.cache[TwoHops, end]
+        pool = np.delete(np.arange(visible.num_nodes[end]), visible.later(end))
         if self._is_exclusive(slot):
             taken = with_each_in(slot.number, visible.edge_index[edge], groups)[slot.number]
             pool = np.setdiff1d(pool, taken)
-        true, walks = self._true[edge, part], self._walks.get((end, part))
+        true = self._true[edge, part]
         return corrupted(links, schema.types[edge].slots, slot.number, pool, true, walks, rng)
 
     def _is_exclusive(self, slot: Slot) -> bool:

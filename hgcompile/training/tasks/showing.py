@@ -1,5 +1,6 @@
 """Which links a model is shown while it is asked about others. How it answers is not known here."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class LinkSight:
             for name, size, end in zip(task.spec.targets, sizes, sizes.cumsum(), strict=True)
         }
         self._stretches: dict[int, list[Stretch]] = {}
+        self._walked: dict[int, Visible] = {}
 
     def rows(self, units: np.ndarray) -> dict[str, np.ndarray]:
         """Each target's rows among some units, in their order."""
@@ -40,7 +42,7 @@ class LinkSight:
         rows, edges = self.rows(units), self.dataset.edges
         return {name: visible.local_index(name, edges[name][:, rows[name]]) for name in rows}
 
-    def training(self, rng: np.random.Generator) -> Stretch:
+    def training(self, rng: np.random.Generator) -> Iterator[Stretch]:
         """What one epoch asks about."""
         task = self.task
         existing = task.existing(TRAIN)
@@ -51,7 +53,7 @@ class LinkSight:
                 kept[name] = rows[~(self.dataset.times[name][rows] >= times[0])]
         for name, rows in self.rows(shown).items():
             kept[name] = np.intersect1d(rows, kept[name]) if name in kept else rows
-        return Stretch(existing.with_edges(kept), asked)
+        yield Stretch(existing.with_edges(kept), asked)
 
     def stretches(self, part: int) -> list[Stretch]:
         """The units of VALID or TEST. Each graph has the nodes of `existing(part)`."""
@@ -72,6 +74,22 @@ class LinkSight:
             parts = self.task.target.part[span][rows]
             kept[name] = rows[(parts != UNUSED) & (parts < part)]
         return existing.with_edges(kept)
+
+    def asked_at(
+        self, times: np.ndarray | None, edge: str, index: np.ndarray, stage: int
+    ) -> Iterator[tuple[np.ndarray, Visible]]:
+        """The graphs that score some candidates, each with the numbers of those that it scores."""
+        yield np.arange(index.shape[1]), self.before(stage)
+
+    def up_to(self, at: object, stage: int) -> Visible:
+        """What `predict --top` ranks from. Only links that have times take an `at`."""
+        return self.before(stage)
+
+    def walked(self, visible: Visible, part: int) -> Visible:
+        """The graph along which false links are found for those that `visible` is to score."""
+        if part not in self._walked:
+            self._walked[part] = self.known(part)
+        return self._walked[part]
 
     def known(self, part: int) -> Visible:
         """The true links up to the end of `part`. Later ones must not shape even the rivals."""

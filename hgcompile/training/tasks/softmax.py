@@ -60,9 +60,15 @@ class Rivalry:
         firsts = np.arange(0, len(self.own), max(len(self.rows), 1))
         return (firsts[:, None] + np.searchsorted(self.rows, rows)).ravel()
 
-    def contest(self, places: np.ndarray, draws: int, rng: np.random.Generator) -> Contest:
+    def contest(
+        self, places: np.ndarray, draws: int, visible: Visible, rng: np.random.Generator
+    ) -> Contest:
         distinct, query = np.unique(self.query[places], return_inverse=True)
         queries, (rivals, stands_for) = self.queries[:, distinct], self._rivals(draws, rng)
+        exists = ~np.isin(rivals, visible.later(self.types[self.slot.number]))
+        rivals, stands_for = (
+            (rivals[exists], stands_for[exists]) if exists.any() else (rivals, stands_for)
+        )
         pairs = [np.stack(self.answers[distinct].nonzero())]
         pairs += [np.stack([np.arange(len(distinct)), queries[at]]) for at in self.barred]
         row, node = np.concatenate(pairs, axis=1).astype(np.int64)
@@ -107,8 +113,13 @@ class SoftmaxTask(LinkTask):
         return [Rivalry(slot, graph) for slot in self.slots]
 
     def steps(self, rng: np.random.Generator) -> Iterator[Batch]:
+        for visible, units in self.sight.training(rng):
+            yield from self._steps(visible, units, rng)
+
+    def _steps(
+        self, visible: Visible, units: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[Batch]:
         """The queries of the links that the epoch hides, a few thousand at a time."""
-        visible, units = self.sight.training(rng)
         if self.settings.batch_size is not None:
             yield self.asking(visible, units)
             return
@@ -188,6 +199,8 @@ class SoftmaxTask(LinkTask):
         draws: int,
         rng: np.random.Generator,
     ) -> Batch:
-        contests = [rivalry.contest(at, draws, rng) for rivalry, at in places.items() if len(at)]
+        contests = [
+            rivalry.contest(at, draws, visible, rng) for rivalry, at in places.items() if len(at)
+        ]
         truth = np.ones(sum(map(len, places.values())), np.float32)
         return Batch(visible, truth, contests=contests)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from hgcompile.data.tuples import with_each_in
 from hgcompile.training.tasks.base import Metrics
@@ -71,5 +72,18 @@ class Standings:
             if found:
                 scorer_for = ranker(visible)
                 for queries in found:
-                    tally.add(queries, scorer_for(queries.slot))
+                    tally.add(
+                        queries, among_existing(scorer_for(queries.slot), queries.slot, visible)
+                    )
         return tally.metrics()
+
+
+def among_existing(scorer: Scorer, slot: Slot, visible: Visible) -> Scorer:
+    """The scorer, with the lowest score for each node that does not exist yet."""
+    later = torch.tensor(visible.later(visible.schema.types[slot.edge].slots[slot.number]))
+
+    def scores(queries: np.ndarray) -> torch.Tensor:
+        y = scorer(queries)
+        return y.index_fill_(1, later.to(y.device), -torch.inf)
+
+    return scores

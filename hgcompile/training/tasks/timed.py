@@ -53,7 +53,7 @@ class TimedTask(LabelTask):
 
     def shown(self, part: int) -> np.ndarray:
         """The units whose labels the later examples of a part are fed."""
-        return self.known_before(self.first_hidden(part))
+        return np.flatnonzero((self.fed_as >= TRAIN) & (self.fed_as < self.first_hidden(part)))
 
     def batches(self, part: int, units: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
         """Batches that ask about these units as `part` does, and the units that each asks about."""
@@ -107,7 +107,14 @@ class RecentBaseline(TimedTask):
     def _recent(self, part: int, slot: int, count: int) -> np.ndarray:
         nodes, units = self.owners()[slot], self.units(part)
         mean, has = self.history(part, nodes).mean(nodes[units], self.moments[units], count)
-        return np.where(has, mean, self.earlier_mean(part, units))
+        return np.where(has, mean, self._of_newcomers(nodes))
+
+    def _of_newcomers(self, nodes: np.ndarray) -> np.ndarray:
+        """The mean training label of the nodes that had none before."""
+        units = self.units(TRAIN)
+        _, has = self.history(TRAIN, nodes).mean(nodes[units], self.moments[units])
+        firsts = units if has.all() else units[~has[:, 0]]
+        return np.asarray(self.objective.encode(self.labels[firsts]).mean(0, dtype=np.float64))
 
     @cached_property
     def _best_baseline(self) -> tuple[int, int]:

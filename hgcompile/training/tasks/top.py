@@ -1,5 +1,6 @@
 """The predictions of a link task: the best links for each query, or the scores of given ones."""
 
+import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ from hgcompile.training.tasks.ranking import (
     distinct_queries,
     never_repeated,
 )
+from hgcompile.training.tasks.standings import among_existing
 from hgcompile.training.visible import Visible
 
 if TYPE_CHECKING:
@@ -75,9 +77,15 @@ def scored_links(
 ) -> pa.Table:
     """No candidate is added to the graph."""
     (name,) = _targets(task.blueprint, question)
-    visible = task.sight.fed(task.sight.before(question.stage))
-    y = answers(network, [task.batch(visible, {name: asked.index})])
-    return table_of(own_columns(asked), {"score": expit(y[:, 0].double().cpu().numpy())})
+    y = np.empty(asked.index.shape[1])
+    graphs = task.sight.asked_at(asked.times, name, asked.index, question.stage)
+    total = 1 if asked.times is None else len(np.unique(asked.times))
+    for some, visible in progress_bar(
+        graphs, total=total, disable=total < 2 or not question.progress
+    ):
+        links = {name: visible.local_index(name, asked.index[:, some])}
+        y[some] = answers(network, [task.batch(task.sight.fed(visible), links)])[:, 0].cpu().numpy()
+    return table_of(own_columns(asked), {"score": expit(y)})
 
 
 @torch.no_grad()
@@ -88,20 +96,26 @@ def best_links(
     if task.settings.decoder == "pooled":
         raise UserError("the pooled decoder cannot rank all links; give --candidates alone")
     slots = [_slot(task.blueprint, n, question.slot) for n in _targets(task.blueprint, question)]
-    visible = task.sight.before(TEST if question.hide_test else TEST + 1)
+    if asked is not None and asked.times is not None and question.at is None:
+        logging.getLogger("hgcompile").warning(
+            "warning: --top ignores the candidates' times; to rank as of one time, use --at"
+        )
+    visible = task.sight.up_to(question.at, TEST if question.hide_test else TEST + 1)
     scorer_for, tables = task.scorers(network, visible), []
     for slot in slots:
         relation, links = task.schema.types[slot.edge], task.dataset.edges[slot.edge]
         links = with_each_in(slot.number, links, relation.unordered)
+        known = slot.links_of(visible) if question.hide_test or question.at is not None else links
         if asked is not None:
             queries = np.insert(asked.index, slot.number, 0, axis=0)
         elif len(links) == 2:
-            nodes = np.arange(visible.num_nodes[relation.slots[1 - slot.number]])
+            other = relation.slots[1 - slot.number]
+            nodes = np.delete(np.arange(visible.num_nodes[other]), visible.later(other))
             queries = np.insert(nodes[None], slot.number, 0, axis=0)
         else:
-            queries, _ = distinct_queries(links, slot.number)
-        known = slot.links_of(visible) if question.hide_test else links
-        index, rank, logits = _best(scorer_for(slot), slot, queries, known, visible, question)
+            queries, _ = distinct_queries(links if question.at is None else known, slot.number)
+        scorer = among_existing(scorer_for(slot), slot, visible)
+        index, rank, logits = _best(scorer, slot, queries, known, visible, question)
         results: dict[str, Any] = {"rank": rank, "score": expit(logits)}
         if len(slots) > 1:
             results["target"] = pa.repeat(slot.edge, len(rank))

@@ -22,8 +22,9 @@ def links(batch, edge, index):
 
 @pytest.mark.parametrize("task", ["symmetric link", "hyperlink", "timed link"])
 def test_an_epoch_asks_each_candidate_once_and_shows_none(untrained, task):
+    feed = 0.95 if task == "timed link" else None  # One stretch of time.
     problem, network = untrained(
-        task, batch_size=16, fan_out="all", layers=1, decoder="independent"
+        task, batch_size=16, fan_out="all", layers=1, decoder="independent", feed=feed
     )
     (whole,), name = problem.steps(np.random.default_rng(0)), problem.name
     batches = list(Steps(problem, network)(np.random.default_rng(0)))
