@@ -85,7 +85,7 @@ class Split:
 class TaskSpec:
     predict: Literal["class", "multilabel", "number", "link"]
     target: str | None = None  # None is the whole graph. Of a list of targets, the first.
-    column: str | None = None
+    column: str | None = None  # Of a list of columns, the first.
     separator: str | None = None  # Between the labels in a multi-label cell.
     # The parser turns a role or node type into a slot number from 0, or one for each target.
     corrupt: int | tuple[int, ...] | Literal["all"] = -1
@@ -94,6 +94,11 @@ class TaskSpec:
     forecast: Forecast | None = None
     sees: Literal["past", "part"] = "past"
     more_targets: tuple[str, ...] = ()
+    more_columns: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return () if self.column is None else (self.column, *self.more_columns)
 
     @property
     def targets(self) -> tuple[str, ...]:

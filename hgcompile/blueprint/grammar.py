@@ -186,7 +186,12 @@ TASK = Record(
             Either((ANY_TYPE, ListOf(ANY_TYPE, "a list of edge types"))),
             "The type to predict for, or for links a list of types. Left out: the whole graph.",
         ),
-        "column": Entry(_optional("a column name"), "The column that holds the label."),
+        "column": Entry(
+            Either(
+                (Nothing(), Text("a column name"), ListOf(COLUMN, "a list of columns", at_least=1))
+            ),
+            "The column that holds the label, or for numbers a list of columns.",
+        ),
         "separator": Entry(_optional("a separator in quotes"), "What separates a cell's labels."),
         "corrupt": Entry(
             Text("a role, a slot number or `all`"), "The slot that links are ranked in, or `all`."

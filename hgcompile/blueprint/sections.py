@@ -117,14 +117,23 @@ def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -
         values["forecast"] = Forecast(**values["forecast"])
         for keys, message in forecast_problems(values, types):
             reading.report(("task", *keys), message)
+    columns = _key(values.get("column", ()))
+    if columns:
+        values |= {"column": columns[0], "more_columns": columns[1:]}
+    if columns[1:] and (values["predict"] != "number" or (data and data.format != "tables")):
+        problem = "only numbers in tables are predicted several at once; name one column"
+        reading.report(("task", "column"), problem)
+    elif len({column.casefold() for column in columns}) < len(columns):
+        reading.report(("task", "column"), "a column is listed twice; remove one")
     if "separator" in values and values["predict"] != "multilabel":
         problem = "'separator' is only for `predict: multilabel`; remove it"
         reading.report(("task", "separator"), problem)
     if values["predict"] != "link":
         for key in {"corrupt", "negatives"} & values.keys():
             reading.report(("task", key), f"{key!r} is only for `predict: link`; remove it")
-        for keys, message in _label_problems(name, values.get("column"), data):
-            reading.report(keys, message)
+        for column in columns:
+            for keys, message in _label_problems(name, column, data):
+                reading.report(keys, message)
     elif target is None or target.is_node:
         edges = [repr(name) for name, kind in types.items() if not (kind and kind.is_node)]
         remedy = f"set `target` to one, such as {edges[0]}" if edges else "declare one"
@@ -196,9 +205,9 @@ def _slot(name: str | None, edge: Relation, reading: Reading) -> int:
     return reading.report(("task", "corrupt"), problem)
 
 
-def _label_problems(target: str | None, column: str | None, data: Data | None) -> Iterator[Problem]:
+def _label_problems(target: str | None, column: str, data: Data | None) -> Iterator[Problem]:
     """The label must not reach the model through any type that is read from the target's table."""
-    if data is None or column is None or target is None or target not in data.types:
+    if data is None or target is None or target not in data.types:
         return
     own = data.types[target]
     for name, source in data.types.items():

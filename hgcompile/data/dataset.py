@@ -27,7 +27,7 @@ class Target:
 
     part: np.ndarray  # int8 [units]: TRAIN, VALID, TEST, or UNUSED if the unit has no label.
     labels: np.ndarray | None = None
-    classes: tuple[str, ...] = ()  # As the user's files spell them.
+    classes: tuple[str, ...] = ()  # As the files spell them. For several numbers, their columns.
     group: np.ndarray | None = None  # int64 [units], for an edge target.
     test_negatives: np.ndarray | None = None  # int64 [slots, rows], if the data set fixes them.
     # float64 [units], if each unit is predicted from its own past: its time, and the time from

@@ -168,7 +168,7 @@ def test_heavy_features_are_damped_to_a_mass_of_ten(mass, damped, layout):
 
 def test_numbers_are_standard_inside_and_in_their_own_units_outside():
     values = torch.tensor([1000.0, 1010, 1050])
-    objective, model = Numbers(values.numpy(), 1, Settings()), SimpleNamespace(units=Units())
+    objective, model = Numbers(values.numpy(), (), Settings()), SimpleNamespace(units=Units())
     objective.prepare(model)
     standard = model.units.standard(torch.stack([values, torch.full((3,), 2.0)], 1))
     assert_close(standard[:, 0], (values - values.mean()) / values.std(correction=0))
@@ -184,7 +184,7 @@ def test_smoothing_moves_the_best_answer_towards_even_odds():
     }
     for objective, (best, truth) in cases.items():
         settings = Settings(label_smoothing=0.2)
-        objective(truth.numpy(), best.shape[1], settings).loss(
+        objective(truth.numpy(), "x" * best.shape[1], settings).loss(
             best.requires_grad_(), truth
         ).backward()
         assert best.grad.abs().max() < 1e-6

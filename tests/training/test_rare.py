@@ -1,5 +1,7 @@
 """Rare classes, long-tailed numbers, sums, folds, and what `train` says of links."""
 
+import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +13,7 @@ from sklearn.metrics import average_precision_score, log_loss
 import hgcompile
 from hgcompile import UserError
 from hgcompile.blueprint.settings import Settings
+from hgcompile.data import TEST, TRAIN
 from hgcompile.runtime.model.units import Units
 from hgcompile.training.tasks.objectives import Classes, Numbers
 
@@ -24,7 +27,7 @@ def test_a_rare_class_is_found_though_it_is_never_the_likeliest(shares):
     y[:, rare] = np.where(is_suspect, -1.0, -9.0)
     assert not (y.argmax(1) == rare).any()
 
-    objective, names = Classes(truth, len(shares), Settings()), ["a", "b", "c"][: len(shares)]
+    objective = Classes(truth, names := ["a", "b", "c"][: len(shares)], Settings())
     columns = objective.columns(y, names, threshold := objective.threshold(y, truth))
     assert (np.array(columns["prediction"]) == names[rare]).tolist() == is_suspect.tolist()
     assert np.allclose(columns["probability"][is_suspect], softmax(y, 1)[is_suspect, rare])
@@ -33,14 +36,14 @@ def test_a_rare_class_is_found_though_it_is_never_the_likeliest(shares):
     assert metrics[objective.metric] == pytest.approx(log_loss(truth, softmax(y, 1)))
     each = [average_precision_score(truth == c, p) for c, p in enumerate(softmax(y, 1).T)]
     assert metrics["average_precision"] == pytest.approx(np.mean(each) if names[2:] else each[rare])
-    assert Classes(truth, len(shares), Settings(balance=False)).threshold(y, truth) == 0
-    assert Classes(np.arange(9) % 3, 3, Settings()).metric == "micro_f1"
+    assert Classes(truth, names, Settings(balance=False)).threshold(y, truth) == 0
+    assert Classes(np.arange(9) % 3, "abc", Settings()).metric == "micro_f1"
 
 
 @pytest.mark.parametrize(("loss", "best"), [("squared", 22), ("absolute", 3), ("huber", 12.26)])
 def test_each_loss_is_lowest_at_its_own_middle(loss, best):
     labels = torch.tensor([1.0, 2, 3, 4, 100])
-    objective = Numbers(labels.numpy(), 1, Settings(loss=loss))
+    objective = Numbers(labels.numpy(), (), Settings(loss=loss))
     found = min(np.arange(0, 30, 0.25), key=lambda x: objective.loss(torch.full((5, 1), x), labels))
     assert found == pytest.approx(best, abs=0.2)
 
@@ -50,11 +53,31 @@ def test_each_loss_is_lowest_at_its_own_middle(loss, best):
 )
 def test_positive_labels_get_positive_answers_but_earlier_weights_stay_as_they_were(labels, floor):
     model, y = SimpleNamespace(units=Units()), torch.tensor([[-1000.0]])
-    Numbers(np.array(labels, np.float32), 1, Settings()).prepare(model)
+    Numbers(np.array(labels, np.float32), (), Settings()).prepare(model)
     free = model.units.original(y).item()
     assert model.units.eval().original(y).item() == (free if floor is None else floor)
     model.units.load_state_dict({"center": model.units.center, "scale": model.units.scale})
     assert model.units.original(y).item() == free < 0
+
+
+def test_several_numbers_are_each_in_their_own_units(world, monkeypatch):
+    monkeypatch.setattr("hgcompile.training.runs.plots.save_plots", lambda *_: [])
+    users = world.tables["users"]
+    users["debt"] = (-1e-3 * users["spend"]).mask(users.index == 0)
+    task = "{predict: number, target: user, column: [spend, debt]}"
+    run = world.train(task, out=world.folder / "run", layers=1, epochs=2)
+    table = hgcompile.load_run(world.folder / "run").predict().to_pandas()
+    assert table["split"].isna().tolist() == users["debt"].isna().tolist()
+    scores, relative = run.metrics["test"], []
+    for name in ("spend", "debt"):
+        errors = abs(table[f"prediction:{name}"] - users[name])[table["split"] == "test"]
+        assert scores[f"mae:{name}"] == pytest.approx(errors.mean(), rel=1e-3)
+        relative.append(errors.mean() / users[name][table["split"] == "train"].std(ddof=0))
+    assert scores["relative_mae"] == pytest.approx(np.mean(relative), rel=1e-3)
+    assert max(relative) < 2
+    assert len(run.predict(frames={"user": users[["id", "age", "spend"]]})) == len(users)
+    with pytest.raises(UserError, match="the label 'age' is also a feature"):
+        world.train(task.replace("debt", "age"))
 
 
 def test_any_metric_can_pick_the_epoch(world):
@@ -87,3 +110,17 @@ def test_folds_give_every_row_a_prediction_that_agrees_with_their_scores(world):
     assert sorted(table["id"]) == sorted(world.tables["users"]["id"])
     right = (table["prediction"] == table["club"]).groupby(table["fold"]).mean()
     assert right.tolist() == pytest.approx([f["test"]["micro_f1"] for f in run.metrics["folds"]])
+
+
+@pytest.mark.parametrize("name", ["link", "timed link", "symmetric link", "hyperlink"])
+def test_links_are_counted_and_an_overlap_would_be_found(world, name):
+    task = world.task(name)
+    counts, notes = np.bincount(task.target.part), task.notes()
+    line = rf"links, test: {counts[:2].sum()} (to \d+ )?input, {counts[2]} asked about"
+    assert re.fullmatch(line, notes[2])
+    assert notes[-1].startswith("links: the parts do not overlap")
+
+    links = task.dataset.edges[task.name].copy()
+    links[:, task.units(TEST)[0]] = links[:, task.units(TRAIN)[0]]
+    dataset = replace(task.dataset, edges={**task.dataset.edges, task.name: links})
+    assert type(task)(task.blueprint, dataset).notes()[-1].startswith("warning: the parts share")

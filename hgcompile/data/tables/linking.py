@@ -147,7 +147,7 @@ def _read_type(
     if not request.is_target(name):
         return read_own(wanted, [])
     task = request.task
-    labels = list(filter(None, [task.column, task.split.group]))
+    labels = list(filter(None, [*task.columns, task.split.group]))
     if not task.split.files or (not request.fitting and not listed_files(request, store)):
         required = labels if request.fitting else []
         return read_own(wanted + required, labels)
@@ -176,8 +176,8 @@ def _read_type(
     rows = pa.array(at, mask=at < 0)
     brought = {c: lists.columns[c].take(rows) for c in (*labels, PART) if c in lists.columns}
     table = table.with_columns({**brought, PART: brought[PART].fill_null(UNUSED)})
-    if request.fitting and task.column and task.column not in table.columns:
-        problem = f"neither {table.name} nor the split's files have a column {task.column!r}"
+    if request.fitting and (absent := [c for c in task.columns if c not in table.columns]):
+        problem = f"neither {table.name} nor the split's files have a column {absent[0]!r}"
         raise request.error(("task", "column"), f"{problem}; name the column of labels")
     return table
 

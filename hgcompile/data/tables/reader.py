@@ -11,7 +11,7 @@ from hgcompile.blueprint.schema import Relation
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Dataset, Matrix, Target
 from hgcompile.data.drift import column_facts
 from hgcompile.data.request import Request, count
-from hgcompile.data.tables.columns import Table, is_known, parted_ids
+from hgcompile.data.tables.columns import Table, parted_ids
 from hgcompile.data.tables.encoders import encode
 from hgcompile.data.tables.linking import PART, Linked, link_tables
 from hgcompile.data.tables.timing import (
@@ -22,7 +22,7 @@ from hgcompile.data.tables.timing import (
     target_times,
 )
 from hgcompile.data.targets.forecasts import VALUE, Windows, link_for_forecast
-from hgcompile.data.targets.labels import make_target, read_labels
+from hgcompile.data.targets.labels import has_label, make_target, read_labels
 from hgcompile.data.targets.leaks import note_echoes, refuse_shared_columns
 from hgcompile.data.targets.links import link_copies
 from hgcompile.data.targets.sight import note_sight
@@ -91,8 +91,8 @@ def _split(
     relation, table = request.blueprint.schema.types[name], linked.tables[name]
     is_link = task.predict == "link"
     labelled = np.full(sum(linked.tables[target].size for target in task.targets), is_link)
-    if task.column is not None and task.column in table.columns:
-        labelled = is_known(table.columns[task.column])
+    if task.columns:
+        labelled = has_label(request, table)
 
     copies = None
     if is_link:

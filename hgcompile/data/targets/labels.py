@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID, Target
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.cells import is_list, read_lists, read_numbers
-from hgcompile.data.tables.columns import TEXT, Table
+from hgcompile.data.tables.columns import TEXT, Table, is_known
 from hgcompile.data.tables.spelling import plain_labels
 from hgcompile.data.targets.splits import check_parts
 
@@ -26,9 +27,25 @@ def label_column(request: Request, cells: Sequence[object]) -> pa.Array:
     return pa.array(cells, kinds[request.task.predict])
 
 
+def has_label(request: Request, table: Table) -> np.ndarray:
+    """Which rows are labelled. With several columns of labels, those that have them all."""
+    none = pa.nulls(table.size)
+    known = np.array([is_known(table.columns.get(name, none)) for name in request.task.columns])
+    if partly := int((known.any(0) & ~known.all(0)).sum()):
+        request.notes.append(f"labels: {count(partly, 'row')} with only some count as unlabelled")
+    return np.asarray(known.all(0))
+
+
 def read_labels(request: Request, table: Table, column: str, part: np.ndarray) -> pa.Array:
     """A column of labels in the form that `make_target` takes."""
     task = request.task
+    if task.more_columns:
+        table = replace(
+            table,
+            columns=dict.fromkeys(task.columns, pa.nulls(table.size, TEXT)) | dict(table.columns),
+        )
+        numbers = [pa.array(read_numbers(table, name)) for name in task.columns]
+        return pa.StructArray.from_arrays(numbers, task.columns)
     if column not in table.columns:
         return label_column(request, [None] * table.size)
     if task.predict == "number":
@@ -57,7 +74,7 @@ def make_target(
     group: np.ndarray | None = None,
     test_negatives: np.ndarray | None = None,
 ) -> Target:
-    """`values` is text, lists of text or numbers, with nulls where unknown; None for links.
+    """`values` is text, lists of text, numbers or structs of them, or null; None for links.
 
     The classes are those of the training and validation parts, so test labels shape nothing.
     """
@@ -72,11 +89,14 @@ def make_target(
     if values is None:
         return Target(part, group=group, test_negatives=test_negatives)
     if task.predict == "number":
-        numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        columns = values.flatten() if task.more_columns else [values]
+        each = [column.cast(pa.float64()).to_numpy(zero_copy_only=False) for column in columns]
         if request.fitting and not request.data.defaults.first_release:
-            request.fitted["float64"] = _needs_float64(numbers[part == TRAIN])
+            request.fitted["float64"] = any(_needs_float64(x[part == TRAIN]) for x in each)
         kind = np.float64 if request.fitted.get("float64") else np.float32
-        return Target(part, numbers.astype(kind), group=group)
+        if task.more_columns:
+            return Target(part, np.column_stack(each).astype(kind), task.columns, group)
+        return Target(part, each[0].astype(kind), group=group)
 
     if task.predict == "multilabel":
         unit, names = pc.list_parent_indices(values).to_numpy(), pc.list_flatten(values)

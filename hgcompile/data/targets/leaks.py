@@ -36,8 +36,8 @@ def _refuse_shared_with(request: Request, linked: Linked, target: str) -> None:
     for name, origins in linked.origins.items():
         if not _share_rows(origins, linked.origins[target]):
             continue
-        if task.column is not None:
-            _refuse_label(request, linked, name)
+        for label in task.columns:
+            _refuse_label(request, linked, name, label)
         if name == target or task.predict != "link":
             continue
         source = request.source(name)
@@ -65,9 +65,9 @@ def _share_rows(one: Origins, other: Origins) -> bool:
     return False
 
 
-def _refuse_label(request: Request, linked: Linked, name: str) -> None:
+def _refuse_label(request: Request, linked: Linked, name: str, label: str) -> None:
     """A derived label is given away by all that it is computed from; by a part of that, perhaps."""
-    label, target = str(request.task.column), str(request.task.target)
+    target = str(request.task.target)
     source, derived = request.source(name), linked.derived[name]
     shown = [*source.features, *(column for end in source.ends or () for column in end)]
     if source.time and derived.steps([source.time]):

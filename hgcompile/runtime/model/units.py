@@ -10,7 +10,7 @@ NO_FLOOR = -3e38  # Finite, so that it survives the averaging of weights.
 
 
 class Units(nn.Module):
-    """Converts between the units of a number to predict and the standard ones used inside.
+    """Converts between the units of the numbers to predict and the standard ones used inside.
 
     Numbers such as 1,700,000,000 + i differ in digits that float32 lacks. For those, `center` is
     float64, and so are the labels that come in and the answers that go out.
@@ -37,7 +37,9 @@ class Units(nn.Module):
         return y if self.training else y.maximum(self.floor)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        if getattr(state_dict.get(f"{prefix}center"), "dtype", None) == torch.float64:
-            self.center = self.center.double()
         state_dict.setdefault(f"{prefix}floor", torch.tensor(NO_FLOOR))  # Earlier weights had none.
+        for name, own in list(self.named_buffers()):  # They may be float64, or one for each number.
+            if (stored := state_dict.get(prefix + name)) is not None:
+                dtype = stored.dtype if stored.dtype == torch.float64 and name == "center" else None
+                setattr(self, name, own.new_empty(stored.shape, dtype=dtype))
         super()._load_from_state_dict(state_dict, prefix, *args)

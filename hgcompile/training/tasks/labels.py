@@ -32,7 +32,7 @@ class LabelTask(Task):
         assert self.target.labels is not None
         self.labels = self.target.labels
         self.objective = OBJECTIVES[self.spec.predict](
-            self.labels[self.units(TRAIN)], len(self.target.classes), self.settings
+            self.labels[self.units(TRAIN)], self.target.classes, self.settings
         )
         self.out_channels = self.objective.channels
         self.metric = self.objective.metric

@@ -20,6 +20,7 @@ from hgcompile.runtime.modes import sent
 from hgcompile.training.tasks import top
 from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Question, Task, truth_of
 from hgcompile.training.tasks.negatives import FalseLinks, in_any_order
+from hgcompile.training.tasks.overlap import link_notes
 from hgcompile.training.tasks.ranking import Scorer, Slot, distinct_queries, mean_reciprocal_rank
 from hgcompile.training.tasks.scorers import Popularity, by_neighbours, one_by_one
 from hgcompile.training.tasks.showing import LinkSight, Stretch
@@ -63,6 +64,9 @@ class LinkTask(Task):
     def times(self) -> np.ndarray | None:
         times = [self.dataset.times.get(name) for name in self.spec.targets]
         return _joined(times) if self.dataset.period and times[0] is not None else None
+
+    def notes(self) -> list[str]:
+        return link_notes(self.sight)
 
     def training_graph(self) -> Visible:
         return self.existing(TRAIN).with_edges(self.sight.rows(self.units(TRAIN)))

@@ -20,10 +20,11 @@ from sklearn.metrics import (
 from torch import Tensor
 
 from hgcompile.blueprint.settings import Settings
+from hgcompile.runtime.model.units import NO_FLOOR
 from hgcompile.training.tasks.base import Metrics, Threshold
 from hgcompile.training.tasks.predicting import Columns
 
-LOWER_IS_BETTER = {"loss", "log_loss", "rmse", "mae"}
+LOWER_IS_BETTER = {"loss", "log_loss", "rmse", "mae", "relative_rmse", "relative_mae"}
 MOST_PROBABILITY_COLUMNS = 100
 # Labels are far from even if one class has this share, or one of a few classes has only that.
 COMMON, RARE, FEW = 0.8, 0.05, 5
@@ -40,8 +41,10 @@ class Objective(ABC):
     can_vote = True
     dtype: np.dtype[Any] = np.dtype(np.float32)  # Of the labels that are fed in.
 
-    def __init__(self, training_labels: np.ndarray, channels: int, settings: Settings) -> None:
-        self.channels = channels
+    def __init__(
+        self, training_labels: np.ndarray, classes: Sequence[str], settings: Settings
+    ) -> None:
+        self.channels = len(classes)
         self.smoothing = settings.label_smoothing
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
@@ -78,11 +81,15 @@ class Objective(ABC):
 
 
 class Classes(Objective):
-    def __init__(self, training_labels: np.ndarray, channels: int, settings: Settings) -> None:
-        super().__init__(training_labels, channels, settings)
-        counts = np.bincount(training_labels[training_labels >= 0], minlength=channels) + 0.5
+    def __init__(
+        self, training_labels: np.ndarray, classes: Sequence[str], settings: Settings
+    ) -> None:
+        super().__init__(training_labels, classes, settings)
+        counts = np.bincount(training_labels[training_labels >= 0], minlength=len(classes)) + 0.5
         self.shares = counts / counts.sum()
-        is_uneven = self.shares.max() >= COMMON or (channels <= FEW and self.shares.min() < RARE)
+        is_uneven = self.shares.max() >= COMMON or (
+            len(classes) <= FEW and self.shares.min() < RARE
+        )
         self.is_balanced = is_uneven if settings.balance is None else settings.balance
         if (
             self.is_balanced
@@ -180,44 +187,52 @@ class LabelSets(Objective):
 
 
 class Numbers(Objective):
-    metric = "rmse"
+    """One number, or several. Then `classes` are their columns, and each weighs by its spread."""
+
     baseline_name = "the mean"
     can_vote = False
 
-    def __init__(self, training_labels: np.ndarray, channels: int, settings: Settings) -> None:
-        super().__init__(training_labels, 1, settings)
+    def __init__(
+        self, training_labels: np.ndarray, classes: Sequence[str], settings: Settings
+    ) -> None:
+        super().__init__(training_labels, classes, settings)
+        self.channels, self.names, self.dtype = len(classes) or 1, classes, training_labels.dtype
         self.error: Any = ERRORS[settings.loss or "squared"]
         self.metric = "mae" if settings.loss in ("absolute", "huber") else "rmse"
-        values = training_labels.astype(np.float64) if len(training_labels) else np.zeros(1)
-        self.dtype = training_labels.dtype
-        self.center = float(values.mean())
-        self.scale = float(values.std()) or 1.0
-        # Labels far from 0 may well go lower later, so theirs is not their own least.
-        self.floor = min(float(values.min()), self.scale) if values.min() >= 0 else None
+        self.metric = f"relative_{self.metric}" if classes else self.metric
+        values = training_labels.astype(np.float64)
+        values = values if len(values) else np.zeros((1, *values.shape[1:]))
+        self.center, self.scale = values.mean(0), values.std(0) + (values.std(0) == 0)
+        # Labels far from 0 may well go lower later, so their floor is below their own least.
+        self.floor = np.where(values.min(0) < 0, NO_FLOOR, np.minimum(values.min(0), self.scale))
 
     def loss(self, y: Tensor, truth: Tensor) -> Tensor:
-        return torch.mean(self.error((y[:, 0] - truth) / self.scale))
+        errors = y - truth.reshape(y.shape)
+        return torch.mean(self.error(errors / errors.new_tensor(self.scale)))
 
     def measure(self, y: np.ndarray, truth: np.ndarray, threshold: Threshold) -> Metrics:
-        pair = truth.astype(np.float64), y[:, 0].astype(np.float64)
-        return {
-            "rmse": float(root_mean_squared_error(*pair)),
-            "mae": float(mean_absolute_error(*pair)),
-        }
+        pair, metrics = (self.encode(truth).astype(np.float64), y.astype(np.float64)), {}
+        for name, error in (("rmse", root_mean_squared_error), ("mae", mean_absolute_error)):
+            each = error(*pair, multioutput="raw_values")
+            if self.names:
+                metrics[f"relative_{name}"] = float(np.mean(each / self.scale))
+            metrics |= self._named(name, each.tolist())
+        return metrics
 
     def columns(self, y: np.ndarray, classes: Sequence[str], threshold: Threshold) -> Columns:
-        return {"prediction": y[:, 0].astype(self.dtype)}
+        return self._named("prediction", y.T.astype(self.dtype))
 
     def score(self, y: np.ndarray) -> np.ndarray:
         return y[:, 0]
 
     def prepare(self, model: Any) -> None:
-        if self.dtype == np.float64:
-            model.units.center = model.units.center.double()
-        model.units.center.fill_(self.center)
-        model.units.scale.fill_(self.scale)
-        if self.floor is not None:
-            model.units.floor.fill_(self.floor)
+        model.units.center = torch.tensor(np.asarray(self.center, self.dtype))
+        model.units.scale = torch.tensor(np.asarray(self.scale, np.float32))
+        model.units.floor = torch.tensor(np.asarray(self.floor, np.float32))
+
+    def _named(self, stem: str, values: Any) -> dict[str, Any]:
+        names = [f"{stem}:{name}" for name in self.names] or [stem]
+        return dict(zip(names, values, strict=True))
 
 
 OBJECTIVES: dict[str, type[Objective]] = {

@@ -10,7 +10,7 @@ import numpy as np
 
 from hgcompile.data import TRAIN
 from hgcompile.data.request import count
-from hgcompile.data.tuples import found_in
+from hgcompile.data.tuples import TupleSet
 from hgcompile.training.tasks.base import PARTS
 from hgcompile.training.tasks.showing import LinkSight
 
@@ -21,7 +21,7 @@ def link_notes(sight: LinkSight) -> list[str]:
     for name, part in PARTS.items():
         if not len(task.units(part)):
             continue
-        stretches = sight.stretches(part) if part > TRAIN else [sight.training(rng)]
+        stretches = sight.stretches(part) if part > TRAIN else sight.training(rng)
         shown, asked = [], 0
         for visible, units in stretches:
             edges = sight.fed(visible).edge_index
@@ -43,11 +43,12 @@ def link_notes(sight: LinkSight) -> list[str]:
             *lines,
             "links: the parts do not overlap, and none is input while it is asked about",
         ]
-    problem = f"{count(shared, 'link')} of a later part also occur in an earlier one"
-    return [*lines, f"warning: {problem}, and {leaked:,} are input while they are asked about"]
+    problem = f"the parts share {count(shared, 'row')} of links"
+    return [*lines, f"warning: {problem}, and {leaked:,} are input while asked about"]
 
 
 def _among(sight: LinkSight, target: str, links: np.ndarray, others: np.ndarray) -> int:
-    if sight.task.schema.types[target].symmetric:
-        links, others = np.sort(links, axis=0), np.sort(others, axis=0)
-    return int(found_in(links, others).sum())
+    """How many of `others` are one of the `links`."""
+    edge = sight.task.schema.types[target]
+    groups = ((0, 1),) if edge.symmetric else edge.unordered
+    return int((TupleSet(links, groups).number(others) >= 0).sum())
