@@ -1,6 +1,7 @@
 """Checks of a generated layer on random graphs: its signatures, its values, its equivariance."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
@@ -87,7 +88,10 @@ class Bench:
         """Set every other weight to 0, and return these."""
         state = {key: self.weights[key] for key in keys}
         if changed := self.weights.keys() if self.live is None else self.live ^ state.keys():
-            self.layer.load_operator_state({k: self.weights[k] * (k in state) for k in changed})
+            zeros = cache(partial(torch.zeros, dtype=torch.float64))
+            self.layer.load_operator_state(
+                {k: state[k] if k in state else zeros(self.weights[k].shape) for k in changed}
+            )
         self.live = set(state)
         return state
 
@@ -100,7 +104,8 @@ class Bench:
 
 def agreement_faults(bench: Bench, keys: Sequence[OperatorKey]) -> Iterator[str]:
     x = {name: value.requires_grad_() for name, value in bench.x.items()}
-    weights = {key: weight.detach().requires_grad_() for key, weight in bench.weights.items()}
+    keys = [key for key in keys if key in bench.weights]
+    weights = {key: bench.weights[key].detach().requires_grad_() for key in keys}
 
     def outputs(chosen: Sequence[OperatorKey]) -> tuple[dict[Any, Tensor], dict[Any, Tensor]]:
         state = {key: weights[key] for key in bench.switch_on(chosen)}
@@ -117,7 +122,6 @@ def agreement_faults(bench: Bench, keys: Sequence[OperatorKey]) -> Iterator[str]
         ours = gradients(found, x, list(bench.layer.parameters()))
         return bool(differing(ours, gradients(expected, x, [weights[key] for key in chosen])))
 
-    keys = [key for key in keys if key in bench.weights]
     differs = f"differs from the reference with pool={bench.pool!r}"
     if values_differ(keys):
         yield from _blame(keys, values_differ, differs)

@@ -12,7 +12,7 @@ from hgcompile.audit.curves import learning_curves
 from hgcompile.blueprint import Blueprint
 from hgcompile.compiler.families import family_of
 from hgcompile.compiler.wording import counted, display
-from hgcompile.data import VALID, Dataset
+from hgcompile.data import Dataset
 from hgcompile.errors import UserError
 from hgcompile.training.runs.run import Run
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
@@ -25,9 +25,13 @@ class RunSummary:
     task: str
     model: str
     metric: str
-    baseline: str
+    rules: dict[str, str]  # A column's title -> the simple rule that it scores.
+    protocol: str
     parts: list[str]
-    scores: dict[str, list[tuple[float | None, float | None, bool]]]  # Model, baseline, ahead.
+    scores: dict[
+        str, list[list[float | None]]
+    ]  # Metric -> for each part: the model, then the rules.
+    verdict: str
     folds: int
     curves: list[Any]
     cost: dict[str, str]
@@ -51,15 +55,18 @@ def summarise(run: Run, data: Path | None = None, progress: bool = False) -> Run
     metric = names[0] if names else "loss"
     if dataset is not None:
         metric = run._on(dataset)[1].metric
+    rules = [rule for rule in ("baseline", "neighbours") if rule in metrics]
     kept = metrics.get("folds", [metrics])[0]  # The fold whose model and history the run holds.
     level = kept["baseline"].get("valid", {}).get(metric)
     summary = RunSummary(
         task=_task(blueprint),
         model=_model(blueprint),
         metric=metric,
-        baseline=metrics["baseline"]["name"],
+        rules={rule.title(): metrics[rule]["name"] for rule in rules},
+        protocol=metrics.get("protocol", ""),
         parts=[PARTS[part] for part in parts],
-        scores={name: [_score(metrics, part, name) for part in parts] for name in names},
+        scores={name: [_scores(metrics, rules, part, name) for part in parts] for name in names},
+        verdict=_verdict(metrics, rules, parts[-1], metric) if metric in names else "",
         folds=len(metrics.get("folds", ())),
         curves=learning_curves(run.history, metric, level, kept["best_epoch"]),
         cost=_cost(run, kept["best_epoch"]),
@@ -77,7 +84,7 @@ def summarise(run: Run, data: Path | None = None, progress: bool = False) -> Run
 def _task(blueprint: Blueprint) -> str:
     task = blueprint.task
     assert task is not None
-    target = display(task.target or "graph")
+    target = ", ".join(map(display, task.targets)) or "graph"
     if task.predict == "link":
         what = f"Predicts missing links of {target}"
     elif forecast := task.forecast:
@@ -96,12 +103,17 @@ def _model(blueprint: Blueprint) -> str:
     return f"{family.title} with {depth}" + f" of width {blueprint.train.width}" * family.learns
 
 
-def _score(
-    metrics: Mapping[str, Any], part: str, name: str
-) -> tuple[float | None, float | None, bool]:
-    own, theirs = metrics[part].get(name), metrics["baseline"].get(part, {}).get(name)
-    is_ahead = own is None or theirs is None or _gain(name, own, theirs) > 0
-    return own, theirs, is_ahead
+def _scores(metrics: Mapping[str, Any], rules: list[str], part: str, name: str) -> list[Any]:
+    return [by.get(part, {}).get(name) for by in (metrics, *map(metrics.__getitem__, rules))]
+
+
+def _verdict(metrics: Mapping[str, Any], rules: list[str], part: str, metric: str) -> str:
+    own, *theirs = _scores(metrics, rules, part, metric)
+    for rule, score in zip(rules, theirs, strict=True):
+        if None not in (own, score) and _gain(metric, own, score) <= 0:
+            name = metrics[rule]["name"]
+            return f"In {PARTS[part].lower()} {metric}, the model is no better than {name}."
+    return ""
 
 
 def _gain(metric: str, score: float, other: float) -> float:
@@ -129,8 +141,8 @@ def _rank_relations(summary: RunSummary, run: Run, dataset: Dataset, progress: b
     task, metric = run._blueprint.task, summary.metric
     assert task is not None
     edges = run._blueprint.schema.edges
-    relations = [edge for edge in edges if edge.name != task.target]
-    if not relations or not run._on(dataset)[1].held_out(VALID):
+    relations = [edge for edge in edges if edge.name not in task.targets]
+    if not relations or "valid" not in run.metrics:
         why = "there is no validation part" if relations else "there are none but the target"
         summary.relations_note = f"They were not ranked: {why}."
         return

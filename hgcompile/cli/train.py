@@ -113,6 +113,15 @@ def train(
     is_flag=True,
     help="Hide the test part's links from --top, which may return them.",
 )
+@click.option("--states", metavar="TYPE", help="Write the learned state of each node of this type.")
+@click.option(
+    "--explain",
+    metavar="ID",
+    multiple=True,
+    callback=lambda context, parameter, ids: ids or None,
+    help="Write the rows and columns that moved this id's prediction most. For an edge or a link, "
+    "give it once for each slot.",
+)
 @click.option("--all-known", is_flag=True, help="Also feed in the test part's labels or links.")
 @click.option(
     "--out-of-fold",
@@ -128,6 +137,7 @@ def predict(folder: Path, out: Path, device: str, out_of_fold: bool, **options: 
       hgcompile predict runs/shop --out predictions.csv
       hgcompile predict runs/lastfm --candidates pairs.csv --out scores.csv
       hgcompile predict runs/lastfm --top 5 --out recommendations.csv
+      hgcompile predict runs/shop --explain C001 --out why.csv
     """
     keep_freed_memory()
     from hgcompile.data import write_predictions

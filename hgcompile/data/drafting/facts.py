@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pyarrow.compute as pc
 
 from hgcompile.blueprint.budget import LEAN
 from hgcompile.blueprint.data import RELATION_TYPE
@@ -15,7 +14,6 @@ from hgcompile.data.drafting.layouts import first_rows, has_no_header
 from hgcompile.data.formats.fact_files import (
     HEADER_WORDS,
     SUFFIXES,
-    Facts,
     UnclearColumn,
     fact_files,
     read_facts,
@@ -75,7 +73,7 @@ def draft_facts(path: Path, encoding: str) -> Draft:
     else:
         draft.add(RELATION_TYPE)
         draft.remarks[RELATION_TYPE].append(
-            f"The {_relations(facts):,} relations are nodes, and each arity is an edge type."
+            f"The {codes.max() + 1:,} relations are nodes, and each arity is an edge type."
         )
         targets = [
             draft.add(f"fact_{arity}", (RELATION_TYPE, *["entity"] * arity))
@@ -99,10 +97,6 @@ def _add_relation(draft: Draft, relation: str, arity: int) -> str:
     if name != relation:
         draft.sources[name]["from"] = relation
     return name
-
-
-def _relations(facts: Facts) -> int:
-    return len(pc.unique(facts.relations))
 
 
 def _others(path: Path, used: list[Path]) -> list[str]:

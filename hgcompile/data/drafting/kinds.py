@@ -70,7 +70,8 @@ def end_kinds(
 
 
 def node_kinds(sheet: Sheet, links: Mapping[str, tuple[Sheet, list[Reference]]]) -> Kinds | None:
-    """A table of nodes is split if edges join it to itself, and not every kind to every other."""
+    """A table of nodes is split if edges join it to itself, their columns tell which kinds they
+    join, and they do not join every kind to every other."""
     if (kinds := kind_column(sheet, NODE_WORDS, sheet.key or ())) is None:
         return None
     for link, ends in links.values():
@@ -80,7 +81,7 @@ def node_kinds(sheet: Sheet, links: Mapping[str, tuple[Sheet, list[Reference]]])
             groups = split_rows(link, [relation, *found[:2]])
             relations = len(link.distinct(str(relation.column))) if relation else 1
             everywhere = relations * len(sheet.distinct(str(kinds.column))) ** 2
-            if len(groups) < min(everywhere, MAX_KINDS + 1):
+            if len(groups) < min(everywhere, MAX_KINDS + 1) and all(g.is_exact for g in groups):
                 return kinds
     return None
 

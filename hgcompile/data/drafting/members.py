@@ -31,6 +31,7 @@ class Member:
     ends: list[Reference] = field(default_factory=list)
     slots: tuple[str, ...] = ()
     is_row: bool = True  # False for an edge type that is a column of a node's table.
+    is_exact: bool = True  # False if it also reads rows that it then drops.
     features: dict[str, Any] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)
     time: Stamps | None = None  # Its own.

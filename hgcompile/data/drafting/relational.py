@@ -122,7 +122,7 @@ class Drafter:
             if sum(other.values[0] == kind for other in groups) > 1:
                 called = "_".join([called, *slots])
             member = Member(self.draft.add(called, slots), sheet, group.rows, used, None, ends)
-            member.slots, member.is_row = slots, is_row
+            member.slots, member.is_row, member.is_exact = slots, is_row, group.is_exact
             self._add(member, group)
             self._describe_ends(member, group)
 

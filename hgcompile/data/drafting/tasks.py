@@ -14,6 +14,7 @@ from hgcompile.data.tables.columns import positions
 
 Proposal = tuple[dict[str, Any], str]  # A task, and what it does.
 
+FEWEST_EXAMPLES = 10
 FEWEST_WINDOWS = 12
 SPANS = (365, 90, 30, 7, 1)  # Days.
 ECHO = 0.5  # Another edge type that holds this share of a type's links gives them away.
@@ -55,7 +56,7 @@ def _label(members: list[Member]) -> Proposal | None:
         (member, column)
         for member in members
         for column in member.labels
-        if member.table.columns[column].null_count < member.table.size
+        if member.table.size - member.table.columns[column].null_count >= FEWEST_EXAMPLES
     ]
     if not labelled:
         return None
@@ -79,7 +80,7 @@ def _is_askable(link: Member, members: list[Member]) -> bool:
                 theirs = other.table.ids(other.ends[i].columns + other.ends[j].columns)
                 if (positions(own, theirs) >= 0).mean() >= ECHO:
                     return False
-    return bool(len(link.rows))
+    return link.is_exact and len(link.rows) >= FEWEST_EXAMPLES
 
 
 def _forecast(members: list[Member]) -> Proposal | None:

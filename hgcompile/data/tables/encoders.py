@@ -43,6 +43,13 @@ def encode(table: Table, states: dict[str, State], train: np.ndarray | None) -> 
     return side_by_side(blocks)
 
 
+def encoded_width(state: State) -> int:
+    """How many columns of the matrix a fitted encoder fills."""
+    if "width" in state or "values" in state:
+        return int(state["width"]) if "width" in state else len(state["values"])
+    return int(1 + state["gaps"] + 2 * len(state.get("periods", ())))
+
+
 def side_by_side(blocks: list[Matrix]) -> Matrix | None:
     if not sum(block.shape[1] for block in blocks):
         return None

@@ -27,6 +27,9 @@ from hgcompile.data.drift import differences, profile_from
 from hgcompile.data.tables.columns import joined_ids, positions
 from hgcompile.errors import UserError
 from hgcompile.outputs import check_output
+from hgcompile.training.explaining.asking import check_alone
+from hgcompile.training.explaining.causes import explanation
+from hgcompile.training.explaining.states import node_states
 from hgcompile.training.network import Network, Sizes
 from hgcompile.training.preparing import device_named, imported, task_of
 from hgcompile.training.runs import folder as files
@@ -84,17 +87,28 @@ class Run:
         target: str | None = None,
         repeats: bool = False,
         hide_test: bool = False,
+        states: str | None = None,
+        explain: Any = None,
         progress: bool = False,
     ) -> pa.Table:
         """The table of `hgcompile predict`, whose options these are.
 
         `candidates` is a file or a data frame. `frames` stand in for tables, as in `train`.
+        `explain` is an id or, for an edge or a link, a list with an id for each slot.
         """
         kind = task_class(self._blueprint)
         options = (candidates, top, slot, all_known, progress, at, target, repeats, hide_test)
-        question = kind.checked(Question(*options))
+        question = Question(*options)
         if at is not None and not (kind.takes_time and self._blueprint.is_timed):
             raise UserError("--at is for forecasts, and for links and edges that have times")
+        if states is not None or explain is not None:
+            check_alone(question, states, explain)
+            dataset = self._load(data, frames)
+            if states is not None:
+                return node_states(*self._on(dataset), question, states)
+            ids = explain if isinstance(explain, list | tuple) else [explain]
+            return explanation(self._blueprint, self._on, dataset, question, ids)
+        question = kind.checked(question)
         dataset = self._load(data, frames)
         asked = None if candidates is None else kind.read(self._blueprint, question, dataset)
         network, task = self._on(dataset if asked is None else asked.dataset)

@@ -1,0 +1,108 @@
+"""The one prediction that is explained, and its value on any variant of the data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import logsumexp
+
+from hgcompile.blueprint import Blueprint
+from hgcompile.data import UNUSED, Candidates, Dataset
+from hgcompile.data.tables.columns import joined_ids, positions
+from hgcompile.errors import UserError
+from hgcompile.training.explaining.asking import batches_for
+from hgcompile.training.network import Network
+from hgcompile.training.tasks import task_class
+from hgcompile.training.tasks.base import Question, Task, answers
+from hgcompile.training.tasks.predicting import slot_names
+
+JOINT = "|"  # Between the parts of an id, as in the tables of predictions.
+
+Binding = Callable[[Dataset], tuple[Network, Task]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A node or a graph by its number, or a row of candidates."""
+
+    on: Binding
+    question: Question
+    dataset: Dataset
+    nodes: dict[str, np.ndarray]  # Those that it is about, by type.
+    number: int = 0
+    asked: Candidates | None = None
+
+    def answer(self, dataset: Dataset, asked: Candidates | None) -> np.ndarray:
+        """The model's outputs for it, on `dataset`."""
+        network, task = self.on(dataset)
+        for batch in batches_for(task, self.question, asked and replace(asked, dataset=dataset)):
+            about = batch.visible.graphs
+            if asked is not None:
+                about = np.array([self.number])
+            elif batch.nodes is not None:
+                about = batch.visible.rows(task.name)[batch.nodes]
+            if len(places := np.flatnonzero(about == self.number)):
+                if batch.nodes is not None:
+                    batch, places = batch.some(places[:1]), 0 * places
+                y: np.ndarray = answers(network, [batch])[places[0]].double().cpu().numpy()
+                return y
+        raise UserError("--explain: the run makes no prediction for this id; choose another")
+
+
+def choose(
+    blueprint: Blueprint, on: Binding, dataset: Dataset, question: Question, ids: Sequence[Any]
+) -> Subject:
+    task = blueprint.task
+    assert task is not None
+    name = question.target or task.target
+    if name not in (None, *task.targets) or (task.targets[1:] and not question.target):
+        raise UserError(f"--explain: say whose link it is with --target, such as {task.target}")
+    target = None if name is None else blueprint.schema.types[name]
+    wanted = ["graph"] if target is None else slot_names(target)
+    if len(ids) != len(wanted):
+        raise UserError(f"give --explain once for each of {wanted}, in that order")
+    if target is not None and (task.forecast or not target.is_node):
+        columns = ["id"] if task.forecast else wanted
+        frame = {column: [str(one)] for column, one in zip(columns, ids, strict=True)}
+        question = task_class(blueprint).checked(replace(question, candidates=frame))
+        asked = task_class(blueprint).read(blueprint, question, dataset)
+        if task.predict != "link" and not task.forecast:
+            asked = _as_stored(asked, target.name, question)
+        nodes = {slot: asked.index[np.array(target.slots) == slot, 0] for slot in target.slots}
+        return Subject(on, question, asked.dataset, nodes, asked=asked)
+
+    question = task_class(blueprint).checked(question)
+    known = dataset.graph_ids if target is None else dataset.ids[target.name]
+    known = joined_ids(known, JOINT)
+    (number,) = positions(pa.array([str(ids[0])], known.type), known).tolist()
+    if number < 0:
+        example = known[0].as_py()
+        raise UserError(
+            f"--explain: there is no {wanted[0]} {ids[0]!r}; give an id like {example!r}"
+        )
+    nodes = {name: np.flatnonzero(graph == number) for name, graph in dataset.graph_of.items()}
+    nodes = nodes if target is None else {target.name: np.array([number])}
+    return Subject(on, question, dataset, nodes, number)
+
+
+def _as_stored(asked: Candidates, name: str, question: Question) -> Candidates:
+    """If the data has such an edge: the last one, with its own features and time, and no label."""
+    dataset, target = asked.dataset, asked.dataset.target
+    rows = np.flatnonzero((dataset.edges[name] == asked.index).all(axis=0))
+    if not len(rows) or question.at is not None or target is None or target.group is None:
+        return asked
+    row = rows[-1:] if target.times is None else rows[[target.times[rows].argmax()]]
+    part = np.where(target.group == target.group[row], UNUSED, target.part).astype(np.int8)
+    return replace(
+        asked,
+        dataset=replace(dataset, target=replace(target, part=part)),
+        features=dataset.features[name][row] if name in dataset.features else None,
+        times=None if target.times is None else target.times[row],
+    )
+
+
+def strength(y: np.ndarray, channel: int, predict: str) -> float:
+    """A number itself, or the log-odds of a class, a label or a link."""
+    return float(y[channel] - (logsumexp(np.delete(y, channel)) if predict == "class" else 0))
