@@ -23,11 +23,16 @@ from hgcompile.data import Dataset, load_dataset
 from hgcompile.training.loop import State, evaluate, evaluate_network, fit
 from hgcompile.training.network import Network
 from hgcompile.training.preparing import package_of, task_of, with_settings
-from hgcompile.training.tasks.base import Task
+from hgcompile.training.tasks.base import Task, answers
 
 ROOT = Path(__file__).parents[1]
 PEERS = yaml.safe_load((ROOT / "benchmarks" / "peers.yaml").read_text())
 HEADINGS = {
+    "filtered_mrr": "filtered MRR",
+    "hits_at_1": "Hits@1",
+    "hits_at_10": "Hits@10",
+    "recall_at_10": "Recall@10",
+    "ndcg_at_10": "NDCG@10",
     "roc_auc": "ROC-AUC",
     "mrr": "MRR",
     "micro_f1": "accuracy",
@@ -62,7 +67,9 @@ class Pyg(Ours):
     network: Callable[[Task], torch.nn.Module] | None = None
 
     def blueprint(self, blueprint: Blueprint) -> Blueprint:
-        return with_settings(replace(blueprint, train=Settings()), self.settings)
+        return with_settings(
+            replace(blueprint, train=Settings(decoder="independent")), self.settings
+        )
 
     def prepare(self, blueprint: Blueprint) -> Callable[[Task], Result]:
         return lambda task: _trained(self.network(task), task)
@@ -183,7 +190,11 @@ def _loaded(contest: Contest, data: Path, seed: int, fold: int) -> Dataset:
 def _trained(network: torch.nn.Module, task: Task) -> Result:
     state = State.start(network, task)
     fit(state, task)
-    return {**evaluate_network(network, task), "epoch": state.best_epoch}
+    if task.settings.decoder == "product":
+        return {**evaluate_network(network, task), "epoch": state.best_epoch}
+    # Without ranks among all nodes, which would take the other heads longer than their training.
+    scores = evaluate(task, lambda part: answers(network, task.held_out(part)).numpy())
+    return {**scores, "epoch": state.best_epoch}
 
 
 def _spread(metric: str, values: Sequence[float]) -> str:

@@ -113,7 +113,7 @@ class GraphSage(nn.Module):
         ends = [index[1] for (_, _, to), index in links.items() if to == name]
         return torch.stack([end.bincount(minlength=visible.num_nodes[name]) for end in ends], 1)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def states(self, batch: Batch) -> dict[str, Tensor]:
         links = self.links(batch.visible)
         h = {name: self.first_state(name, links, batch) for name in self.types}
         for conv in self.convs:
@@ -121,6 +121,10 @@ class GraphSage(nn.Module):
                 name: h[name] + F.dropout(x.relu(), self.dropout, self.training)
                 for name, x in conv(h, links).items()
             }
+        return h
+
+    def forward(self, batch: Batch) -> Tensor:
+        h = self.states(batch)
         index = as_tensor(batch.nodes[None] if batch.candidates is None else batch.candidates)
         tables = [end(h[name]) for end, name in zip(self.ends, self.slots, strict=True)]
         ends = [table.index_select(0, nodes) for table, nodes in zip(tables, index, strict=True)]

@@ -62,7 +62,10 @@ class Settings:
         None, "The node types that get learned embeddings. Default: chosen from the task."
     )
     embedding_degree: int | None = key(
-        None, "A node in fewer training rows gets no embedding. Default: 20, or 2 for links.", min=0
+        None,
+        "A node in fewer training rows gets no embedding. "
+        "Default: 20; for links 2, or 1 with the product decoder.",
+        min=0,
     )
     degrees: bool = key(True, "Give each node the logarithms of its degrees.")
     feed: float | None = key(
@@ -190,14 +193,16 @@ class Settings:
     def for_task(self, task: TaskSpec) -> "Settings":
         """These settings, with the defaults that depend on the task filled in."""
         whole, link = task.target is None, task.predict == "link"
+        multiplies = link and not self._against_product(task)
+        decoder = self.decoder or ("product" if multiplies else "independent")
         defaults: dict[str, Any] = {
             "feed": 0.0 if whole else 0.7 if link else 0.5,
-            "embedding_degree": 2 if link else 20,
+            "embedding_degree": 1 if decoder == "product" else 2 if link else 20,
             "stop_on": "loss" if whole else "metric",
             "norm": "layer" if self.sums else "none",
             "loss": "squared" if task.predict == "number" else None,
             "global_operators": whole,
-            "decoder": "product" if link and not self._against_product(task) else "independent",
+            "decoder": decoder,
             "batch_size": 64 if whole else None,
             **self.family.defaults(task),
         }

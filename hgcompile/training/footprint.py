@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
+from torch import nn
 
+from hgcompile.blueprint.budget import LEAN, pruning_text
 from hgcompile.data import TRAIN, VALID
 from hgcompile.errors import UserError
 from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.tasks.base import Task
 
 # The states that a head holds for each slot of a candidate, and the bytes of index plans for each
 # end of an edge. `benchmarks/scale.py estimate` compares the outcome with a run.
@@ -38,6 +41,8 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
     if _class_bytes(steps) > needed / 2:
         remedy = f"most of it is for the {steps.task.out_channels:,} classes: merge rare ones"
         remedy += ", or set `feed: 0`" if steps.task.feed else ""
+    elif _operator_share(steps.network) * weights > needed / 2:
+        remedy = f"most of it is for the operators' weights: {_fewer_weights(steps.task)}"
     elif weights > step:
         remedy = f"lower `width` (now {settings.width})"
         if steps.network.sizes.num_embeddings:
@@ -81,7 +86,7 @@ def footprint(steps: Steps) -> tuple[int, int, int]:
     if task.name in task.dataset.edges:
         candidates = asked * (1 + task.rivals)
         slots = len(task.schema.types[task.name].slots)
-        step += 4 * settings.width * HEAD_STATES * slots * candidates
+        step += 4 * settings.width * HEAD_STATES * slots * candidates + task.scoring_bytes(visible)
     for name in network.sizes.in_channels:  # A copy, and one more for dropout.
         matrix = task.dataset.features[name]
         entries = matrix.size / max(matrix.shape[0], 1) * counts[name]
@@ -90,6 +95,23 @@ def footprint(steps: Steps) -> tuple[int, int, int]:
     rest = _class_bytes(steps) + _exact_bytes(steps) * is_sampled
     copies = WEIGHT_COPIES + bool(settings.averaging)
     return int(step), copies * sum(weight.nbytes for weight in network.parameters()), rest
+
+
+def _operator_share(network: nn.Module) -> float:
+    """The share of all weights that equivariant layers hold."""
+    layers = [module for module in network.modules() if hasattr(module, "rank")]
+    held = {weight for layer in layers for weight in layer.parameters()}
+    total = sum(weight.numel() for weight in network.parameters())
+    return sum(weight.numel() for weight in held) / max(total, 1)
+
+
+def _fewer_weights(task: Task) -> str:
+    """Ways that keep every edge type, and what passes between neighbours."""
+    rank, pruning = task.settings.rank, task.schema.pruning
+    remedy = f"lower `rank` (now {rank})" if rank else "share factors with `train: {rank: 8}`"
+    if pruning.diagonals or pruning.max_shared not in (0, 1):
+        return f"prune with `operators: {pruning_text(LEAN)}`, which keeps the graph, or {remedy}"
+    return f"{remedy}, or lower `width` (now {task.settings.width})"
 
 
 def _exact_bytes(steps: Steps) -> int:

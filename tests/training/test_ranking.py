@@ -1,21 +1,27 @@
 """Ranks against all nodes, held to slow counts, and the training that suits them."""
 
+import re
+import shutil
 from itertools import permutations, product
 from math import log, log2
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from click.testing import CliRunner
 from scipy.sparse import csr_array
 from torch.testing import assert_close
 
 import hgcompile
 from hgcompile import UserError
 from hgcompile.blueprint import load_blueprint
+from hgcompile.cli import main
 from hgcompile.data import TEST, TRAIN, VALID
 from hgcompile.runtime.model import products
 from hgcompile.runtime.model.products import ProductHead
+from hgcompile.training import footprint
 from hgcompile.training.network import Network
 from hgcompile.training.preparing import package_of
 from hgcompile.training.sampling.steps import Steps
@@ -192,10 +198,10 @@ def tuples(visible, edge, index):
 
 @pytest.mark.parametrize("batch_size", ["null", 100])
 def test_an_epoch_asks_each_hidden_link_once_in_each_slot(world, batch_size, monkeypatch):
-    monkeypatch.setattr(softmax, "QUERIES_AT_ONCE", 200)
+    monkeypatch.setattr(softmax, "MOST_QUERIES", 200)
     world.tables = {n: t if "id" in t else pd.concat([t, t]) for n, t in world.tables.items()}
     task, network = started(world, EVERYTHING, f"{{width: 4, layers: 1, batch_size: {batch_size}}}")
-    whole, units = task.sight.training(np.random.default_rng(0))
+    ((whole, units),) = task.sight.training(np.random.default_rng(0))
     batches, asked = list(Steps(task, network)(np.random.default_rng(0))), {}
     for batch in batches:
         assert network(batch).shape == (len(batch.truth), 2)
@@ -222,7 +228,10 @@ def test_the_loss_is_a_softmax_over_a_link_and_all_its_false_rivals(world):
     for user, friend in links_of(*batch.contests).T:
         rivals = scores[user, false[user]]
         chance = torch.cat([scores[user, friend, None], rivals]).softmax(0)[0]
-        losses.append(softmax.LEVELLING * (rivals.logsumexp(0) - log(90)) ** 2 - chance.log())
+        level = abs(rivals.logsumexp(0) - log(90))
+        losses.append(
+            softmax.LEVELLING * min(level, 1) * (level - min(level, 1) / 2) - chance.log()
+        )
     assert_close(task.loss(network(batch), batch.truth), torch.stack(losses).mean())
 
 
@@ -239,6 +248,7 @@ def test_drawn_rivals_stand_for_all_nodes_without_bias(world):
 
 def test_a_state_holds_its_partners_over_the_root_of_their_number(monkeypatch):
     monkeypatch.setattr(products, "LINKS_AT_ONCE", 2)
+    monkeypatch.setattr(products, "_state", lambda count, *terms: sum(terms))
     head = ProductHead({"rates": ("user", "item")}, 1, 2, {"item": 3}).eval().double()
     links = torch.tensor([[0, 0, 0, 0, 1], [0, 1, 2, 2, 1]])
     plan = {"edges:rates": links, "batch:user": torch.zeros(3), "batch:item": torch.zeros(3)}
@@ -287,3 +297,33 @@ def test_a_slot_is_found_in_each_target_and_one_cut_of_time_serves_all(world):
     assert task.slots == [("rates", 0), ("tags", 1)]
     train, valid, test = (task.times[task.units(part)] for part in (TRAIN, VALID, TEST))
     assert train.max() < valid.min() <= valid.max() < test.min()
+
+
+def test_a_state_grows_with_its_terms_up_to_a_limit():
+    small, large = products._state(2, torch.tensor([[3e-4, -4e-4], [3e4, -4e4]]))
+    assert small.tolist() == pytest.approx([6e-4, -8e-4], rel=1e-4)
+    assert large.square().mean().sqrt() == pytest.approx(products.LARGEST_STATE)
+
+
+def test_where_operators_fill_the_memory_the_advice_keeps_the_graph(world, monkeypatch):
+    schema = "nodes: [user]\nedges: {t: [user, user, user]}\n"
+    schema += "data: {path: ., types: {t: {ends: [a, b, c]}}}"
+    world.tables = {"t": pd.DataFrame({"a": range(20), "b": 1, "c": range(1, 21)})}
+    monkeypatch.setattr(footprint, "free_memory", lambda device: 1)
+    with pytest.raises(UserError, match=r"max_shared: 1}`, which keeps the graph, or .*rank: 8"):
+        world.train("{predict: link, target: t}", schema, width=128)
+
+
+def test_the_examples_of_the_page_run(tmp_path, monkeypatch):
+    root = Path(__file__).parents[2]
+    shutil.copytree(root / "schemas" / "shop", tmp_path / "shop")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("hgcompile.training.runs.plots.save_plots", lambda *_: [])
+    page = (root / "docs" / "ranking.md").read_text("utf-8")
+    blocks = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", page))
+    Path("shop.yaml").write_text(blocks["yaml"])
+    for command in blocks["sh"].splitlines():
+        result = CliRunner().invoke(main, command.split()[1:], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    exec(blocks["python"], found := {})
+    assert len(pd.read_csv("best.csv")) == 5 * len(found["logits"])

@@ -19,9 +19,12 @@ from ..swaps import Groups, peers, positions
 from .features import dropped
 from .inputs import degrees_of, table_rows
 
-# Adam moves every weight alike, whatever its size. Matrices are stored this many times too large,
-# so that they learn more slowly than the embeddings, of which each is in few links.
-SLOWER = 10
+# Adam moves every weight alike, whatever its size. So each kind is stored at a scale that sets its
+# pace: a matrix is in every link of a step, and an embedding in few.
+MATRIX_PACE, EMBEDDING_PACE = 0.2, 2.0
+# The root mean square that a state approaches but never passes. A product of five states that were
+# free to grow would swamp a step.
+LARGEST_STATE = 0.3
 LINKS_AT_ONCE = 2**12
 
 
@@ -32,7 +35,7 @@ class Product(nn.Module):
         super().__init__()
         self.dropout, count = dropout, len(distinct := positions(arity, groups))
         self.place = [distinct.index(peers(slot, groups)) for slot in range(arity)]
-        self.matrices = nn.Parameter(torch.randn(count, width, width) * SLOWER / width**0.5)
+        self.matrices = nn.Parameter(torch.randn(count, width, width) / width**0.5 / MATRIX_PACE)
         self.biases = nn.Parameter(torch.ones(count, width))
         self.weight = nn.Parameter(torch.ones(width))
         self.weight.data[::2] = -1  # So that the ones cancel, and scores start near 0.
@@ -55,7 +58,7 @@ class Product(nn.Module):
         return reduce(torch.mul, factors)
 
     def _affine(self, slot: int) -> tuple[Tensor, Tensor]:
-        return self.matrices[self.place[slot]] / SLOWER, self.biases[self.place[slot]]
+        return self.matrices[self.place[slot]] * MATRIX_PACE, self.biases[self.place[slot]]
 
 
 class ProductHead(nn.Module):
@@ -87,7 +90,7 @@ class ProductHead(nn.Module):
         self.embeddings = nn.ModuleList()
         for node in self.embedded:  # Row 0 stays 0, for nodes that have none.
             table = nn.Embedding((num_embeddings or {})[node] + 1, width, padding_idx=0)
-            nn.init.normal_(table.weight[1:], std=0.1)
+            nn.init.normal_(table.weight[1:], std=0.1 / EMBEDDING_PACE)
             self.embeddings.append(table)
         self.partners = [
             (name, slot)
@@ -120,7 +123,11 @@ class ProductHead(nn.Module):
         rowwise = back_end(plan, ()).first_states
         return {
             node: rowwise(
-                _total, counts[node], widen(z[node] * (1 / SLOWER)), *terms[node], keep=False
+                _state,
+                counts[node],
+                widen(z[node] * (MATRIX_PACE / EMBEDDING_PACE / 2)),
+                *terms[node],
+                keep=False,
             )
             for node, widen in zip(self.types, self.widen, strict=True)
         }
@@ -149,8 +156,11 @@ class ProductHead(nn.Module):
         return torch.cat(scores)
 
 
-def _total(count: int, *terms: Tensor) -> Tensor:
-    return reduce(torch.add, terms)
+def _state(count: int, *terms: Tensor) -> Tensor:
+    """The sum of the terms, shrunk smoothly as it nears `LARGEST_STATE`."""
+    total = reduce(torch.add, terms)
+    squares = torch.linalg.vector_norm(total, dim=1, keepdim=True).square() / total.shape[1]
+    return total * (EMBEDDING_PACE**-2 + squares / LARGEST_STATE**2).rsqrt()
 
 
 def _of_partners(

@@ -252,6 +252,10 @@ class Task(ABC):
         """The step that asks about some rows of `whole`, on a sample of the graph around them."""
         return drawing.batch(whole, asked, self.name)
 
+    def scoring_bytes(self, visible: Visible) -> int:
+        """What a step's head holds for all nodes, beside what it holds for each candidate."""
+        return 0
+
     def validation(self, network: nn.Module) -> Metrics:
         """What is watched after each epoch: the loss and, if that is finite, the metrics."""
         if not (batches := self.held_out(VALID)):

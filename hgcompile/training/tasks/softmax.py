@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.data import VALID, Dataset
+from hgcompile.data import TRAIN, VALID, Dataset
 from hgcompile.training.tasks.base import Batch, Metrics, truth_of
 from hgcompile.training.tasks.contests import Contest
 from hgcompile.training.tasks.links import RIVALS, LinkTask, among_false
@@ -31,8 +31,12 @@ if TYPE_CHECKING:
     from hgcompile.training.network import Network
     from hgcompile.training.sampling.subgraphs import Drawing
 
-QUERIES_AT_ONCE = 2**13
-SCORES_AT_ONCE = 2**23  # A step that would need more to meet all nodes draws its rivals.
+# Every step runs the layers on the whole graph, so an epoch takes few: up to STEPS while each has
+# FEWEST_QUERIES, and more only to keep each within MOST_QUERIES.
+STEPS, FEWEST_QUERIES, MOST_QUERIES = 3, 2**11, 2**13
+# An epoch that would need more scores to meet all nodes draws its rivals, but no fewer than these.
+MOST_SCORES, FEWEST_RIVALS = 3 * 2**21, 512
+STATE_COPIES, SCORE_COPIES = 8, 3  # That a step holds at its peak.
 RIVALS_IN_SAMPLES = 256  # Each needs its own neighbourhood.
 WATCHED_LINKS, WATCHED_SCORES = 2000, 2**25  # The most that validation takes after each epoch.
 # A softmax ignores the level of a query's scores. This much of the loss holds their mean odds at
@@ -95,12 +99,12 @@ class Rivalry:
 
 
 class SoftmaxTask(LinkTask):
-    largest_decay = 3e-3
     most_scores = 2**32
 
     def __init__(self, blueprint: Blueprint, dataset: Dataset) -> None:
         super().__init__(blueprint, dataset)
         self.metric = "filtered_mrr" if self.spec.corrupt == "all" else "ndcg_at_10"
+        self.rivals = 0  # All links share theirs, and a sample holds them already.
 
     @classmethod
     def fits(cls, blueprint: Blueprint) -> bool:
@@ -126,12 +130,18 @@ class SoftmaxTask(LinkTask):
         places = self._places(units)
         found = {r: np.unique(r.query[at], return_inverse=True) for r, at in places.items()}
         counts = [len(distinct) for distinct, _ in found.values()]
-        steps = -(-sum(counts) // QUERIES_AT_ONCE)
+        steps = max(min(STEPS, sum(counts) // FEWEST_QUERIES), -(-sum(counts) // MOST_QUERIES))
+        draws = max(FEWEST_RIVALS, MOST_SCORES // sum(counts))
         dealt = np.split(rng.permutation(sum(counts)) % steps, np.cumsum(counts)[:-1])
         step_of = {r: some[found[r][1]] for r, some in zip(found, dealt, strict=True)}
         for step in range(steps):
             some = {rivalry: at[step_of[rivalry] == step] for rivalry, at in places.items()}
-            yield self._contested(visible, some, SCORES_AT_ONCE * steps // sum(counts), rng)
+            yield self._contested(visible, some, draws, rng)
+
+    def scoring_bytes(self, visible: Visible) -> int:
+        nodes = sum(visible.num_nodes.values())
+        scores = min(nodes * (self.settings.batch_size or len(self.units(TRAIN))), MOST_SCORES)
+        return 4 * (4 * self.settings.width * STATE_COPIES * nodes + SCORE_COPIES * scores)
 
     def asking(self, visible: Visible, units: np.ndarray) -> Batch:
         return replace(super().asking(visible, units), units=units)
@@ -152,7 +162,7 @@ class SoftmaxTask(LinkTask):
         if y.shape[1] == 1:  # Held-out links, beside their few false ones.
             return super().loss(y, truth)
         odds, level = y.unbind(1)
-        return (F.softplus(-odds) + LEVELLING * level.square()).mean()
+        return F.softplus(-odds).mean() + LEVELLING * F.huber_loss(level, torch.zeros_like(level))
 
     def scorers(self, network: "Network", visible: Visible) -> Callable[[Slot], Scorer]:
         z = network.encode(Batch(self.sight.fed(visible), np.empty(0)))
