@@ -20,6 +20,7 @@ from hgcompile.blueprint import Blueprint, load_blueprint
 from hgcompile.blueprint.settings import Settings
 from hgcompile.cli.train import keep_freed_memory
 from hgcompile.data import Dataset, load_dataset
+from hgcompile.training.along.fitting import fit_paths
 from hgcompile.training.loop import State, evaluate, evaluate_network, fit
 from hgcompile.training.network import Network
 from hgcompile.training.preparing import package_of, task_of, with_settings
@@ -190,6 +191,8 @@ def _loaded(contest: Contest, data: Path, seed: int, fold: int) -> Dataset:
 def _trained(network: torch.nn.Module, task: Task) -> Result:
     state = State.start(network, task)
     fit(state, task)
+    if isinstance(network, Network):
+        fit_paths(network, task)
     if task.settings.decoder == "product":
         return {**evaluate_network(network, task), "epoch": state.best_epoch}
     # Without ranks among all nodes, which would take the other heads longer than their training.

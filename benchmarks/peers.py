@@ -20,8 +20,8 @@ from torch_geometric.nn.resolver import aggregation_resolver
 from hgcompile.data import TEST, TRAIN, VALID
 from hgcompile.data.dataset import Matrix
 from hgcompile.runtime.model.neighbours import CommonNeighbours
-from hgcompile.training.network import as_tensor
 from hgcompile.training.tasks.base import Batch, Task
+from hgcompile.training.tensors import as_tensor
 from hgcompile.training.visible import Visible
 
 Triple = tuple[str, str, str]

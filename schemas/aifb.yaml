@@ -57,4 +57,4 @@ task:
   target: entity
   column: label_affiliation
   split: {files: {train: trainingSet.tsv, test: testSet.tsv}}
-train: {model: halo, width: 16}
+train: {model: halo, width: 16, paths: 0}

@@ -36,3 +36,4 @@ train:
   averaging: 0.8
   embedding_degree: 2
   feed: 0.3
+  paths: 0

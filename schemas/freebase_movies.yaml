@@ -12,3 +12,4 @@ data:
     director: {from: 2}
     writer: {from: 3}
 task: {predict: class, target: movie}
+train: {paths: 0}

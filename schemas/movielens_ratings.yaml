@@ -19,3 +19,4 @@ train:
   weight_decay: 0.0001
   averaging: 0.8
   feed: 0.3
+  paths: 0

@@ -33,4 +33,4 @@ task:
   target: entity
   column: label_mutagenic
   split: {files: {train: trainingSet.tsv, test: testSet.tsv}}
-train: {model: halo, width: 16, steps: 4, patience: 30}
+train: {model: halo, width: 16, steps: 4, patience: 30, paths: 0}

@@ -76,6 +76,13 @@ class Settings:
         below=1,
     )
     vote: bool = key(True, "Classes of nodes: also feed in the vote of the labels near each node.")
+    paths: int | None = key(
+        None,
+        "Labels: the most hops of the paths along which raw inputs are pooled, or 0 for none. "
+        "Default: 2, but 0 with `batch_size` where the examples have no times.",
+        min=0,
+        max=6,
+    )
 
     layers: int = key(2, "E-HGN: equivariant layers, counting the encoder.", min=1, max=64)
     pool: Pool | Mapping[str, Pool] = key(  # noqa: RUF009
@@ -177,7 +184,7 @@ class Settings:
         "Default: if the training labels are far from even.",
     )
     loss: Literal["squared", "absolute", "huber"] | None = key(
-        None, "Numbers: the error that training lowers. Default: squared."
+        None, "Numbers: the error that training lowers. Default: squared, or in forecasts absolute."
     )
     averaging: float = key(
         0.8, "Decay of the moving average of the weights, which is the model kept.", min=0, below=1
@@ -195,12 +202,19 @@ class Settings:
         whole, link = task.target is None, task.predict == "link"
         multiplies = link and not self._against_product(task)
         decoder = self.decoder or ("product" if multiplies else "independent")
+        in_time = task.forecast is not None or (task.split.by == "time" and task.sees == "past")
+        has_paths = self.family.learns and not (whole or link) and (in_time or not self.batch_size)
         defaults: dict[str, Any] = {
+            "paths": 2 if has_paths else 0,
             "feed": 0.0 if whole else 0.7 if link else 0.5,
             "embedding_degree": 1 if decoder == "product" else 2 if link else 20,
             "stop_on": "loss" if whole else "metric",
             "norm": "layer" if self.sums else "none",
-            "loss": "squared" if task.predict == "number" else None,
+            "loss": None
+            if task.predict != "number"
+            else "absolute"
+            if task.forecast
+            else "squared",
             "global_operators": whole,
             "decoder": decoder,
             "batch_size": 64 if whole else None,
@@ -277,6 +291,8 @@ class Settings:
             yield "decoder", f"{why} sets links against all nodes at once; remove {choice}"
         if self.common_neighbours and (task.target in (None, *nodes) or self.decoder == "pooled"):
             yield "common_neighbours", "only edges that are scored alone can use them; remove it"
+        if self.paths and (task.target is None or task.predict == "link" or not self.family.learns):
+            yield "paths", "only labels of nodes or edges are learned along paths; remove the key"
         if self.encoder_width == 0 and not labels_nodes:
             yield "encoder_width", "an encoder can only predict labels of nodes; use 1 or more"
         yield from self.family.misfits(schema, task)

@@ -12,6 +12,7 @@ from hgcompile.compiler.families import architecture, family_of
 from hgcompile.compiler.heads import Argument, head_of
 from hgcompile.compiler.lowering import LayerSpec
 from hgcompile.compiler.naming import Names
+from hgcompile.compiler.paths import plan_paths
 from hgcompile.compiler.templating import render_template
 
 COLUMNS = 100
@@ -29,6 +30,8 @@ HOMES = {
     "runtime.model.neighbours": ["CommonNeighbours"],
     "runtime.model.norms": ["SumNorm"],
     "runtime.model.parts": ["Activate", "Drop", "RowNorm", "plus", "with_empty_edges"],
+    "runtime.model.past": ["Path", "Step", "TimedPaths"],
+    "runtime.model.paths": ["Paths"],
     "runtime.model.products": ["ProductHead"],
     "runtime.model.tuples": ["Overlap", "TupleHead"],
     "runtime.model.units": ["Units"],
@@ -56,6 +59,9 @@ VOTED_LABELS = LABELS._replace(
     meaning="has each node's label, its neighbours' vote less the mean label, and 1 if known"
 )
 IDS = Argument("ids", "Mapping[str, Tensor]", "has each node's embedding, or -1. Default: 0, 1, 2")
+ALONG = Argument(
+    "along", "Tensor", "is what `paths` gives for the same rows, unless its `share` is 0"
+)
 
 
 def model_layers(blueprint: Blueprint) -> tuple[LayerSpec, ...]:
@@ -69,7 +75,7 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
     settings = blueprint.train.for_task(task)
     family = family_of(settings)
     plan = family.plan(blueprint)
-    head = head_of(plan, task, settings)
+    head, paths = head_of(plan, task, settings), plan_paths(blueprint)
     feeds, votes = bool(settings.feed) and task.predict != "link", settings.votes(schema, task)
     labels = VOTED_LABELS if votes else LABELS
 
@@ -77,6 +83,7 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
     used |= {_class_of(blueprint, spec) for spec in plan.layers}
     used |= {"Graph", "Features", "prepared", "Inputs", "Drop"} if family.learns else set()
     used |= {"Units"} if task.predict == "number" else set()
+    used |= {"Path", "Step", "TimedPaths"} if paths.trails else {"Paths"} if paths.walks else set()
     is_summed = settings.sums and settings.norm == "layer"
     norm = "SumNorm" if is_summed else NORMS[str(settings.norm)]
     used |= {norm} if norm and used & {"Activate", "Readout"} else set()
@@ -91,6 +98,8 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
         title=family.title,
         plan=plan,
         head=head,
+        paths=paths,
+        along=[ALONG] if paths.trails else [],
         names=names,
         imports={home: wanted for home, wanted in imports.items() if wanted},
         answer=ANSWERS[task.predict],

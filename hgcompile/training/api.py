@@ -16,10 +16,11 @@ from torch import Tensor
 from hgcompile.blueprint import load_blueprint
 from hgcompile.data import load_dataset
 from hgcompile.errors import UserError
-from hgcompile.training.network import as_tensor, graph_of
+from hgcompile.training.network import graph_of
 from hgcompile.training.preparing import package_of, task_of, with_settings
 from hgcompile.training.runs.run import Location, Run, open_run
 from hgcompile.training.runs.trainer import train_run
+from hgcompile.training.tensors import as_tensor
 from hgcompile.training.visible import Visible
 
 

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
-from scipy.sparse import issparse
 from torch import Tensor, nn
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.settings import fan_outs
 from hgcompile.compiler.families import architecture, family_of
+from hgcompile.compiler.paths import plan_paths
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
 from hgcompile.runtime.modes import sent
+from hgcompile.training.along.reading import Reader, TimedReader, UntimedReader
 from hgcompile.training.sampling.causal import Causal, CausalPasses, heads_part, static_slots
 from hgcompile.training.sampling.passes import Passes
 from hgcompile.training.sampling.past import Reach
@@ -25,6 +26,7 @@ from hgcompile.training.sampling.streaming import Streamed, pinned
 from hgcompile.training.sampling.subgraphs import Drawing, Sampled
 from hgcompile.training.tasks.base import Batch, Task
 from hgcompile.training.tasks.contests import outcomes
+from hgcompile.training.tensors import as_tensor
 from hgcompile.training.visible import Visible
 
 CANDIDATES_AT_ONCE = 2**15
@@ -58,7 +60,6 @@ class Network(nn.Module):
         self.pools_candidates = blueprint.train.decoder == "pooled"
         self.settings, plan = blueprint.train.for_task(blueprint.task), architecture(blueprint)
         self.family = family_of(self.settings)
-        self.is_fixed = not self.family.learns
         self.overlaps, self.depth = plan.overlaps, self.family.hops(plan)
         limits = fan_outs(self.settings.fan_out, [edge.name for edge in blueprint.schema.edges])
         reach = Reach(
@@ -67,6 +68,8 @@ class Network(nn.Module):
         self.passes = Passes(self.target, reach)
         if self.family.is_causal:
             self.passes = CausalPasses(self.target, reach, package.Graph)
+        paths = plan_paths(blueprint)
+        self._reader = TimedReader if paths.trails else UntimedReader if paths.walks else None
         self.graph_class = package.Graph
         self.model: Any = package.Model(
             sizes.in_channels, sizes.out_channels, num_embeddings=sizes.num_embeddings
@@ -86,10 +89,24 @@ class Network(nn.Module):
                 part.features.damp(_mass(task, part.name))
         return network
 
+    @property
+    def along(self) -> Reader | None:
+        """The reader of the model's inputs along paths, if it has any."""
+        return None if self._reader is None else self._reader(self.model, self.embedding_of)
+
     def forward(self, batch: Batch) -> Tensor:
+        """As `Model.forward`, but paths read the whole graph where the layers read pieces of it."""
+        if (along := self.along) is None or not (share := along.paths.share):
+            return self._from_layers(batch)
+        if share == 1:
+            return along.answers(batch)
+        with along.aside():
+            return self._from_layers(batch).lerp(along.answers(batch), share)
+
+    def _from_layers(self, batch: Batch) -> Tensor:
         if batch.times is not None:
             none = torch.zeros(0, self.sizes.out_channels, device=self._device)
-            return torch.cat([none, *map(self.forward, self.passes.of(batch))])
+            return torch.cat([none, *map(self._from_layers, self.passes.of(batch))])
         if batch.nodes is not None and self.streams(batch.visible):
             priors = {} if self.family.learns else self._x_dict(batch.visible)
             rows = self._streamed(batch).forward({name: x.cpu() for name, x in priors.items()})
@@ -97,7 +114,7 @@ class Network(nn.Module):
         if batch.contests:
             return outcomes(self.model.head, self.encode(batch), batch.contests)
         if batch.candidates is None and batch.links is None:
-            args, keywords = self.arguments(batch)
+            args, keywords = self._arguments(batch)
             y: Tensor = self.model(*args, **keywords)
             return y if batch.nodes is None else y[self._tensor(batch.nodes)]
         return self.score(self.encode(batch), batch)
@@ -159,7 +176,11 @@ class Network(nn.Module):
 
     def arguments(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """What to call the model itself with."""
-        batch = batch if batch.times is None else self.passes.single(batch)
+        placed = batch if batch.times is None else self.passes.single(batch)
+        args, keywords = self._arguments(placed)
+        return args, keywords | (self.along.keywords(batch, placed) if self.along else {})
+
+    def _arguments(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
         args = (self._x_dict(batch.visible), self._graph(batch.visible))
         if batch.links is not None:
             links = {name: self._tensor(index) for name, index in batch.links.items()}
@@ -222,20 +243,6 @@ class Network(nn.Module):
         return device
 
 
-def as_tensor(matrix: Any) -> Tensor:
-    if not issparse(matrix):
-        return torch.from_numpy(np.require(matrix, requirements=["C", "W"]))
-    entries = matrix.tocoo()
-    index = torch.from_numpy(np.stack(entries.coords).astype(np.int64))
-    return torch.sparse_coo_tensor(
-        index,
-        as_tensor(entries.data),
-        entries.shape,
-        check_invariants=False,
-        is_coalesced=bool(matrix.has_canonical_format),
-    )
-
-
 def _all_sent(x: Any, device: torch.device) -> Any:
     """A tensor, or the tensors of `SparseRows`."""
     if not isinstance(x, tuple):
@@ -271,7 +278,7 @@ def in_channels_of(blueprint: Blueprint, task: Task) -> dict[str, int]:
                 f"{where}: the data gives {name!r} no features; remove it from the list"
             )
     plan = architecture(blueprint)
-    read = {*plan.inputs, *plan.optional}
+    read = {*plan.inputs, *plan.optional, *plan_paths(blueprint).types}
     if task.reads_own_features:
         read.add(task.name)
     wanted = [name for name in task.schema.types if chosen is None or name in chosen]

@@ -3,7 +3,7 @@
 Run folders store that state, so what each function makes of a given state must never change.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +48,25 @@ def encoded_width(state: State) -> int:
     if "width" in state or "values" in state:
         return int(state["width"]) if "width" in state else len(state["values"])
     return int(1 + state["gaps"] + 2 * len(state.get("periods", ())))
+
+
+class DateColumns(NamedTuple):
+    """Where dates are among the columns that `encode` makes."""
+
+    slopes: dict[int, float]  # Each date on the clock of the rows' times: its growth in one unit.
+    phases: list[int]
+
+
+def date_columns(states: dict[str, State], in_seconds: bool) -> DateColumns:
+    found, first = DateColumns({}, []), 0
+    for _, state in sorted(states.items()):
+        width = encoded_width(state)
+        if "periods" in state:
+            found.phases.extend(range(first + 1 + state["gaps"], first + width))
+            if bool(state["periods"]) == in_seconds:
+                found.slopes[first] = 1 / state["scale"]
+        first += width
+    return found
 
 
 def side_by_side(blocks: list[Matrix]) -> Matrix | None:

@@ -15,6 +15,7 @@ FORMAT = 2
 # Its value is the parsed one, or a function from the run's blueprint to that.
 FORMAT_1: dict[str, Any] = {
     "task.sees": "part",
+    "train.paths": 0,
     "train.balance": False,
     "train.loss": lambda blueprint: "squared" if blueprint.task.predict == "number" else None,
     "data": lambda blueprint: blueprint.data and blueprint.data.as_first_read(),

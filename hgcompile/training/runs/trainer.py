@@ -21,6 +21,7 @@ from hgcompile.data import Dataset
 from hgcompile.data.cache import load_cached
 from hgcompile.data.drift import profile_of
 from hgcompile.errors import UserError
+from hgcompile.training.along.fitting import fit_paths
 from hgcompile.training.draws import own_draws
 from hgcompile.training.footprint import checked_footprint, within_memory
 from hgcompile.training.loop import Diverged, State, evaluate, evaluate_network, fit
@@ -55,7 +56,9 @@ class Fitted:
         task = self.task
         baseline = {"name": task.baseline_name, **evaluate(task, task.baseline_answers)}
         scores = evaluate_network(self.network, task)  # Last: it leaves the model's threshold.
-        return {**scores, **task.beside(baseline), "best_epoch": self.best_epoch}
+        along = self.network.along
+        shares = {} if along is None else {"path_share": along.paths.share}
+        return {**scores, **shares, **task.beside(baseline), "best_epoch": self.best_epoch}
 
 
 def fit_dataset(
@@ -99,6 +102,9 @@ def fit_dataset(
             steps=steps,
             ranks=ranks,
         )
+        fit_paths(network, task, ranks)
+        if report is not None and (along := network.along) is not None:
+            report(f"Inputs along paths make {along.paths.share:.0%} of each answer.")
     return Fitted(task, network, state.history, state.best_epoch)
 
 

@@ -49,6 +49,8 @@ class Batch:
     # float64 [asked]. With these, each answer may read only the rows that are not later.
     times: np.ndarray | None = None
     own: np.ndarray | None = None  # [asked, channels]: as `labels`, for each of timed `nodes`.
+    # In a forecast, the labels of other examples: their nodes, when each is known, and its value.
+    earlier: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
     # In place of `labels`: those of the data set's nodes as of some times.
     recall: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     links: Mapping[str, np.ndarray] | None = None  # For several targets, each one's `candidates`.
@@ -295,6 +297,10 @@ class Task(ABC):
         """The part as which each timed unit is fed in, or not."""
         part, withheld = self.target.part, self.target.withheld
         return part if withheld is None else np.where(withheld & (part >= TRAIN), TEST, part)
+
+    def teaching(self, units: np.ndarray) -> Batch:
+        """One batch that asks about these training units, for inputs along paths to learn from."""
+        return self.asking(self.existing(TRAIN), units)
 
     def first_hidden(self, part: int) -> int:
         """The first part of which timed examples are fed nothing.

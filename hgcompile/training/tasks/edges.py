@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.data import TEST, Candidates
+from hgcompile.data import TEST, TRAIN, Candidates
 from hgcompile.training.tasks.base import Batch, Question, answers
 from hgcompile.training.tasks.labels import LabelTask
 from hgcompile.training.tasks.predicting import Columns, ends_of, own_columns, table_of
@@ -35,6 +35,10 @@ class EdgeTask(LabelTask):
             candidates=visible.local_index(self.name, self.dataset.edges[self.name][:, units]),
             features=None if features is None else features[units],
         )
+
+    def teaching(self, units: np.ndarray) -> Batch:
+        """Only timed edges have paths, which read a label only after its own time."""
+        return self.batch(self.existing(TRAIN), units, self.units(TRAIN))
 
     def keys(self) -> Columns:
         return ends_of(self.schema.types[self.name], self.dataset, self.dataset.edges[self.name])

@@ -1,6 +1,7 @@
 """Forecasts: one node is asked about at many times, and labelled by what followed."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -49,9 +50,7 @@ class ForecastTask(RecentBaseline):
 
     def asking(self, visible: Visible, units: np.ndarray) -> Batch:
         nodes = visible.local(self.name, self.nodes[units])
-        return Batch(
-            visible, self.labels[units], nodes=nodes, times=self.moments[units], recall=self._recall
-        )
+        return self._recalling(Batch(visible, self.labels[units], nodes, times=self.moments[units]))
 
     def batches(self, part: int, units: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
         yield units, self.asking(self.existing(part), units)
@@ -82,17 +81,21 @@ class ForecastTask(RecentBaseline):
         return nodes, np.full(len(nodes), time)
 
     def _forecasting(self, nodes: np.ndarray, times: np.ndarray) -> Batch:
-        return Batch(
-            self.existing(TEST), np.empty(len(nodes)), nodes=nodes, times=times, recall=self._recall
-        )
+        return self._recalling(Batch(self.existing(TEST), np.empty(len(nodes)), nodes, times=times))
+
+    def _recalling(self, batch: Batch) -> Batch:
+        if not self.feed:
+            return batch
+        exists = np.isin(self.nodes, batch.visible.rows(self.name))
+        nodes = batch.visible.local(self.name, self.nodes[exists])
+        earlier = nodes[None], self.known[exists], self.objective.encode(self.labels[exists])
+        return replace(batch, recall=self._recall, earlier=earlier)
 
     def _keys(self, nodes: np.ndarray, times: np.ndarray) -> Columns:
         column = Clock.of(self.dataset.fitted).column(times)
         return {"id": self.dataset.ids[self.name].take(nodes), "time": column}
 
     @cached_property
-    def _recall(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
-        if not self.feed:
-            return None
+    def _recall(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         history = self.history(TEST, self.nodes)
         return lambda nodes, times: np.hstack(history.mean(nodes, times, FED), dtype=np.float32)

@@ -32,6 +32,8 @@ def default_search(task: Task) -> dict[str, Sequence[Any]]:
     }
     if task.dataset.features:
         search["input_dropout"] = (0.0, 0.2, 0.5, 0.7)
+    if settings.paths:
+        search["paths"] = (1, 2, 3, 4)
     if settings.feed:
         search["feed"] = (0.3, 0.5, 0.7, 0.9)
     if task.spec.predict in ("class", "multilabel"):
