@@ -139,12 +139,12 @@ def _results(
             yield run_check(kind, "entries", scope, matrices.entry_faults())
             yield run_check(kind, "rank", _rank_scope(chosen), matrices.rank_faults())
             if hasattr(package.Graph, "times"):  # The first release built packages without.
+                timed = POOLS if count(pairs) <= MAX_IN_FULL else ("mean",)  # Each takes longer.
                 faults = (
-                    f for p in POOLS for f in agreement_faults(bench(p).timed(package), tested)
+                    f for p in timed for f in agreement_faults(bench(p).timed(package), tested)
                 )
-                yield run_check(
-                    kind, "causality", f"{some}, on a graph with times; {pools}", faults
-                )
+                scope = f"{some}, on a graph with times; {', '.join(timed)}"
+                yield run_check(kind, "causality", scope, faults)
 
     trial = Trial.at_random(package, schema)
     has_gradient = True

@@ -64,7 +64,9 @@ def test_swapped_indices(folder):
     plant_in_mix(folder, "=cites.paper0,", "=cites.paper1,")
     found = faults(folder)
     # The basis is still complete and equivariant: only its labels are wrong.
-    assert found.keys() == {("EquivariantLayer", "agreement"), ("EquivariantLayer", "entries")}
+    assert found.keys() == {
+        ("EquivariantLayer", check) for check in ("agreement", "entries", "causality", "float32")
+    }
     assert found["EquivariantLayer", "agreement"][:2] == (
         "cites -> paper, operator ab->a: differs from the reference with pool='sum'",
         "cites -> paper, operator ab->b: differs from the reference with pool='sum'",
@@ -104,7 +106,11 @@ def test_a_fault_in_one_pool_or_in_the_gradient_alone(folder):
     plant_in_mix(folder, "writes.paper,", 'writes.paper * (1 + (self.pool == "max")),')
     plant(folder / "layers.py", 'x["paper"],', 'x["paper"].detach(),', after="class Decoder")
     found = faults(folder)
-    assert found.keys() == {("EquivariantLayer", "agreement"), ("Decoder", "agreement")}
+    assert found.keys() == {
+        ("EquivariantLayer", "agreement"),
+        ("EquivariantLayer", "causality"),
+        ("Decoder", "agreement"),
+    }
     assert found["EquivariantLayer", "agreement"][0].endswith("with pool='max'")
     assert re.match(r"paper -> .*: its gradient differs", found["Decoder", "agreement"][0])
 
