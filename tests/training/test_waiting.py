@@ -69,6 +69,8 @@ def waits_of_a_step(build, path):
     [
         ("node class", "{batch_size: 16}"),
         ("node class", "{batch_size: 16, model: halo}"),
+        ("link", "{}"),
+        ("hyperlink", "{batch_size: 16}"),
         ("link", "{decoder: independent}"),
         ("timed number", "{}"),
     ],

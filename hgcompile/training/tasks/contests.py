@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hgcompile.runtime.modes import sent
+
 NO_RIVAL = -1e4  # A logit that counts for nothing, yet leaves gradients finite.
 
 
@@ -41,7 +43,7 @@ def outcomes(head: Any, s: Mapping[str, Tensor], contests: Sequence[Contest]) ->
     device = next(iter(s.values())).device
 
     def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(device)
+        return sent(torch.from_numpy(array), device)
 
     gathered = {}
     for name in s:  # All at once, as the gradient of each gathering is as large as all the states.
