@@ -1,16 +1,19 @@
 """Time, memory, and the least time that this machine's arithmetic and memory would allow."""
 
+import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
+from unittest.mock import patch
 
 import torch
 from graphs import Case
 from torch.profiler import profile
 
-from hgcompile.runtime.kernels.dense import product
+from hgcompile.runtime.kernels import native
 
 Pass = Callable[[], object]
 
@@ -27,7 +30,13 @@ def race(passes: Mapping[str, Pass], rounds: int) -> dict[str, float]:
 
 
 def peak_bytes(run: Pass) -> int:
-    """The most tensor memory that the pass holds at once, beyond what was there before it."""
+    """The most tensor memory that the pass holds at once, beyond what was there before it.
+
+    That includes the idle blocks which the native kernels keep for their next results.
+    """
+    for name, module in list(sys.modules.items()):
+        if name.endswith("runtime.kernels.memory"):
+            module._idle.clear()
     with profile(profile_memory=True) as record:
         run()
     events = [e for e in record.profiler.kineto_results.events() if e.name() == "[memory]"]
@@ -35,8 +44,8 @@ def peak_bytes(run: Pass) -> int:
 
 
 def flops(run: Pass) -> int:
-    """Of the pass's matrix products. oneDNN is off, since the counter does not know its call."""
-    with torch.backends.mkldnn.flags(enabled=False), profile(with_flops=True) as record:
+    """Of the pass's matrix products. torch's kernels do the same ones, and can be counted."""
+    with patch.dict(os.environ, HGCOMPILE_KERNELS="torch"), profile(with_flops=True) as record:
         run()
     return sum(event.flops for event in record.events() if event.name.endswith("mm"))
 
@@ -64,8 +73,8 @@ class Machine:
         source, target = torch.randn(2, 2**25, device=device)
         products = {
             "blas": lambda: torch.mm(square, square, out=result),
-            "square": lambda: product(square, square),
-            "tall": lambda: product(tall, weight),
+            "tall": lambda: tall @ weight,
+            "ours": lambda: native.mix([tall], weight, [256]),
         }
         fastest = min(race(products, rounds=21).values())
         copy = race({"copy": lambda: target.copy_(source)}, rounds=9)["copy"]

@@ -1,21 +1,25 @@
 """The tables of docs/speed.md: `python benchmarks/speed.py [TABLE ...]`."""
 
+import os
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from statistics import geometric_mean
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import click
 import graphs
+import molecules
 import passes
 import torch
 from measure import Machine, flops, halo_bytes, layer_bytes, peak_bytes, race
 
 TUNED_ON = ["DBLP", "IMDB"]
 OTHERS = ["ACM", "FreebaseMovies", "LastFM"]
+MEAN = "Geometric mean of " + " and ".join(TUNED_ON)
 
 hgb = cache(graphs.hgb)
 
@@ -48,52 +52,68 @@ def mean_ratios(results: dict[str, dict[str, float]], peers: Iterable[str]) -> l
 
 
 def layer(device: str, rounds: int) -> None:
-    peers = {
-        "HGTConv": passes.hgt,
-        "GINEConv": passes.gine,
-        "SAGEConv": passes.sage,
-        "RGCNConv": passes.rgcn,
-    }
-    machine, results = measured(device), {}
-    heading("Graph", "`EquivariantLayer`", "Floor", *peers, "Memory", "HGTConv's")
-    for name in TUNED_ON + OTHERS:
-        case = hgb(name).to(device)
-        runs = {"ours": passes.layer(case)} | {peer: make(case) for peer, make in peers.items()}
-        seconds = results[name] = race(runs, rounds if name in TUNED_ON else 3)
-        floor = machine.floor(flops(runs["ours"]), layer_bytes(case, 64))
-        memory = [mb(peak_bytes(runs[who])) for who in ("ours", "HGTConv")]
-        row(name, ms(seconds["ours"]), ms(floor), *against(seconds, peers), *memory)
-    row("Geometric mean of " + " and ".join(TUNED_ON), "", "", *mean_ratios(results, peers), "", "")
+    _against_sage("`EquivariantLayer`", passes.layer, layer_bytes, 1, device, rounds)
 
 
 def halo(device: str, rounds: int) -> None:
-    machine, results = measured(device), {}
-    heading("Graph", "8 `Halo` steps", "Floor", "8 SAGEConv layers", "Memory", "SAGEConv's")
+    moved = partial(halo_bytes, steps=passes.STEPS)
+    _against_sage("8 `Halo` steps", passes.halo, moved, passes.STEPS, device, rounds)
+
+
+def _against_sage(
+    title: str, ours: Callable, moved: Callable, layers: int, device: str, rounds: int
+) -> None:
+    machine, peer = measured(device), f"{layers} SAGEConv"
+    wide, narrow = {}, {}
+    heading("Graph", title, "Floor", "Memory", peer, "Ours, width 32", f"{peer}, width 32")
     for name in TUNED_ON + OTHERS:
         case = hgb(name).to(device)
-        runs = {"ours": passes.halo(case), "SAGE": passes.sage(case, layers=passes.STEPS)}
-        seconds = results[name] = race(runs, rounds if name in TUNED_ON else 3)
-        floor = machine.floor(flops(runs["ours"]), halo_bytes(case, 64, passes.STEPS))
-        memory = [mb(peak_bytes(run)) for run in runs.values()]
-        row(name, ms(seconds["ours"]), ms(floor), *against(seconds, ["SAGE"]), *memory)
-    row(
-        "Geometric mean of " + " and ".join(TUNED_ON),
-        "",
-        "",
-        *mean_ratios(results, ["SAGE"]),
-        "",
-        "",
-    )
+        for width, results in ((32, narrow), (64, wide)):
+            runs = {"ours": ours(case, width), peer: passes.sage(case, width, layers)}
+            results[name] = race(runs, rounds if name in TUNED_ON else 3)
+        floor, memory = (
+            machine.floor(flops(runs["ours"]), moved(case, 64)),
+            peak_bytes(runs["ours"]),
+        )
+        cells = [ms(wide[name]["ours"]), ms(floor), mb(memory), *against(wide[name], [peer])]
+        row(name, *cells, ms(narrow[name]["ours"]), *against(narrow[name], [peer]))
+    row(MEAN, "", "", "", *mean_ratios(wide, [peer]), "", *mean_ratios(narrow, [peer]))
+
+
+def peers(device: str, rounds: int) -> None:
+    makers = {"HGTConv": passes.hgt, "GINEConv": passes.gine, "RGCNConv": passes.rgcn}
+    results = {}
+    heading("Graph", "`EquivariantLayer`", *makers)
+    for name in TUNED_ON + OTHERS:
+        case = hgb(name).to(device)
+        runs = {"ours": passes.layer(case)} | {peer: make(case) for peer, make in makers.items()}
+        seconds = results[name] = race(runs, 3)
+        row(name, ms(seconds["ours"]), *against(seconds, makers))
+    row(MEAN, "", *mean_ratios(results, makers))
+
+
+def batches(device: str, rounds: int) -> None:
+    data = molecules.molecules()
+    seconds = race({"ours": molecules.ours(data), "GINEConv": molecules.gine(data)}, 20 * rounds)
+    heading("32 molecules", "A training step", "Against GINEConv")
+    for name, took in seconds.items():
+        row(name, f"{took * 1000:.1f} ms", f"{took / seconds['GINEConv']:.2f}x as long")
+
+
+def _on_torch(run: passes.Pass) -> passes.Pass:
+    return patch.dict(os.environ, HGCOMPILE_KERNELS="torch")(run)
 
 
 def options(device: str, rounds: int) -> None:
     case = hgb("DBLP").to(device)
     runs = {
         "`EquivariantLayer`": passes.layer(case),
+        "on torch's kernels": _on_torch(passes.layer(case)),
         'with `pool="max"`': passes.layer(case, pool="max"),
         "with `rank=16`": passes.layer(case, rank=16),
         "in bfloat16": passes.layer(case, mode="bfloat16"),
         "`Halo`, 8 steps": passes.halo(case),
+        "8 steps, on torch's kernels": _on_torch(passes.halo(case)),
         "8 steps, `recompute=True`": passes.halo(case, recompute=True),
         "32 steps": passes.halo(case, steps=32),
         "32 steps, `recompute=True`": passes.halo(case, steps=32, recompute=True),
@@ -166,7 +186,10 @@ def _times_and_memory(title: str, runs: dict[str, passes.Pass], rounds: int) -> 
         row(name, ms(took), mb(peak_bytes(runs[name])))
 
 
-TABLES = {t.__name__: t for t in (layer, halo, options, compiled, features, scaling, wide, build)}
+TABLES = {
+    t.__name__: t
+    for t in (layer, halo, peers, batches, options, compiled, features, scaling, wide, build)
+}
 
 
 @click.command()

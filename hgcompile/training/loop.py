@@ -105,7 +105,8 @@ def fit(
                 or not valid
                 or ((sign * valid[watched], valid["loss"]) < (sign * best[watched], best["loss"]))
             ):
-                state.best, state.best_epoch = deepcopy(state.average.state_dict()), epoch
+                state.best = {name: x.clone() for name, x in state.average.state_dict().items()}
+                state.best_epoch = epoch
 
             shown = {"loss": history[-1]["train_loss"]}
             shown |= {f"valid {task.metric}": valid[task.metric]} if valid else {}

@@ -1,20 +1,26 @@
 """Memory for large results.
 
-The allocator maps each large tensor anew, and the first touch of its 4 KiB pages costs several
-times as much as a copy. On Linux, asking for huge pages, as NumPy does, removes most of that.
+The allocator hands large blocks back to the system, and the first touch of their pages next time
+costs several times as much as a copy. On Linux, asking for huge pages, as NumPy does, removes most
+of that, and using a block again removes the rest.
 """
 
 import ctypes
 import mmap
 import sys
+import weakref
 from collections.abc import Sequence
 from math import prod
 
+import torch
 from torch import Tensor
 
 LARGE_BYTES = 2**25  # From this size on, glibc never reuses freed memory.
-HUGE_PAGE_BYTES = 2**21
+REUSED_BYTES = range(2**20, 2**26)
+MOST_IDLE_BYTES = 2**28
+
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+_idle: dict[int, tuple[int, Tensor]] = {}  # Sizes and blocks, the latest to be freed last.
 
 
 def is_large(like: Tensor, shape: Sequence[int]) -> bool:
@@ -24,7 +30,34 @@ def is_large(like: Tensor, shape: Sequence[int]) -> bool:
 def fresh(like: Tensor, shape: Sequence[int]) -> Tensor:
     """An empty tensor on the CPU. Advice that is refused does no harm."""
     result = like.new_empty(shape)
-    if _libc is not None and result.nbytes >= HUGE_PAGE_BYTES:
+    if _libc is not None and result.nbytes >= LARGE_BYTES // 8:
         page = ctypes.c_void_p(result.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE)
         _libc.madvise(page, ctypes.c_size_t(result.nbytes), mmap.MADV_HUGEPAGE)
     return result
+
+
+def reused(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """`fresh`, in a block that serves again once no tensor reads it."""
+    size = prod(shape) * like.itemsize
+    if size not in REUSED_BYTES:
+        return fresh(like, shape)
+    step = 1 << size.bit_length() - 4  # Eight sizes to a doubling, so that samples find a fit.
+    size = -(-size // step) * step
+    # Other threads and finalizers change `_idle` at any time, so each access is a single call.
+    keys = [key for key, (length, _) in _idle.copy().items() if length == size]
+    found = _idle.pop(keys[-1], None) if keys else None
+    block = found[1] if found else fresh(like, [size // like.itemsize])
+    loan = (ctypes.c_char * size).from_address(block.data_ptr())
+    weakref.finalize(loan, _take_back, size, block).atexit = False
+    return like.new_empty(0).set_(
+        torch.frombuffer(loan, dtype=like.dtype).untyped_storage(), 0, shape
+    )
+
+
+def _take_back(size: int, block: Tensor) -> None:
+    _idle[id(block)] = size, block
+    total = 0
+    for key, (length, _) in reversed(_idle.copy().items()):
+        total += length
+        if total > MOST_IDLE_BYTES:
+            _idle.pop(key, None)

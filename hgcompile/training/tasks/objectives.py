@@ -10,10 +10,8 @@ import torch
 import torch.nn.functional as F
 from scipy.special import expit, log_softmax, softmax
 from sklearn.metrics import (
-    average_precision_score,
     f1_score,
     mean_absolute_error,
-    multilabel_confusion_matrix,
     roc_auc_score,
     root_mean_squared_error,
 )
@@ -22,6 +20,7 @@ from torch import Tensor
 from hgcompile.blueprint.settings import Settings
 from hgcompile.runtime.model.units import NO_FLOOR
 from hgcompile.training.tasks.base import Metrics, Threshold
+from hgcompile.training.tasks.counted import average_precision, f1_scores
 from hgcompile.training.tasks.predicting import Columns
 
 LOWER_IS_BETTER = {"loss", "log_loss", "rmse", "mae", "relative_rmse", "relative_mae"}
@@ -130,15 +129,17 @@ class Classes(Objective):
         return F.cross_entropy(y, truth, ignore_index=-1, label_smoothing=self.smoothing)
 
     def measure(self, y: np.ndarray, truth: np.ndarray, threshold: Threshold) -> Metrics:
-        metrics, seen = _f1(truth, (y - threshold).argmax(1)), truth >= 0
+        metrics, seen = f1_scores(truth, (y - threshold).argmax(1)), truth >= 0
         logs = log_softmax(y.astype(np.float64), axis=1)
         if self.channels == 2 and set(np.unique(truth)) == {0, 1}:
             lead, rare = y[:, 1] - y[:, 0], int(self.shares[1] <= self.shares[0])
             metrics["roc_auc"] = float(roc_auc_score(truth, lead))
-            metrics["average_precision"] = _precision(truth == rare, lead if rare else -lead)
+            metrics["average_precision"] = average_precision(truth == rare, lead if rare else -lead)
         elif 2 < self.channels <= MOST_PROBABILITY_COLUMNS and seen.any():
             present = np.unique(truth[seen])
-            metrics["average_precision"] = _precision(truth[:, None] == present, logs[:, present])
+            metrics["average_precision"] = average_precision(
+                truth[:, None] == present, logs[:, present]
+            )
         if seen.any():
             metrics["log_loss"] = float(-logs[seen, truth[seen]].mean())
         return metrics
@@ -166,9 +167,9 @@ class LabelSets(Objective):
             score = float(f1_score(truth[:, 0], y[:, 0] > threshold, zero_division=0))
             metrics = {"micro_f1": score, "macro_f1": score}
         else:
-            metrics = _f1(truth, y > threshold)
+            metrics = f1_scores(truth, y > threshold)
         if truth.any() and self.channels <= MOST_PROBABILITY_COLUMNS:
-            metrics["average_precision"] = _precision(truth.ravel(), y.ravel())
+            metrics["average_precision"] = average_precision(truth.ravel(), y.ravel())
         return metrics
 
     def columns(self, y: np.ndarray, classes: Sequence[str], threshold: Threshold) -> Columns:
@@ -262,17 +263,3 @@ def _each(classes: Sequence[str], chances: np.ndarray) -> Columns:
     if len(classes) > MOST_PROBABILITY_COLUMNS:
         return {}
     return {f"probability:{name}": p for name, p in zip(classes, chances.T, strict=True)}
-
-
-def _precision(truth: np.ndarray, scores: np.ndarray) -> float:
-    return float(average_precision_score(truth, scores))
-
-
-def _f1(truth: np.ndarray, predicted: np.ndarray) -> Metrics:
-    """Both averages from one table of counts: `f1_score` spends a tenth of an epoch on checks."""
-    tables = multilabel_confusion_matrix(truth, predicted)
-    hits, misses = 2 * tables[:, 1, 1], tables[:, 0, 1] + tables[:, 1, 0]
-    return {
-        "micro_f1": float(hits.sum() / max((hits + misses).sum(), 1)),
-        "macro_f1": float(np.mean(hits / np.maximum(hits + misses, 1))),
-    }

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..memory import reused
 from .library import call
 from .sweeps import address, bits, empty, matrix
 
@@ -45,7 +46,7 @@ def _flat(x: Tensor) -> Tensor:
 
 
 def _like(x: Tensor) -> Tensor:
-    return empty(1, x.numel()).resize_(x.shape)
+    return reused(x, x.shape)
 
 
 class _Activated(torch.autograd.Function):

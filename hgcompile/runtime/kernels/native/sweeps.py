@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...graph.sparse import Bags, Sparse
 from ...modes import is_plain
-from ..memory import fresh
+from ..memory import reused
 from .library import call, is_wanted
 
 MOST_TABLES = 8  # Each entry searches them in turn.
@@ -110,8 +110,11 @@ def sweep(
     for width, addends, scale, relu, gate, total, residual, passes in outputs:
         results.append(result := empty(rows, width))
         words += (result.data_ptr(), width, width, len(addends), relu, _column(scale, rows, held))
-        words += (*matrix(gate, rows, width, held), *matrix(residual, rows, width, held))
-        words += (_bits(passes, rows, width), *matrix(total, rows, width, held))
+        if gate is residual is passes is total is None:
+            words += (0, 0, 0, 0, 0, 0, 0)
+        else:
+            words += (*matrix(gate, rows, width, held), *matrix(residual, rows, width, held))
+            words += (_bits(passes, rows, width), *matrix(total, rows, width, held))
         for addend in addends:
             if addend.tables[0].shape[1] != width:
                 _refuse(addend.tables[0])
@@ -126,7 +129,7 @@ def sweep(
 
 
 def empty(rows: int, width: int) -> Tensor:
-    return fresh(_FLOAT, (rows, width))
+    return reused(_FLOAT, (rows, width))
 
 
 def bits(rows: int, width: int) -> Tensor:
@@ -156,6 +159,10 @@ def address(x: Tensor, dtype: torch.dtype = torch.int32) -> int:
 def _term(term: Term, rows: int, held: list[Tensor]) -> tuple[int, ...]:
     tables, sums, scale, factor, largest, equal, picks, passes = term
     width = tables[0].shape[1]
+    if sums is picks is passes is None:  # The commonest, so it is kept short.
+        scaled = 0 if scale is None else _column(scale, rows, held)
+        start, stride = matrix(tables[0], rows, width, held)
+        return rows, width, *(0,) * 10, scaled, *(0,) * 7, 1, start, stride, rows
     if sums is None:
         count, picked = rows, 0
         if picks is not None:
@@ -171,14 +178,15 @@ def _term(term: Term, rows: int, held: list[Tensor]) -> tuple[int, ...]:
     for table in tables:
         total += (count := table.shape[0])
         words += (*matrix(table, count, width, held), count)
-    a, b = equal or (None, None)
     fields = (
         _column(factor, total, held),
         _column(scale, rows, held),
         0,
         _bits(passes, total, width),
     )
-    compared = (*matrix(a, total, width, held), *matrix(b, rows, width, held))
+    compared = (0, 0, 0, 0)
+    if equal is not None:
+        compared = (*matrix(equal[0], total, width, held), *matrix(equal[1], rows, width, held))
     return rows, width, *sums.words, 0, *fields, largest, *compared, len(tables), *words
 
 
@@ -187,10 +195,11 @@ def _column(
 ) -> int:
     if x is None:
         return 0
-    if x.numel() != rows:
+    if x.numel() != rows or x.dtype is not dtype or not x.is_cpu:
         _refuse(x)
-    held.append(x := x.contiguous())
-    return address(x, dtype)
+    if not x.is_contiguous():
+        held.append(x := x.contiguous())
+    return x.data_ptr()
 
 
 def _bits(passes: Tensor | None, rows: int, width: int) -> int:
