@@ -46,6 +46,8 @@ def reused(like: Tensor, shape: Sequence[int]) -> Tensor:
     # Other threads and finalizers change `_idle` at any time, so each access is a single call.
     keys = [key for key, (length, _) in _idle.copy().items() if length == size]
     found = _idle.pop(keys[-1], None) if keys else None
+    if found is None:  # Idle blocks make way, so that the most ever held is the most ever in use.
+        _keep_idle(sum(length for length, _ in _idle.copy().values()) - size)
     block = found[1] if found else fresh(like, [size // like.itemsize])
     loan = (ctypes.c_char * size).from_address(block.data_ptr())
     weakref.finalize(loan, _take_back, size, block).atexit = False
@@ -56,8 +58,12 @@ def reused(like: Tensor, shape: Sequence[int]) -> Tensor:
 
 def _take_back(size: int, block: Tensor) -> None:
     _idle[id(block)] = size, block
+    _keep_idle(MOST_IDLE_BYTES)
+
+
+def _keep_idle(most: int) -> None:
     total = 0
     for key, (length, _) in reversed(_idle.copy().items()):
         total += length
-        if total > MOST_IDLE_BYTES:
+        if total > most:
             _idle.pop(key, None)

@@ -18,7 +18,7 @@ from .. import tuned
 from ..bags import multiply
 from ..plain import States
 from .gradients import Gradients, by_torch
-from .sweeps import Output, Sums, Term, can_read, empty, reaches, sweep
+from .sweeps import Later, Output, Sums, Term, can_read, empty, reaches, sweep
 
 Updates = Mapping[str, Update]
 Schedule = Sequence[Sequence[str]]  # The node types that each step updates.
@@ -81,6 +81,7 @@ class _Run:
         self.types, self.plan, self.updates, self.schedule = list(y), plan, updates, schedule
         self.links: list[_Link] = []
         self.degrees: dict[str, Sequence[Tensor]] = {}  # D_0, D_1, ...
+        self.own: dict[str, Sequence[Tensor]] = {}  # and the matrix of each.
         for node, update in updates.items():
             for (edge, p, q), matrix in update.neighbours.items():
                 source, weights = plan.edge_types[edge][q], plan.weights.get((edge, p))
@@ -89,6 +90,8 @@ class _Run:
                 self.links.append(_Link(node, source, rows, columns, weights, matrix, early))
             if update.own is not None:
                 self.degrees[node] = plan.slot_degrees[node].T.float().contiguous().unbind()
+                shape = (len(self.degrees[node]), y[node].shape[1])
+                self.own[node] = update.own.detach().unflatten(0, shape).unbind()
 
     def apply(self, y: States, f: States) -> dict[str, Tensor]:
         inputs = [*y.values(), *(f[node] for node in self.updates)]
@@ -108,11 +111,13 @@ class _Run:
     def forward(self, y: States, f: States, nodes: Sequence[str]) -> dict[str, Tensor]:
         links = {i: link for i, link in enumerate(self.links) if link.node in nodes}
         products: dict[int, Tensor] = {}
-        stepped = {}
+        stepped, later = {}, Later()
         for source, x in y.items():
             if early := {i: k.matrix for i, k in links.items() if k.early and k.source == source}:
                 outputs = [Output(matrix.shape[1]) for matrix in early.values()]
-                found = sweep(x.shape[0], [Term([x])], [*early.values()], outputs, dim=1)
+                found = sweep(
+                    x.shape[0], [Term([x])], [*early.values()], outputs, dim=1, later=later
+                )
                 products.update(zip(early, found, strict=True))
         for node in nodes:
             (rows, width), update = y[node].shape, self.updates[node]
@@ -125,7 +130,8 @@ class _Run:
                     terms.append(Term([y[link.source]], link.rows, link.weights))
                     matrices.append(link.matrix)
             output = Output(width, addends, update.rate, update.relu)
-            (stepped[node],) = sweep(rows, terms, matrices, [output])
+            (stepped[node],) = sweep(rows, terms, matrices, [output], later=later)
+        later.run()
         return stepped
 
     def before_prox(
@@ -143,26 +149,34 @@ class _Run:
         self, y: States, z: States, totals: dict[str, Tensor] | None, found: dict[Any, Tensor]
     ) -> dict[str, Tensor]:
         """From the gradients `z` of a step's sums, those of its input `y`; or with `totals`, those
-        of the sums in the step before. The matrices' gradients are added to `found`."""
+        of the sums in the step before. The matrices' gradients are added to `found`, several side
+        by side: its keys give the dimension along which they lie, their names and their sizes."""
         links = {i: link for i, link in enumerate(self.links) if link.node in z}
         products: dict[int, Tensor] = {}
-        grads = {}
+        grads, outers, later = {}, {}, Later()
         for node, x in z.items():
             if late := {i: k for i, k in links.items() if k.node == node and not k.early}:
                 matrices = [link.matrix for link in late.values()]
                 outputs = [Output(matrix.shape[0]) for matrix in matrices]
                 sums = [Term([y[k.source]], k.rows, k.weights) for k in late.values()]
                 *swept, outer = sweep(
-                    len(x), [Term([x])], matrices, outputs, sums, dim=1, transposed=True
+                    len(x),
+                    [Term([x])],
+                    matrices,
+                    outputs,
+                    sums,
+                    dim=1,
+                    transposed=True,
+                    later=later,
                 )
                 products.update(zip(late, swept, strict=True))
-                _add(found, late, outer.split_with_sizes([output.width for output in outputs]))
+                outers[0, tuple(late), tuple(output.width for output in outputs)] = outer
         for node, x in y.items():
             (rows, width), terms, matrices, addends = x.shape, [], [], []
-            names: list[object] = []
-            if node in z and (own := self.updates[node].own) is not None:
+            names: list[Any] = []
+            if node in z and node in self.degrees:
                 terms = [Term([z[node]], None, degree) for degree in self.degrees[node]]
-                matrices = [*own.unflatten(0, (len(terms), width)).unbind()]
+                matrices = [*self.own[node]]
                 names = [(node, slot) for slot in range(len(terms))]
             for i, link in links.items():
                 if link.source == node and link.early:
@@ -176,9 +190,11 @@ class _Run:
                 if totals is not None:
                     output = self.before_prox(node, x, addends, totals)
                 grads[node], outer = sweep(
-                    rows, terms, matrices, [output], [Term([x])], transposed=True
+                    rows, terms, matrices, [output], [Term([x])], transposed=True, later=later
                 )
-                _add(found, names, outer.split_with_sizes([m.shape[1] for m in matrices], 1))
+                outers[1, tuple(names), tuple(matrix.shape[1] for matrix in matrices)] = outer
+        later.run()
+        _add(found, outers, [*outers.values()])
         return grads
 
 
@@ -212,6 +228,7 @@ class _Steps(torch.autograd.Function):
         states += [{node: next(rest) for node in nodes} for nodes in run.schedule]
 
         totals: dict[str, Tensor] = {}  # The gradient of each `f`.
+        outers: dict[Any, Tensor] = {}
         found: dict[Any, Tensor] = {}
         z = {}
         for (node, y), grad in zip(states.pop().items(), grads, strict=True):
@@ -220,7 +237,9 @@ class _Steps(torch.autograd.Function):
                     len(y), outputs=[run.before_prox(node, y, [Term([grad])], totals)]
                 )
         while states:
-            z = run.backward(states.pop(), z, totals if states else None, found)
+            z = run.backward(states.pop(), z, totals if states else None, outers)
+        for (dim, names, sizes), outer in outers.items():
+            _add(found, names, outer.split_with_sizes(sizes, dim))
 
         results = [*map(z.get, run.types), *map(totals.get, run.updates)]
         for node, update in run.updates.items():  # In the order of `tensors()`.

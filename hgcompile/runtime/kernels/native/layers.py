@@ -140,6 +140,11 @@ class _Pool(torch.autograd.Function):
             found = by_torch(defined, [x] if identity is None else [x, identity], grads)
             return None, None, None, found[0], found[1] if needs_identity else None
 
+        if keys.of_nodes and keys.sizes == [1] and maxima is None and identity is None:
+            grad = grads[0] if grads[0] is None or ctx.scale is None else grads[0] * ctx.scale
+            if keys.matrix.columns.head_index.numel() == rows:  # Every node is in the one pool.
+                return None, None, None, None if grad is None else grad.expand(rows, width), None
+
         addends, grad_own = [], None if identity is None else grads[-1]
         if needs_x:
             tables = [

@@ -289,7 +289,8 @@ int sweep(Sweep *s) {
     work += s->rows * j.in * (j.out + j.other);
     Team team = work < 1 << 20 ? (Team){0, 1} : s->team;
     j.run = TILE * (1 + least(s->rows / (64 * TILE * team.size), 7));
-    j.shares = least((s->rows + j.run - 1) / j.run, j.other || team.size == 1 ? team.size : 8 * team.size);
+    Int each = j.other * j.in > 128 * 128 ? 2 : 8; /* Shares of a thread: large `outer`s cost. */
+    j.shares = least((s->rows + j.run - 1) / j.run, team.size == 1 ? 1 : each * team.size);
     j.weights = floats(s->blocks ? j.in * padded(j.out) : 0);
     j.outers = floats(j.shares * j.other * padded(j.in));
     if (!j.weights || !j.outers) j.error = NO_MEMORY;

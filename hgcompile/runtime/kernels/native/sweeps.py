@@ -89,6 +89,7 @@ def sweep(
     *,
     dim: int = 0,
     transposed: bool = False,
+    later: "Later | None" = None,
 ) -> list[Tensor]:
     """The `outputs` of `cat(inputs, 1) @ cat(weights, dim)`, each weight perhaps `transposed`.
 
@@ -124,8 +125,21 @@ def sweep(
     if others:
         results.append(empty(_width(others), size[0]))
     outer = results[-1].data_ptr() if others else 0
-    call("sweep", rows, len(inputs), len(others), len(outputs), len(weights), outer, *words)
+    words[:0] = rows, len(inputs), len(others), len(outputs), len(weights), outer
+    if later is None:
+        call("sweep", *words)
+    else:
+        later.append((words, (terms, weights, outputs, results, held)))
     return results
+
+
+class Later(list[tuple[list[int], object]]):
+    """Sweeps to run together, and their tensors. Each sweep pushes Python out of the cache, so
+    describing several in a row is quicker."""
+
+    def run(self) -> None:
+        for words, _ in self:
+            call("sweep", *words)
 
 
 def empty(rows: int, width: int) -> Tensor:
