@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/hgcompile build schemas/shop.yaml
 	$(BIN)/hgcompile ops schemas/shop.yaml --target customer
 	rm -rf runs/demo
-	$(BIN)/hgcompile train schemas/shop.yaml --out runs/demo
+	$(BIN)/hgcompile train schemas/churn.yaml --out runs/demo
 	$(BIN)/hgcompile predict runs/demo --out runs/demo/predictions.csv
 	head -n 5 runs/demo/predictions.csv
 

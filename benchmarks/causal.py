@@ -14,7 +14,6 @@ import pyarrow as pa
 import torch
 
 from hgcompile.blueprint import parse_blueprint
-from hgcompile.cli.train import keep_freed_memory
 from hgcompile.data import TRAIN, Dataset, Target
 from hgcompile.training.network import Network
 from hgcompile.training.preparing import package_of, task_of, with_settings
@@ -89,7 +88,6 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=2)
     args = parser.parse_args()
     torch.set_num_threads(1)
-    keep_freed_memory()
     measure(10**5, 10, args.width, 1)  # Whatever is compiled or imported once.
     print(
         "| events | times | sorting, once | one pass | latest 10 rows | all rows | peak GB so far |"

@@ -14,5 +14,5 @@ data:
 task:
   predict: class
   target: customer
-  forecast: {of: order, value: "count(*) = 0", within: 30 days, every: 7 days, active: 45 days}
+  forecast: {of: order, value: "count(*) = 0", within: 30 days, every: 14 days, active: 90 days}
   split: {by: time, valid: 2024-04-01, test: 2024-08-01}

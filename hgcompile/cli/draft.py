@@ -10,8 +10,6 @@ from hgcompile.errors import UserError
 from hgcompile.outputs import check_output, write_whole
 from hgcompile.resources import SCHEMAS
 
-STARTER = SCHEMAS / "shop"
-
 force_option = click.option("--force", is_flag=True, help="Overwrite files that are already there.")
 
 
@@ -70,23 +68,30 @@ def _seen_from(blueprint: Path, path: Path) -> Path:
 
 @click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
+@click.option(
+    "--example",
+    type=click.Choice(["shop", "churn"]),
+    default="shop",
+    show_default=True,
+    help="A shop with a label to predict, or an event log with a forecast.",
+)
 @force_option
-def init(folder: Path, force: bool) -> None:
+def init(folder: Path, example: str, force: bool) -> None:
     """Write a starter blueprint with sample tables.
 
-    FOLDER, by default the current one, gets shop.yaml and four CSV files under shop/.
+    FOLDER, by default the current one, gets shop.yaml and CSV files under shop/, or the like.
 
     \b
     Example:
       hgcompile init && hgcompile train shop.yaml --out run
     """
-    files = [STARTER.with_suffix(".yaml"), *sorted(STARTER.glob("*.csv"))]
-    copies = {folder / file.relative_to(STARTER.parent): file for file in files}
+    files = [SCHEMAS / f"{example}.yaml", *sorted((SCHEMAS / example).glob("*.csv"))]
+    copies = {folder / file.relative_to(SCHEMAS): file for file in files}
     _refuse_existing(list(copies), force)
     for copy, file in copies.items():
         write_whole(copy, file.read_bytes())
         click.echo(f"Wrote {copy}")
-    click.echo(f"Next: hgcompile train {folder / 'shop.yaml'} --out {folder / 'run'}")
+    click.echo(f"Next: hgcompile train {folder / files[0].name} --out {folder / 'run'}")
 
 
 def _refuse_existing(paths: list[Path], force: bool) -> None:

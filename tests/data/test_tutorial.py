@@ -21,6 +21,9 @@ def rows(name):
 def test_the_tutorial_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for language, text in blocks("tutorial.md"):
+        if language == "text":
+            assert text in Path("churn.yaml").read_text()
+            continue
         if language != "sh":
             Path({"yaml": "next.yaml", "csv": "pairs.csv"}[language]).write_text(text)
             continue
@@ -34,6 +37,11 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     assert [row["product"] for row in rows("scores.csv") if row["score"]] == ["P01", "P40"]
     assert len(rows("best.csv")) == 3 * 300
     assert json.loads(Path("next/metrics.json").read_text())["test"]["roc_auc"] > 0.6
+    churn = json.loads(Path("churn-run/metrics.json").read_text())
+    assert churn["test"]["roc_auc"] > churn["baseline"]["test"]["roc_auc"] + 0.1
+    assert {row["time"][:10] for row in rows("june.csv")} == {"2024-06-01"}
+    assert len(rows("june.csv")) < len(rows("leaving.csv")) == 360
+    assert blocks("time.md")[0][1] in Path("churn.yaml").read_text()
 
 
 def test_the_example_of_the_data_page_loads(load):

@@ -94,15 +94,16 @@ class TimedTask(LabelTask):
 class RecentBaseline(TimedTask):
     """The baseline is a node's own recent labels, from whichever slot and span validate best."""
 
+    def __init__(self, blueprint: Blueprint, dataset: Dataset) -> None:
+        super().__init__(blueprint, dataset)
+        self.baseline_name = "the mean of each node's own latest labels"
+
     def owners(self) -> np.ndarray:
         """`[slots, units]`."""
         return self.dataset.edges[self.name]
 
     def baseline(self, part: int) -> np.ndarray:
-        slot, count = self._best_baseline
-        own = "last label" if count == 1 else f"mean of its last {count} labels"
-        self.baseline_name = f"each {self.schema.types[self.name].slots[slot]}'s own {own}"
-        return self._recent(part, slot, count)
+        return self._recent(part, *self._best_baseline)
 
     def _recent(self, part: int, slot: int, count: int) -> np.ndarray:
         nodes, units = self.owners()[slot], self.units(part)
