@@ -290,3 +290,8 @@ def test_candidates_under_a_row_of_group_names_and_with_near_ids(load, tmp_path,
     found = read_candidates(tmp_path / "c.csv", load_blueprint(tmp_path / "blueprint.yaml"), data)
     assert found.index.tolist() == [[1, 3], [2, 20]]
     assert "c.csv:4: t '4.0' is no 'b' of the data (but '4' is)" in caplog.text
+
+
+def test_a_columns_name_matches_however_its_accents_are_stored(load):
+    data = load(EDGES % "features: {dur\xe9e: vector}", {"e.csv": "s,t,dure\u0301e\n1,2,3\n"})
+    assert data.features["e"].tolist() == [[3]]

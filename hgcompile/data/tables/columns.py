@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from multiprocessing.pool import ThreadPool
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -219,7 +220,7 @@ def pick_columns(
 
 
 def fold(name: str) -> str:
-    return name.strip().casefold()
+    return normalize("NFC", name.strip().casefold())
 
 
 def clean(cells: pa.Array, source: Source) -> pa.Array:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.cells import try_numbers
 from hgcompile.data.tables.columns import TEXT, Table, fold
-from hgcompile.data.tables.spelling import plain_words, without_point_zero
+from hgcompile.data.tables.spelling import computed, plain_words, without_point_zero
 
 TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale", "合计"}
 
@@ -25,7 +25,8 @@ def check_total(request: Request, table: Table, ids: list[str]) -> None:
     for cells in table.columns.values():
         numbers = try_numbers(cells, table.source.decimal)
         is_sum |= bool(numbers[-1] and np.isclose(np.nansum(numbers[:-1]), numbers[-1], rtol=1e-4))
-    remedy = f"remove it, or add `where: {named[0]} <> '{last[named[0]]}'`"
+    entry = computed(named[0], f"{{}}::text <> '{last[named[0]]}'", "where")
+    remedy = f"remove it, or add `{entry}`"
     if is_sum:
         raise table.blame(is_last, named[0], f"is a row of totals; {remedy}")
     doubt = table.blame(is_last, named[0], f"may be a row of totals; if it is, {remedy}")
