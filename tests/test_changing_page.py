@@ -22,12 +22,15 @@ def blocks(kind):
     return re.findall(rf"(?ms)^```{kind}\n(.*?)^```", PAGE)
 
 
-def run(code, blueprint, folder, monkeypatch):
-    built = compile_blueprint(parse_blueprint(blueprint, "papers.yaml"))
+def install(blueprint, file, folder, monkeypatch):
+    built = compile_blueprint(parse_blueprint(blueprint, file))
+    package = import_package(write_package(built, folder))
     monkeypatch.setitem(sys.modules, "generated", ModuleType("generated"))
-    monkeypatch.setitem(
-        sys.modules, "generated.papers", import_package(write_package(built, folder))
-    )
+    monkeypatch.setitem(sys.modules, f"generated.{Path(file).stem}", package)
+
+
+def run(code, blueprint, folder, monkeypatch):
+    install(blueprint, "papers.yaml", folder, monkeypatch)
     torch.manual_seed(0)
     exec(code, names := {})
     return names
@@ -47,4 +50,7 @@ def test_the_gated_copy_differs_in_one_message_and_outlives_a_rebuild(tmp_path, 
 
 
 def test_all_the_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for text in blocks("yaml")[1:]:
+        install(text, text.splitlines()[0].removeprefix("# "), tmp_path, monkeypatch)
     run("\n".join(blocks("python")), blocks("yaml")[0], tmp_path, monkeypatch)

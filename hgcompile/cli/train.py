@@ -164,7 +164,10 @@ def predict(folder: Path, out: Path, device: str, out_of_fold: bool, **options: 
 @click.option("-o", "--out", type=FILE, help="The program to write. Default: RUN/model.pt2")
 @data_option(help="Other data than the run was trained on.")
 @click.option("--inputs", type=FILE, help="Also save the data's inputs, as a safetensors file.")
-def export(folder: Path, out: Path | None, data: Path | None, inputs: Path | None) -> None:
+@click.option("--readable", is_flag=True, help="Name the graph's inputs in words, not by number.")
+def export(
+    folder: Path, out: Path | None, data: Path | None, inputs: Path | None, readable: bool
+) -> None:
     """Write a run's model as a torch.export program.
 
     The program needs only torch, and runs on graphs of any size.
@@ -177,7 +180,7 @@ def export(folder: Path, out: Path | None, data: Path | None, inputs: Path | Non
     from hgcompile.training.runs.run import open_run
 
     out = out or folder / PROGRAM
-    open_run(folder).export(out, data=data, inputs=inputs)
+    open_run(folder).export(out, data=data, inputs=inputs, readable=readable)
     click.echo(f"Wrote {out}" + (f" and {inputs}" if inputs else ""))
 
 

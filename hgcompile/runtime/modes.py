@@ -10,9 +10,10 @@ _is_transformed = getattr(torch._C, "_are_functorch_transforms_active", lambda: 
 _untransformed = getattr(torch._C, "_DisableFuncTorch", nullcontext)
 
 
-def is_transformed() -> bool:
-    """Whether a transform of `torch.func` is running."""
-    return bool(_is_transformed())
+def lacks_bags() -> bool:
+    """Whether `embedding_bag` will not do. It has only a first, reverse derivative, which is too
+    little for `torch.func`, and ONNX runs it as a loop over the bags."""
+    return _is_transformed() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export())
 
 
 def is_traced() -> bool:

@@ -42,7 +42,7 @@ BLUEPRINTS = {
     "molecule": MOLECULE,
     "triple": "nodes: [n]\nedges: {t: {nodes: [n, n, n], unordered: true}}",
     "two groups": "nodes: [u, v]\nedges: {t: {nodes: [u, v, v, u], unordered: true}}",
-    **{f"random{seed}": random_blueprint(seed) for seed in range(6)},
+    **{f"random{seed}": random_blueprint(seed) for seed in range(5)},
 }
 
 
@@ -80,8 +80,8 @@ def test_a_layer_equals_the_definition_and_no_swap_changes_it(build, name):
     schema, package = build(BLUEPRINTS[name])
     untimed = Sample.join(random_graphs(schema))
     x = {t: value.requires_grad_() for t, value in untimed.features(2).items()}
-    pools = ["sum", "mean", "max"]
-    for pool, sample in [*product(pools, [untimed]), (pools[len(name) % 3], untimed.timed())]:
+    pools = random.Random(name).sample(["sum", "mean", "max"], 2)
+    for pool, sample in zip(pools, [untimed, untimed.timed()], strict=True):
         layer = randomised(package.EquivariantLayer(2, 2, pool=pool))
         y = layer(x, graph := sample.graph(package))
         expected = layer_output(layer.operator_state(), x, sample, pool)

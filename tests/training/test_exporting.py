@@ -57,9 +57,11 @@ operators: {max_shared: 1}
 data: {path: ., types: {tags: {from: tags.csv, ends: [user, item, tag]}}}
 """
     run = world.train("{predict: link, target: tags}", schema, model="halo", steps=1)
-    run.export(tmp_path / "model.pt2")
+    run.export(tmp_path / "model.pt2", readable=True)
     program, frames = torch.export.load(tmp_path / "model.pt2"), {"tags": world.tables["tags"][:60]}
-    y = program.module()(**run.inputs(frames=frames, flat=True))
+    inputs = run.inputs(frames=frames, readable=True)
+    assert inputs["graph_edges_tags"].shape[0] == 3 and "graph_halo_user_degree" in inputs
+    y = program.module()(**inputs)
     torch.testing.assert_close(y, run.model(**run.inputs(frames=frames)))
 
 

@@ -16,6 +16,7 @@ from ..swaps import Groups
 from ..wiring import HaloWiring, Wiring
 from .as_of import plan_times, time_tensors
 from .keying import Keyer
+from .names import readable_names
 from .plans import size_tensor
 from .pyg import read_pyg
 
@@ -163,10 +164,20 @@ class BaseGraph:
     def tensors(self) -> dict[str, Tensor]:
         """All plans in one flat dictionary, which modules take in place of the graph.
 
-        It is the form to give to `torch.export`. Its keys are not for reading.
+        It is the form to give to `torch.export`. Its keys are not for reading: see `tensor_names`.
         """
         self._plan_all()
-        return dict(sorted(self._tensors.items()))
+        tensors = dict(sorted(self._tensors.items()))
+        for name in tensors:  # A program needs each input in one dtype, empty or not.
+            if name.endswith(".tail_owner") and ":" not in name:
+                tensors[name] = tensors[name].to(
+                    tensors[name.removesuffix("owner") + "starts"].dtype
+                )
+        return tensors
+
+    def tensor_names(self) -> list[str]:
+        """A readable identifier for each of `tensors()`, in order, to name a program's inputs."""
+        return readable_names(self.tensors(), self._wirings)
 
     @classmethod
     def slots(cls) -> dict[str, tuple[str, ...]]:

@@ -118,6 +118,8 @@ class Keyer:
             numbers.append(
                 torch.arange(index.shape[1], device=self.device) if rows is None else rows
             )
+        if not view.is_diagonal:  # Every row has every reading, so nothing needs sorting.
+            return torch.stack(numbers, dim=1).flatten(), torch.stack(columns, dim=2).flatten(1)
         rows, order = torch.cat(numbers).sort(stable=True)
         return rows, torch.cat(columns, dim=1)[:, order]
 

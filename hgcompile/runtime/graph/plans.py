@@ -10,7 +10,7 @@ from ..swaps import peers
 from ..wiring import Bundle, Carrier, Wiring
 from .as_of import Run, dense_carriers
 from .keying import Keyer, Keying, is_timed
-from .sparse import Sparse
+from .sparse import Sparse, added
 
 
 class Keys(NamedTuple):
@@ -95,7 +95,7 @@ def rows_at(tensors: Mapping[str, Tensor], edge: str, slots: Sequence[int], node
     counts = tensors[f"edges:{edge}"].new_zeros(nodes)
     for slot in slots:
         ends = tensors[f"edges:{edge}"][slot]
-        counts = counts.index_add(0, ends, ends.new_ones(1).expand_as(ends))
+        counts = added(counts, ends, ends.new_ones(1).expand_as(ends))
     return counts
 
 

@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..modes import lacks_bags
+
 LONGEST_BAG = 512
 
 
@@ -65,11 +67,9 @@ class Bags(NamedTuple):
 
     def entries(self) -> tuple[Tensor, Tensor]:
         """The (output row, input row) of every entry."""
-        head = torch.repeat_interleave(self.starts.diff(), output_size=self.head_index.shape[0])
-        piece = torch.repeat_interleave(
-            self.tail_starts.diff(), output_size=self.tail_index.shape[0]
-        )
-        owner = torch.cat([head.long(), self.tail_owner.index_select(0, piece)])
+        head = owners(self.starts, self.head_index.shape[0])
+        piece = owners(self.tail_starts, self.tail_index.shape[0])
+        owner = torch.cat([head, self.tail_owner.long().index_select(0, piece)])
         return owner, torch.cat([self.head_index, self.tail_index])
 
 
@@ -112,6 +112,38 @@ def equal_pairs(ascending: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     counts = torch.searchsorted(ascending, wanted, right=True) - first
     i = torch.repeat_interleave(counts)
     return i, torch.arange(len(i), device=i.device) + (first - starts_of(counts)[:-1])[i]
+
+
+def owners(starts: Tensor, count: int) -> Tensor:
+    """The bag of each of `count` entries. Unlike `repeat_interleave`, every exporter takes it."""
+    ends = starts[1:].long()
+    return added(ends.new_zeros(count + 1), ends, torch.ones_like(ends)).cumsum(0)[:count]
+
+
+def added(onto: Tensor, index: Tensor, x: Tensor) -> Tensor:
+    """`onto.index_add(0, index, x)`. ONNX Runtime runs that in threads which lose repeated rows."""
+    if not lacks_bags():
+        return onto.index_add(0, index.long(), x)
+    index = index.long() if x.dim() == 1 else index.long()[:, None].expand_as(x)
+    return onto.scatter_add(0, index, x)
+
+
+def bag_sums(x: Tensor, index: Tensor, starts: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Row `i` is the sum of `x[index[j]] * weights[j]` for `starts[i] <= j < starts[i + 1]`."""
+    if lacks_bags():
+        rows, zeros = x.index_select(0, index), x.new_zeros(starts.shape[0] - 1, x.shape[1])
+        rows = rows if weights is None else rows * weights[:, None]
+        return added(zeros, owners(starts, index.shape[0]), rows)
+    if not torch.compiler.is_exporting():
+        return _embedding_bag(x, index, starts, weights)
+    # So that the program can still be converted to ONNX, whose loop needs int64 and one bag.
+    return _embedding_bag(x, index.long(), torch.cat([starts, starts[-1:]]).long(), weights)[:-1]
+
+
+def _embedding_bag(x: Tensor, index: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+    return F.embedding_bag(
+        index, x, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
 
 
 def gather(x: Tensor, index: Tensor) -> Tensor:

@@ -107,7 +107,7 @@ class Descent:
     ) -> dict[str, Tensor]:
         chosen = {node: updates.by_node[node] for node in nodes}
         if self._rows is not None:
-            f = self._rows.added(f, y, updates.weighted, chosen)
+            f = self._rows.pulled(f, y, updates.weighted, chosen)
         stepped: dict[str, Tensor] = self._kernels.step(y, f, self._plan, chosen)
         return stepped
 

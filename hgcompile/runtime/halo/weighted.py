@@ -10,6 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..graph.plans import sample_weights
+from ..graph.sparse import added
 from ..swaps import peers
 from ..wiring import HaloWiring, Slot, SlotPair
 from .terms import Term
@@ -37,7 +38,7 @@ class WeightedRows:
                 w = weights[edge].to(like.dtype) if edge in weights else like.new_ones(ends.shape)
                 scale = sample_weights(tensors, edge, peers(p, wiring.unordered[edge]))
                 w = w[:, None] if scale is None else (w * scale.index_select(0, ends))[:, None]
-                self._by_row[edge, p], self._by_node[edge, p] = w, none.index_add(0, ends, w)
+                self._by_row[edge, p], self._by_node[edge, p] = w, added(none, ends, w)
                 terms = len(self._slots[edge]) - 1
                 self.degree[node] = self.degree[node] + terms * self._by_node[edge, p]
 
@@ -49,7 +50,7 @@ class WeightedRows:
             if e in self.edges
         ]
 
-    def added(
+    def pulled(
         self, f: Values, y: Values, terms: Iterable[WeightedTerm], nodes: Collection[str]
     ) -> dict[str, Tensor]:
         """`f`, plus the terms that act on `nodes`."""
@@ -62,5 +63,5 @@ class WeightedRows:
                     pull[node] = pull[node] + weights * sent
                 else:
                     rows = weights * sent.index_select(0, index[q])
-                    pull[node] = pull[node].index_add(0, index[p], rows)
+                    pull[node] = added(pull[node], index[p], rows)
         return pull

@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graph.sparse import Bags, Sparse
+from ..graph.sparse import Bags, Sparse, bag_sums
 from ..modes import widened
 from .memory import fresh, is_large
-from .plain import bag_sums
 
 CHUNK_VALUES = 2**19  # A block of output that stays in the processor's cache.
 

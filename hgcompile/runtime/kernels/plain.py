@@ -13,11 +13,11 @@ from torch import Tensor
 
 from ..graph.as_of import Run
 from ..graph.plans import Keys, Matches, Plan
-from ..graph.sparse import Sparse
+from ..graph.sparse import Sparse, added, bag_sums
 from ..graph.timeline import maxima_so_far
 from ..halo.plans import HaloPlan
 from ..halo.terms import Update
-from ..modes import is_transformed, widened
+from ..modes import widened
 
 States = Mapping[str, Tensor]
 
@@ -108,16 +108,7 @@ def multiply(matrix: Sparse, x: Tensor) -> Tensor:
     bags, wide = matrix.rows, widened(x)
     heads = bag_sums(wide, bags.head_index, bags.starts)
     tails = bag_sums(wide, bags.tail_index, bags.tail_starts)
-    return heads.index_add(0, bags.tail_owner, tails).to(x.dtype)
-
-
-def bag_sums(x: Tensor, index: Tensor, starts: Tensor) -> Tensor:
-    """Row `i` is `x[index[starts[i] : starts[i + 1]]].sum(0)`."""
-    if is_transformed():  # `embedding_bag` is faster, but has only a first, reverse derivative.
-        owner = torch.repeat_interleave(starts.diff(), output_size=index.shape[0])
-        zeros = x.new_zeros(starts.shape[0] - 1, x.shape[1])
-        return zeros.index_add(0, owner, x.index_select(0, index))
-    return F.embedding_bag(index, x, starts, mode="sum", include_last_offset=True)
+    return added(heads, bags.tail_owner, tails).to(x.dtype)
 
 
 def largest(matrix: Sparse, x: Tensor) -> Tensor:

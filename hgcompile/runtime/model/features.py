@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..graph.sparse import LONGEST_BAG
+from ..graph.sparse import LONGEST_BAG, bag_sums
 from ..kernels import native
 from ..kernels.dense import product
 from ..kernels.native import model as fused
@@ -119,9 +119,7 @@ def sparse_product(x: SparseRows, table: Tensor) -> Tensor:
 
 
 def _weighted_sums(table: Tensor, starts: Tensor, index: Tensor, weights: Tensor) -> Tensor:
-    return F.embedding_bag(
-        index, table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
-    )
+    return bag_sums(table, index, starts, weights)
 
 
 def _sums_in_pieces(table: Tensor, starts: Tensor, index: Tensor, weights: Tensor) -> Tensor:

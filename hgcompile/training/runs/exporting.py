@@ -27,7 +27,9 @@ SPARSE_PARTS = ("starts", "columns", "values")
 MARK = "hgcompile"  # An extra file in each program.
 
 
-def flatten(arguments: Mapping[str, Any], names: Names) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def flatten(
+    arguments: Mapping[str, Any], names: Names, readable: bool = False
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """A model's tensors by keyword, and its arguments with those keywords in their place."""
     flat: dict[str, Tensor] = {}
 
@@ -36,8 +38,10 @@ def flatten(arguments: Mapping[str, Any], names: Names) -> tuple[dict[str, Tenso
             flat[keyword] = value.clone(memory_format=torch.contiguous_format)
             return keyword
         if hasattr(value, "tensors"):
-            tensors = enumerate(value.tensors().items())
-            return {key: named(f"{keyword}_{number}", tensor) for number, (key, tensor) in tensors}
+            tensors = value.tensors()
+            ends = [name.removeprefix("graph_") for name in value.tensor_names()]
+            pairs = zip(ends if readable else range(len(ends)), tensors.items(), strict=True)
+            return {key: named(f"{keyword}_{end}", tensor) for end, (key, tensor) in pairs}
         if isinstance(value, Mapping):
             stem = keyword.removesuffix("_dict")
             return {name: named(f"{stem}_{names.of(name)}", x) for name, x in value.items()}
@@ -96,7 +100,7 @@ def _members(path: Path) -> list[str]:
 def _holds_inputs(path: Path) -> bool:
     try:
         with safe_open(path, "pt") as tensors:
-            return "graph_0" in tensors.keys()  # noqa: SIM118
+            return not {"graph_0", "graph_schema"}.isdisjoint(tensors.keys())
     except SafetensorError:
         return False
 

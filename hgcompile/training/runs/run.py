@@ -120,15 +120,17 @@ class Run:
         data: Location | None = None,
         frames: Mapping[str, Any] | None = None,
         flat: bool = False,
+        readable: bool = False,
     ) -> dict[str, Any]:
         """The arguments of `model` that score the test part: `run.model(**run.inputs())`.
 
-        With `flat`, those of the exported program.
+        With `flat`, those of the exported program, and with `readable` those of one exported so.
         """
         network, task = self._on(self._load(data, frames))
         args, keywords = network.arguments(task.test_batch())
         arguments = dict(zip(("x_dict", "graph", "candidates"), args, strict=False)) | keywords
-        return flatten(arguments, Names(self._blueprint.schema))[0] if flat else arguments
+        names = Names(self._blueprint.schema)
+        return flatten(arguments, names, readable)[0] if flat or readable else arguments
 
     def export(
         self,
@@ -137,6 +139,7 @@ class Run:
         data: Location | None = None,
         frames: Mapping[str, Any] | None = None,
         inputs: Location | None = None,
+        readable: bool = False,
     ) -> None:
         """Do what `hgcompile export` does."""
         check_output(Path(out), PROGRAM)
@@ -145,7 +148,7 @@ class Run:
             if os.path.realpath(inputs) == os.path.realpath(out):
                 raise UserError(f"{out}: the program and its inputs need a file each; name two")
         arguments = self.inputs(data=data, frames=frames)
-        flat, layout = flatten(arguments, Names(self._blueprint.schema))
+        flat, layout = flatten(arguments, Names(self._blueprint.schema), readable)
         save_program(exported(self.model, flat, layout), Path(out))
         if inputs is not None:
             files.write_tensors(Path(inputs), flat)
