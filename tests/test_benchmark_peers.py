@@ -30,10 +30,10 @@ def test_both_networks_beat_popularity_on_gps(figures):
     assert min(ours, sage) > popularity + 10
 
 
-def test_boosting_beats_the_mean_on_f1(figures):
+def test_boosting_beats_the_mean_on_ratings(figures):
     models = ["gradient boosting", "mean"]
-    trees, mean = figures("tables", "--sets", "F1", "--models", *models, "--tune", "{}")
-    assert trees < mean - 1
+    trees, mean = figures("tables", "--sets", "ratings", "--models", *models, "--tune", "{}")
+    assert trees < mean - 0.1
 
 
 def test_gin_beats_chance_on_mutag(figures):

@@ -1,7 +1,7 @@
 """What the report says of a trained run: its task, scores, learning, cost and relations."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -103,11 +103,11 @@ def _model(blueprint: Blueprint) -> str:
     return f"{family.title} with {depth}" + f" of width {blueprint.train.width}" * family.learns
 
 
-def _scores(metrics: Mapping[str, Any], rules: list[str], part: str, name: str) -> list[Any]:
+def _scores(metrics: Mapping[str, Any], rules: Sequence[str], part: str, name: str) -> list[Any]:
     return [by.get(part, {}).get(name) for by in (metrics, *map(metrics.__getitem__, rules))]
 
 
-def _verdict(metrics: Mapping[str, Any], rules: list[str], part: str, metric: str) -> str:
+def _verdict(metrics: Mapping[str, Any], rules: Sequence[str], part: str, metric: str) -> str:
     own, *theirs = _scores(metrics, rules, part, metric)
     for rule, score in zip(rules, theirs, strict=True):
         if None not in (own, score) and _gain(metric, own, score) <= 0:

@@ -141,8 +141,8 @@ def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -
     else:
         if "column" in values:
             reading.report(("task", "column"), "a link has no label column; remove `column`")
-        edges = [target, *filter(None, map(types.get, values.get("more_targets", ())))]
-        values["corrupt"] = _slots(values.get("corrupt"), edges, reading)
+        targets = [target, *filter(None, map(types.get, values.get("more_targets", ())))]
+        values["corrupt"] = _slots(values.get("corrupt"), targets, reading)
     return TaskSpec(**values) if len(reading.problems) == before else None
 
 
@@ -158,8 +158,8 @@ def _several(
     if names[1:] and values.get("predict") not in ("link", INVALID):
         problem = "only `predict: link` takes several targets; name one"
         return {"target": reading.report(keys, problem)}
-    split = values.get("split")
-    for key in ("files", "group") if names[1:] and isinstance(split, dict) else ():
+    split = values["split"] if isinstance(values.get("split"), dict) else {}
+    for key in ("files", "group") if names[1:] else ():
         if split.get(key) and not (key == "files" and data and data.format == "facts"):
             problem = f"`{key}` can only split the table of a single target; remove it"
             reading.report(("task", "split", key), problem)

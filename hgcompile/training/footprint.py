@@ -110,7 +110,7 @@ def _fewer_weights(task: Task) -> str:
     rank, pruning = task.settings.rank, task.schema.pruning
     remedy = f"lower `rank` (now {rank})" if rank else "share factors with `train: {rank: 8}`"
     if pruning.diagonals or pruning.max_shared not in (0, 1):
-        return f"prune with `operators: {pruning_text(LEAN)}`, which keeps the graph, or {remedy}"
+        remedy = f"prune with `operators: {pruning_text(LEAN)}`, which keeps the graph, {remedy}"
     return f"{remedy}, or lower `width` (now {task.settings.width})"
 
 

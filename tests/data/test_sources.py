@@ -8,6 +8,7 @@ import uuid
 from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from pathlib import PureWindowsPath
 
 import duckdb
@@ -264,7 +265,7 @@ def test_duckdb_out_of_memory_blames_no_row(load, monkeypatch):
         load(NUMBERED % "", {"e.csv": text(ROWS)})
 
 
-def test_ctrl_c_inside_duckdb_blames_no_row(load, monkeypatch):
+def test_ctrl_c_inside_duckdb_blames_no_row(load, monkeypatch, request):
     def interrupted(*arguments, **options):
         try:
             signal.raise_signal(signal.SIGINT)
@@ -272,6 +273,9 @@ def test_ctrl_c_inside_duckdb_blames_no_row(load, monkeypatch):
             raise duckdb.InvalidInputException("KeyboardInterrupt") from None
 
     monkeypatch.setattr(duckdb.DuckDBPyConnection, "read_csv", interrupted)
+    # A job in a shell's background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
     with pytest.raises(KeyboardInterrupt):
         load(NUMBERED % "", {"e.csv": text(ROWS)})
 

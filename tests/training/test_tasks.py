@@ -22,7 +22,7 @@ MODELS = ["ehgn", "halo"]
     ],
 )
 def test_a_planted_signal_is_found(world, model, task, metric, at_least):
-    run = world.learn(task, model=model, epochs=50 if task == "link" else 20)
+    run = world.learn(task, model=model, epochs=50 if "link" in task else 20)
     assert run.metrics["test"][metric] >= at_least
     assert metric in run.metrics["baseline"]["test"]
 
@@ -66,7 +66,7 @@ def test_with_no_validation_part_the_last_epoch_is_kept(world):
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(world):
-    run = world.learn("node number", epochs=500, patience=3, stop_on="loss")
+    run = world.learn("node number", epochs=500, patience=3, stop_on="loss", paths=0)
     best = min(range(len(run.history)), key=lambda epoch: run.history[epoch]["loss"])
     assert run.metrics["best_epoch"] == best + 1 == len(run.history) - 3
     assert run.metrics["valid"]["rmse"] == pytest.approx(run.history[best]["rmse"])

@@ -53,7 +53,7 @@ def test_the_test_part_is_never_looked_at(world, monkeypatch):
     monkeypatch.setattr(
         Task, "held_out", lambda task, part: held_out(task, part) if part < TEST else 1 / 0
     )
-    line = "tune clubs.yaml --search lr=0.1 --repeats 2 -o"
+    line = "tune clubs.yaml --search paths=0 --repeats 2 -o"
     assert command(f"{line} first.yaml").exit_code == 0
     is_test = load_dataset(load_blueprint(path)).target.part == TEST
     world.tables["users"].loc[is_test, "spend"] *= -7

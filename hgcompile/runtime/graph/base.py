@@ -167,13 +167,7 @@ class BaseGraph:
         It is the form to give to `torch.export`. Its keys are not for reading: see `tensor_names`.
         """
         self._plan_all()
-        tensors = dict(sorted(self._tensors.items()))
-        for name in tensors:  # A program needs each input in one dtype, empty or not.
-            if name.endswith(".tail_owner") and ":" not in name:
-                tensors[name] = tensors[name].to(
-                    tensors[name.removesuffix("owner") + "starts"].dtype
-                )
-        return tensors
+        return dict(sorted(self._tensors.items()))
 
     def tensor_names(self) -> list[str]:
         """A readable identifier for each of `tensors()`, in order, to name a program's inputs."""

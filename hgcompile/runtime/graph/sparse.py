@@ -45,7 +45,7 @@ class Bags(NamedTuple):
         longest = int(counts.max()) if size else 0
         limit = max(LONGEST_BAG, isqrt(longest))
         if longest <= limit:
-            none = (index.new_zeros(0), index.new_zeros(1), index.new_zeros(0))
+            none = (index.new_zeros(0), index.new_zeros(1), counts.new_zeros(0))
             return Bags(index, starts_of(counts).to(dtype), *none)
 
         place = torch.arange(len(index), device=index.device)
@@ -69,7 +69,7 @@ class Bags(NamedTuple):
         """The (output row, input row) of every entry."""
         head = owners(self.starts, self.head_index.shape[0])
         piece = owners(self.tail_starts, self.tail_index.shape[0])
-        owner = torch.cat([head, self.tail_owner.long().index_select(0, piece)])
+        owner = torch.cat([head, self.tail_owner.index_select(0, piece)])
         return owner, torch.cat([self.head_index, self.tail_index])
 
 

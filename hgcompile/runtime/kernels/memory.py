@@ -51,9 +51,8 @@ def reused(like: Tensor, shape: Sequence[int]) -> Tensor:
     block = found[1] if found else fresh(like, [size // like.itemsize])
     loan = (ctypes.c_char * size).from_address(block.data_ptr())
     weakref.finalize(loan, _take_back, size, block).atexit = False
-    return like.new_empty(0).set_(
-        torch.frombuffer(loan, dtype=like.dtype).untyped_storage(), 0, shape
-    )
+    storage = torch.frombuffer(loan, dtype=like.dtype).untyped_storage()
+    return like.new_empty(0).set_(storage, 0, shape)  # type: ignore[call-overload]
 
 
 def _take_back(size: int, block: Tensor) -> None:

@@ -34,7 +34,7 @@ class Units(nn.Module):
 
     def original(self, y: Tensor) -> Tensor:
         y = (y * self.scale).to(self.center.dtype) + self.center
-        return y if self.training else y.maximum(self.floor)
+        return y if self.training else torch.maximum(y, self.floor)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         state_dict.setdefault(f"{prefix}floor", torch.tensor(NO_FLOOR))  # Earlier weights had none.

@@ -98,7 +98,7 @@ def fit_dataset(
             task,
             progress=progress,
             after_epoch=keeper.after_epoch if keeper else after_epoch,
-            after_step=keeper and partial(keeper.after_step, steps),
+            after_step=partial(keeper.after_step, steps) if keeper else None,
             steps=steps,
             ranks=ranks,
         )
@@ -216,7 +216,7 @@ def _train(
                 device=device,
                 progress=report is not None,
                 checkpoint=checkpoint,
-                keeper=_Keeper(writer and writer.work, {"done": list(done)}),
+                keeper=_Keeper(writer.work if writer else None, {"done": list(done)}),
                 ranks=ranks,
                 report=None if done else report,
             )

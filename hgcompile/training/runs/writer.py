@@ -123,9 +123,9 @@ def _remove_run(folder: Path, keep: str = "") -> None:
     for name, pattern in OWN_INSIDE.items():
         own += [file for file in (folder / name).glob("*") if re.fullmatch(pattern, file.name)]
     for record in (folder / files.RECORD, folder / files.NEXT / files.RECORD):
-        name = files.peek(record).get("package")
-        package = folder / files.GENERATED / package_name(str(name))
-        for file in filter(Path.is_file, package.rglob("*")) if name else ():
+        named = files.peek(record).get("package")
+        package = folder / files.GENERATED / package_name(str(named))
+        for file in filter(Path.is_file, package.rglob("*")) if named else ():
             if file.suffix == ".pyc" or (
                 file.stat().st_size < 2**27
                 and is_untouched(

@@ -33,10 +33,10 @@ def link_notes(sight: LinkSight) -> list[str]:
         when = ", in an epoch" if part == TRAIN else ""
         lines.append(f"links, {name}: {least}{max(shown):,} input, {asked:,} asked about{when}")
 
-    edges, shared = task.dataset.edges, 0
+    shared = 0
     for early, late in combinations((sight.rows(task.units(p)) for p in PARTS.values()), 2):
         for target in sight.spans:
-            links = edges[target]
+            links = task.dataset.edges[target]
             shared += _among(sight, target, links[:, late[target]], links[:, early[target]])
     if not leaked and not shared:
         return [

@@ -122,7 +122,7 @@ class Tally:
         # Each query's own scores side by side. A score that is no number is as bad as can be.
         place = row, np.arange(len(row)) - (count.cumsum() - count)[row]
         own = np.full((len(scores), count.max()), -np.inf, np.float32)
-        own[place] = np.nan_to_num(scores[row, node], nan=LOWEST)
+        own[place] = np.nan_to_num(scores[row, node], nan=float(LOWEST))
         scores[row, node] = scores[queries.known.nonzero()] = -np.inf
         above, tied = (counts[place] for counts in _above_and_tied(scores, own))
 

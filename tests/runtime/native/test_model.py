@@ -42,7 +42,7 @@ def test_a_model_whose_layers_apply_relu_themselves(build, monkeypatch, width, p
     monkeypatch.setattr(package.runtime.graph.sparse, "LONGEST_BAG", 7)
     sample, model = random_graph(schema, 70, 200), package.Model({"u": 3, "v": 3, "q": 3}, 2).eval()
     x = {name: value.float() for name, value in sample.features(3).items()}
-    weights, seen = list(model.parameters()), []
+    weights, seen = [weight for weight in model.parameters() if weight.requires_grad], []
 
     def results(kernels):
         monkeypatch.setenv("HGCOMPILE_KERNELS", kernels)

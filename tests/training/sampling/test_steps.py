@@ -108,7 +108,7 @@ def test_the_estimate_names_the_option_that_helps(untrained, monkeypatch):
         monkeypatch.setattr(footprint, "free_memory", lambda device: free)
         return footprint.checked_footprint(steps, torch.device("cpu"))
 
-    whole = Steps(*untrained("node class"))
+    whole = Steps(*untrained("node class", paths=0))
     sampled = Steps(*untrained("node class", batch_size=8, fan_out=2))
     assert footprint.footprint(sampled)[0] < footprint.footprint(whole)[0] / 2
     assert verdict(whole, 1).startswith("Training needs about")

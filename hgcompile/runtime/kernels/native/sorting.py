@@ -23,6 +23,6 @@ def sorted_bags(owner: Tensor, index: Tensor, size: int, limit: int) -> list[Ten
     call("count_bags", *words, *outputs, 0, 0, 0, 0)
     _, tail, pieces = found
     parts = [*map(starts.new_empty, (entries - tail, tail, pieces + 1))]
-    parts.append((owner if pieces else starts).new_empty(pieces))
+    parts.append(owner.new_empty(pieces))
     call("fill_bags", *words, *outputs, *[part.data_ptr() for part in parts])
     return [parts[0], starts, *parts[1:]]
