@@ -10,7 +10,7 @@
 
 enum { TILE = 96 };  /* Rows whose share of `outer` is added at once. */
 enum { STRIP = 24 }; /* Rows that are gathered at once, while the next ones are prefetched. */
-enum { ENTRIES_AHEAD = 64 }; /* How far prefetching runs ahead in bags. */
+enum { ENTRIES_AHEAD = 60 }; /* How far prefetching runs ahead: whole bags of up to 6 entries. */
 enum { NEAR_VALUES = 1 << 17 }; /* A table up to this size stays in the cache unasked. */
 enum { NEAR, FAR, MASKED, STACKED, MAX, EQUAL }; /* The kinds of loop over a bag. */
 
@@ -30,7 +30,7 @@ typedef struct {
     Int largest;          /* Take the maximum of each bag, not its sum. */
     Rows compared, wanted; /* Optional: entry j counts in row i where compared[j] == wanted[i]. */
     Int tables;
-    Table table[];        /* Their rows are numbered through. */
+    Table table[];        /* Their rows are numbered through, and a bag names them in order. */
 } Term;
 
 typedef struct {
@@ -61,24 +61,19 @@ typedef struct {
     float *weights, *outers;
 } Job;
 
-/* The row that an entry names, or NULL if there is none. */
-INLINE const float *find(const Term *t, Int j) {
-    for (Int i = 0; i < t->tables; j -= t->table[i++].count)
-        if ((uint64_t)j < (uint64_t)t->table[i].count) return row_of(t->table[i].rows, j);
-    return NULL;
-}
-
 /* `v` vectors, or `n` floats of one, of `count` bags from the head or the tail. */
 INLINE int reduce_columns(const Term *t, int tail, Int first, Int count, Rows to, int add,
                           Int column, int v, Int n, int kind) {
     const Bags bags = tail ? t->tail : t->head;
-    const Table table = t->table[0];
+    const Table only_table = t->table[0], *last = t->table + t->tables - 1;
     const float *factor = t->factor, *scale = tail ? NULL : t->scale;
     const Bits *passes = t->passes + column / LANES;
     const Int vectors = padded(t->width) / LANES;
     for (Int i = first; i < first + count; i++) {
-        Int k = bags.starts[i], end = bags.starts[i + 1];
+        Int k = bags.starts[i], end = bags.starts[i + 1], skipped = 0;
         if (k < 0 || end > bags.entries) return BAD_INDEX;
+        const int32_t *later = bags.index + least(ENTRIES_AHEAD, bags.entries - end);
+        const Table *table = kind == STACKED ? t->table : &only_table;
         Vec sum[4], wanted[4];
         UNROLLED (int c = 0; c < v; c++) {
             sum[c] = (Vec){0} - (kind == MAX && k < end ? __builtin_inff() : 0);
@@ -86,16 +81,15 @@ INLINE int reduce_columns(const Term *t, int tail, Int first, Int count, Rows to
             wanted[c] = load(row_of(t->wanted, tail ? t->owner[i] : i) + column + c * LANES, n);
         }
         for (; k < end; k++) {
-            Int j = bags.index[k], later = bags.index[least(k + ENTRIES_AHEAD, bags.entries - 1)];
-            if (kind != STACKED && (uint64_t)j >= (uint64_t)table.count) return BAD_INDEX;
-            const float *x = kind == STACKED ? find(t, j) : row_of(table.rows, j);
-            if (kind == STACKED && !x) return BAD_INDEX;
-            const Rows far = kind == EQUAL ? t->compared : table.rows;
-            const float *next = kind == STACKED ? find(t, later) : row_of(far, later);
-            if (kind != NEAR) prefetch(next + column, v * LANES);
+            const Int j = bags.index[k];
+            for (; (uint64_t)(j - skipped) >= (uint64_t)table->count; skipped += table++->count)
+                if (kind != STACKED || table == last) return BAD_INDEX;
+            const float *x = row_of(table->rows, j - skipped) + column;
+            const Rows far = kind == EQUAL ? t->compared : table->rows;
+            if (kind != NEAR) prefetch(row_of(far, later[k] - skipped) + column, v * LANES);
             const float f = kind == STACKED && factor ? factor[j] : 1;
             UNROLLED (int c = 0; c < v; c++) {
-                Vec z = load(x + column + c * LANES, n);
+                Vec z = load(x + c * LANES, n);
                 if (kind == MAX) sum[c] = greater(sum[c], z);
                 else if (kind == MASKED) sum[c] += only(unpacked(passes[j * vectors + c]), z);
                 else if (kind != EQUAL) sum[c] += f * z;
@@ -121,6 +115,7 @@ static int reduce(const Term *t, int tail, Int first, Int count, Rows to, int ad
     int error = DONE;
     BY_COLUMNS(t->width, COLUMNS);
     return error;
+#undef COLUMNS
 }
 
 static void reduce_piece(void *job, Int piece) {
@@ -131,26 +126,36 @@ static void reduce_piece(void *job, Int piece) {
     fail(&j->error, is_owned ? reduce(t, 1, piece, 1, to, 0) : BAD_INDEX);
 }
 
+/* The same for a term with no bags. */
+INLINE int copy_columns(const Term *t, Int first, Int count, Rows to, int add, Int column, int v, Int n) {
+    const Table table = t->table[0];
+    const Int *picks = t->picks, rows = t->rows, vectors = padded(t->width) / LANES;
+    const float *scale = t->scale;
+    const Bits *passes = t->passes;
+    for (Int i = first; i < first + count; i++) {
+        const Int j = picks ? picks[i] : i, later = picks ? picks[least(i + STRIP, rows - 1)] : i + STRIP;
+        if (j < -1 || j >= table.count) return BAD_INDEX;
+        const float *x = row_of(table.rows, j) + column;
+        float *y = row_of(to, i - first) + column;
+        prefetch(row_of(table.rows, later) + column, v * LANES);
+        Vec z[4] = {{0}};
+        if (j >= 0) UNROLLED (int c = 0; c < v; c++) z[c] = load(x + c * LANES, n);
+        if (scale) UNROLLED (int c = 0; c < v; c++) z[c] *= scale[i];
+        if (passes && j >= 0) UNROLLED (int c = 0; c < v; c++)
+            z[c] = only(unpacked(passes[j * vectors + column / LANES + c]), z[c]);
+        if (add) UNROLLED (int c = 0; c < v; c++) z[c] += load(y + c * LANES, n);
+        UNROLLED (int c = 0; c < v; c++) store(y + c * LANES, n, z[c]);
+    }
+    return DONE;
+}
+
 /* Write `count` rows of a term to `to`, or add them. */
 static int gather(const Term *t, Int first, Int count, Rows to, int add) {
     const Int width = t->width;
-    const Rows from = t->table[0].rows;
     int error = DONE;
+#define COPY(v, n) copy_columns(t, first, count, to, add, c, v, n)
     if (t->head.starts) error = reduce(t, 0, first, count, to, add);
-    else for (Int i = 0; i < count; i++) {
-        const Int j = t->picks ? t->picks[first + i] : first + i;
-        const Int later = t->picks ? t->picks[least(first + i + STRIP, t->rows - 1)] : j + STRIP;
-        if (j < -1 || j >= t->table[0].count) return BAD_INDEX;
-        const float *x = row_of(from, j), s = t->scale ? t->scale[first + i] : 1;
-        float *y = row_of(to, i);
-        prefetch(row_of(from, later), width);
-        if (j < 0) memset(y, 0, add ? 0 : width * sizeof(float));
-        else if (t->passes) {
-            const Bits *passes = t->passes + j * (padded(width) / LANES);
-            ALONG(width, store(y + c, n, only(unpacked(*passes++), load(x + c, n))));
-        } else if (add) ALONG(width, store(y + c, n, load(y + c, n) + s * load(x + c, n)));
-        else ALONG(width, store(y + c, n, s * load(x + c, n)));
-    }
+    else BY_COLUMNS(width, COPY);
     Int piece = 0;
     for (Int above = t->pieces, middle; piece < above;)
         if (t->owner[middle = (piece + above) / 2] < first) piece = middle + 1;
@@ -171,25 +176,33 @@ static int side_by_side(Term **term, Int terms, Int first, Int count, Rows to) {
     return error;
 }
 
-static void finish(Output o, Int first, Int count, Rows from) {
-    for (Int i = 0; i < count; i++) {
-        const float *x = row_of(from, i), s = o.scale ? o.scale[first + i] : 1;
-        float *y = row_of(o.rows, first + i);
-        const float *gate = o.gate.at ? row_of(o.gate, first + i) : NULL;
-        float *total = o.total.at ? row_of(o.total, first + i) : NULL;
-        prefetch(y + STRIP * o.rows.stride, o.width);
-        if (total) prefetch(total + STRIP * o.total.stride, o.width);
-        const float *residual = o.residual.at ? row_of(o.residual, first + i) : NULL;
-        Bits *passes = o.passes ? o.passes + (first + i) * (padded(o.width) / LANES) : NULL;
-        ALONG(o.width,
-            Vec z = s * load(x + c, n);
-            if (passes) *passes++ = packed(~(z <= 0));
-            if (o.relu) z = only(~(z <= 0), z);
-            if (residual) z += load(residual + c, n);
-            if (gate) z = only(~(load(gate + c, n) <= 0), z);
-            if (total) store(total + c, n, load(total + c, n) + z);
-            store(y + c, n, z));
+INLINE int finish_columns(Output o, Int first, Int count, Rows from, Int column, int v, Int n) {
+#define EACH UNROLLED (int c = 0; c < v; c++)
+#define OF(rows) (row_of(rows, i) + column + c * LANES)
+    const Int vectors = padded(o.width) / LANES;
+    for (Int i = first; i < first + count; i++) {
+        Vec z[4];
+        EACH z[c] = load(row_of(from, i - first) + column + c * LANES, n);
+        if (o.scale) EACH z[c] *= o.scale[i];
+        if (o.passes) EACH o.passes[i * vectors + column / LANES + c] = packed(~(z[c] <= 0));
+        if (o.relu) EACH z[c] = only(~(z[c] <= 0), z[c]);
+        if (o.residual.at) EACH z[c] += load(OF(o.residual), n);
+        if (o.gate.at) EACH z[c] = only(~(load(OF(o.gate), n) <= 0), z[c]);
+        if (o.total.at) {
+            prefetch(row_of(o.total, i + STRIP) + column, v * LANES);
+            EACH store(OF(o.total), n, load(OF(o.total), n) + z[c]);
+        }
+        prefetch(row_of(o.rows, i + STRIP) + column, v * LANES);
+        EACH store(OF(o.rows), n, z[c]);
     }
+    return DONE;
+}
+
+static int finish(Output o, Int first, Int count, Rows from) {
+#define FINISH(v, n) finish_columns(o, first, count, from, c, v, n)
+    int error = DONE;
+    BY_COLUMNS(o.width, FINISH);
+    return error;
 }
 
 /* The outputs of `count` rows, whose inputs are in `in`. `out` is room to work in. */
@@ -204,7 +217,7 @@ static int compute(const Job *j, Int first, Int count, Rows in, Rows out) {
     Term **addend = j->term + j->s.inputs + j->s.others;
     for (const Output *o = j->output; o < j->output + j->s.outputs; out.at += o++->width) {
         for (Int i = 0; i < o->addends; i++) error |= gather(*addend++, first, count, out, multiplies || i);
-        finish(*o, first, count, out);
+        error |= finish(*o, first, count, out);
     }
     return error;
 }
