@@ -14,8 +14,10 @@ from hgcompile.blueprint import load_blueprint, parse_blueprint
 from hgcompile.blueprint.editing import choices, setting, with_values
 from hgcompile.cli import main
 from hgcompile.data import TEST, load_dataset
+from hgcompile.training.runs.trainer import DataSource
 from hgcompile.training.tasks.base import Task
 from hgcompile.training.tuning import search
+from hgcompile.training.tuning.search import _splits
 from hgcompile.training.tuning.space import Space
 
 
@@ -61,6 +63,19 @@ def test_the_test_part_is_never_looked_at(world, monkeypatch):
     assert command(f"{line} second.yaml").exit_code == 0
     assert trials("first") == trials("second")
     assert len({score for _, score in trials("first")}) == 2
+
+
+@pytest.mark.parametrize(
+    ("split", "parts"), [("{}", 1), ("{files: {train: a.csv, test: b.csv}}", 3)]
+)
+def test_repeats_draw_other_validation_parts_only_beside_a_fixed_test_part(world, split, parts):
+    users = world.tables["users"]
+    users[:60].to_csv(world.folder / "a.csv", index=False)
+    users[60:].to_csv(world.folder / "b.csv", index=False)
+    path = world.blueprint(f"{{predict: class, target: user, column: club, split: {split}}}")
+    dealt = [d.target.part for d in _splits(load_blueprint(path), DataSource(world.folder), 3)]
+    assert len({part.tobytes() for part in dealt}) == parts
+    assert len({(part == TEST).tobytes() for part in dealt}) == 1
 
 
 @pytest.mark.usefixtures("scored_by_rule")

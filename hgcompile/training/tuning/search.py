@@ -1,4 +1,4 @@
-"""One search from start to end. Every trial is scored on the same validation part."""
+"""One search from start to end. Every trial is scored on the same validation parts."""
 
 import json
 import os
@@ -16,7 +16,7 @@ import torch
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.editing import BLUEPRINT_FILE, shown, with_values
-from hgcompile.data import VALID, Dataset
+from hgcompile.data import TEST, VALID, Dataset
 from hgcompile.errors import UserError
 from hgcompile.outputs import Kind, check_output, locked, write_whole
 from hgcompile.training.loop import State, evaluate_network
@@ -73,7 +73,8 @@ def tune(
         raise UserError(f"{min(both)!r} is fixed for the whole search; leave it out of --search")
     blueprint, on = with_settings(blueprint, fixed), device_named(device)
     with locked(log.with_name(f".{log.name}.lock"), f"{out}: another search is writing this"):
-        dataset = DataSource(data_path(blueprint, data), None, cache).load(blueprint)
+        source = DataSource(data_path(blueprint, data), None, cache)
+        dataset, *_ = datasets = _splits(blueprint, source, repeats)
         for line in dataset.notes:
             say(line)
         space, metric = _plan(blueprint, dataset, fixed, search, say)
@@ -97,9 +98,7 @@ def tune(
                 if (point := space.next(gains, blueprint.train.seed)) is None:
                     break
                 end = deadline if trials else inf
-                trials.append(
-                    _trial(blueprint, space.changes(point), dataset, metric, repeats, on, end)
-                )
+                trials.append(_trial(blueprint, space.changes(point), datasets, metric, on, end))
                 say(_line(len(trials), trials[-1], keep(), metric))
         if (best := keep()) is None:
             raise UserError(f"no trial finished; the first stopped with: {trials[0].problem}")
@@ -125,6 +124,25 @@ def _check_request(blueprint: Blueprint, out: Path, log: Path, resume: bool, for
         raise UserError(f"{found} already exists; {remedy}replace it with --force, or name another")
 
 
+def _splits(blueprint: Blueprint, source: DataSource, repeats: int) -> list[Dataset]:
+    """The data for each repeat. Its own seed deals the validation part, unless that would move the
+    test part too: the search would then validate on test rows."""
+    datasets = [first := source.load(blueprint)]
+    for repeat in range(1, repeats):
+        other = source.load(_reseeded(blueprint, repeat))
+        assert first.target is not None and other.target is not None
+        moved = first.target.part != other.target.part
+        if not moved.any() or TEST in first.target.part[moved] or TEST in other.target.part[moved]:
+            return [first] * repeats
+        datasets.append(other)
+    return datasets
+
+
+def _reseeded(blueprint: Blueprint, by: int) -> Blueprint:
+    seed = (blueprint.train.seed + by) % 2**32
+    return replace(blueprint, train=replace(blueprint.train, seed=seed))
+
+
 def _plan(
     blueprint: Blueprint,
     dataset: Dataset,
@@ -148,14 +166,11 @@ def _plan(
 def _trial(
     blueprint: Blueprint,
     changes: dict[str, Any],
-    dataset: Dataset,
+    datasets: Sequence[Dataset],
     metric: str,
-    repeats: int,
     device: torch.device,
     deadline: float,
 ) -> Trial:
-    """Repeats change the seed, but not the split: another split would validate on test rows."""
-
     def watch_time(state: State) -> None:
         if time.monotonic() > deadline:
             raise OutOfTime
@@ -164,8 +179,8 @@ def _trial(
     try:
         tried = with_settings(blueprint, changes)
         package = package_of(tried)
-        for repeat in range(repeats):
-            seeded = replace(tried, train=replace(tried.train, seed=tried.train.seed + repeat))
+        for repeat, dataset in enumerate(datasets):
+            seeded = _reseeded(tried, repeat)
             fitted = fit_dataset(seeded, dataset, package, device=device, after_epoch=watch_time)
             scores.append(evaluate_network(fitted.network, fitted.task, [VALID])["valid"][metric])
         if not isfinite(fmean(scores)):
