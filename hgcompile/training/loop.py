@@ -70,7 +70,7 @@ def fit(
     watched = task.watched
     sign = 1 if watched in LOWER_IS_BETTER else -1
     tables = sparse_tables(network)
-    parallel = ranks.parallel(network, tables.values())
+    parallel, averaged = ranks.parallel(network, tables.values()), _averaged(state, tables)
     with progress_bar(
         total=settings.epochs, initial=len(history), unit="epoch", disable=not progress
     ) as bar:
@@ -87,11 +87,12 @@ def fit(
                 loss.backward()
                 ranks.average_rows(tables.values())
                 state.optimizer.step()
-                _average(state, min(settings.averaging, epoch / (epoch + 3)), tables)
+                for mean, weight in averaged:
+                    mean.lerp_(weight, 1 - min(settings.averaging, epoch / (epoch + 3)))
                 if after_step is not None:
                     after_step(state)
-            if tables and state.average is not network:  # Too large to average at each step.
-                state.average.load_state_dict(tables, strict=False)
+            for name, table in tables.items():  # Too large to average at each step.
+                state.average.get_parameter(name).data.copy_(table.data)
 
             valid = ranks.first(validate, state.average, task, epoch)
             if valid and watched not in valid:
@@ -147,13 +148,14 @@ def evaluate_network(
     return {name: task.ranked(network, PARTS[name]) | metrics for name, metrics in found.items()}
 
 
-@torch.no_grad()
-def _average(state: State, decay: float, without: Collection[str]) -> None:
-    if state.average is not state.network:
-        current = state.network.state_dict()
-        for name, mean in state.average.state_dict().items():
-            if mean.is_floating_point() and name not in without:
-                mean.lerp_(current[name], 1 - decay)
+def _averaged(state: State, without: Collection[str]) -> list[tuple[Tensor, Tensor]]:
+    """Each moving average beside its weight. Both share the memory of their networks' own."""
+    if state.average is state.network:
+        return []
+    weights, means = state.network.state_dict(), state.average.state_dict().items()
+    return [
+        (x, weights[name]) for name, x in means if x.is_floating_point() and name not in without
+    ]
 
 
 def _checked(loss: float, epoch: int, task: Task) -> float:

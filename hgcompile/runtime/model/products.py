@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ..kernels.choice import back_end
 from ..modes import is_plain
 from ..swaps import Groups, peers, positions
-from .features import dropped
+from .features import dropped, times
 from .inputs import degrees_of, table_rows
 
 # Adam moves every weight alike, whatever its size. So each kind is stored at a scale that sets its
@@ -48,13 +48,13 @@ class Product(nn.Module):
         """From the states of all slots but one: `q` and `c`, with `q @ s + c` the score of `s`."""
         rest = self._multiplied({at + (at >= slot): state for at, state in enumerate(others)})
         matrix, bias = self._affine(slot)
-        return rest @ matrix.T, rest @ bias[:, None]
+        return times(rest, matrix.T), rest @ bias[:, None]
 
     def _multiplied(self, ends: Mapping[int, Tensor]) -> Tensor:
         factors = [self.weight[None]]
         for slot, state in ends.items():
             matrix, bias = self._affine(slot)
-            factors.append(torch.addmm(bias, dropped(state, self.dropout, self.training), matrix))
+            factors.append(times(dropped(state, self.dropout, self.training), matrix) + bias)
         return reduce(torch.mul, factors)
 
     def _affine(self, slot: int) -> tuple[Tensor, Tensor]:

@@ -37,7 +37,8 @@ class Units(nn.Module):
         return y if self.training else torch.maximum(y, self.floor)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        state_dict.setdefault(f"{prefix}floor", torch.tensor(NO_FLOOR))  # Earlier weights had none.
+        if f"{prefix}center" in state_dict:  # Earlier weights had no floor.
+            state_dict.setdefault(f"{prefix}floor", torch.tensor(NO_FLOOR))
         for name, own in list(self.named_buffers()):  # They may be float64, or one for each number.
             if (stored := state_dict.get(prefix + name)) is not None:
                 dtype = stored.dtype if stored.dtype == torch.float64 and name == "center" else None

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hgcompile.runtime.model.features import times
 from hgcompile.runtime.modes import sent
 
 NO_RIVAL = -1e4  # A logit that counts for nothing, yet leaves gradients finite.
@@ -55,7 +56,7 @@ def outcomes(head: Any, s: Mapping[str, Tensor], contests: Sequence[Contest]) ->
     for contest in contests:
         *others, own, rivals = (next(gathered[name]) for name in contest.types)
         vectors, offsets = head.product(contest.edge).query(others, contest.slot)
-        logits = torch.addmm(tensor(contest.stands_for).log().to(own.dtype), vectors, rivals.T)
+        logits = times(vectors, rivals.T) + tensor(contest.stands_for).log().to(own.dtype)
         with torch.no_grad():  # Their gradient is 0 already.
             logits[tuple(tensor(contest.excluded))] = NO_RIVAL
         query, total = tensor(contest.query), logits.logsumexp(1)

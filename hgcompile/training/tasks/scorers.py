@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, diags_array
 from torch import Tensor
 
 from hgcompile.runtime.kernels.rows import stored
+from hgcompile.runtime.model.features import times
 from hgcompile.training.tasks.base import Batch
 from hgcompile.training.tasks.ranking import Scorer, Slot
 from hgcompile.training.visible import Visible
@@ -23,6 +24,7 @@ def by_products(head: Any, z: Mapping[str, Any], slot: Slot) -> Scorer:
     """One matrix product, from the states `z` of a `ProductHead`."""
     types, product = head.targets[slot.edge], head.product(slot.edge)
     states = {name: stored(z[name]).to(product.weight.device) for name in set(types)}
+    columns = states[types[slot.number]].T.contiguous()
 
     def scores(queries: np.ndarray) -> Tensor:
         others = [
@@ -31,7 +33,7 @@ def by_products(head: Any, z: Mapping[str, Any], slot: Slot) -> Scorer:
         vectors, offsets = product.query(
             others[: slot.number] + others[slot.number + 1 :], slot.number
         )
-        return torch.addmm(offsets, vectors, states[types[slot.number]].T)
+        return times(vectors, columns).add_(offsets)
 
     return scores
 

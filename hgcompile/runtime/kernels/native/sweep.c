@@ -3,13 +3,13 @@
  *     [output 1 | output 2 | ...] = [input 1 | input 2 | ...] @ W, plus each output's addends
  *     outer = [other 1 | other 2 | ...].T @ [input 1 | input 2 | ...]
  *
- * Inputs, addends and others are terms: rows, or sums over bags of rows. A few rows at a time are
+ * Inputs, addends and others are terms: rows, or sums over bags of rows. A tile of rows at a time is
  * gathered into the cache, multiplied there and written once. sweeps.py fills in these structs. */
 
 #include "vectors.h"
 
-enum { TILE = 96 };  /* Rows whose share of `outer` is added at once. */
-enum { STRIP = 24 }; /* Rows that are gathered at once, while the next ones are prefetched. */
+enum { TILE = 96 }; /* Rows that are gathered and multiplied at once; twice as many if narrow. */
+enum { ROWS_AHEAD = 24 };
 enum { ENTRIES_AHEAD = 60 }; /* How far prefetching runs ahead: whole bags of up to 6 entries. */
 enum { NEAR_VALUES = 1 << 17 }; /* A table up to this size stays in the cache unasked. */
 enum { NEAR, FAR, MASKED, STACKED, MAX, EQUAL }; /* The kinds of loop over a bag. */
@@ -133,7 +133,7 @@ INLINE int copy_columns(const Term *t, Int first, Int count, Rows to, int add, I
     const float *scale = t->scale;
     const Bits *passes = t->passes;
     for (Int i = first; i < first + count; i++) {
-        const Int j = picks ? picks[i] : i, later = picks ? picks[least(i + STRIP, rows - 1)] : i + STRIP;
+        const Int j = picks ? picks[i] : i, later = picks ? picks[least(i + ROWS_AHEAD, rows - 1)] : i + ROWS_AHEAD;
         if (j < -1 || j >= table.count) return BAD_INDEX;
         const float *x = row_of(table.rows, j) + column;
         float *y = row_of(to, i - first) + column;
@@ -189,10 +189,10 @@ INLINE int finish_columns(Output o, Int first, Int count, Rows from, Int column,
         if (o.residual.at) EACH z[c] += load(OF(o.residual), n);
         if (o.gate.at) EACH z[c] = only(~(load(OF(o.gate), n) <= 0), z[c]);
         if (o.total.at) {
-            prefetch(row_of(o.total, i + STRIP) + column, v * LANES);
+            prefetch(row_of(o.total, i + ROWS_AHEAD) + column, v * LANES);
             EACH store(OF(o.total), n, load(OF(o.total), n) + z[c]);
         }
-        prefetch(row_of(o.rows, i + STRIP) + column, v * LANES);
+        prefetch(row_of(o.rows, i + ROWS_AHEAD) + column, v * LANES);
         EACH store(OF(o.rows), n, z[c]);
     }
     return DONE;
@@ -227,8 +227,8 @@ static void sweep_share(void *job, Int share) {
     Job *j = job;
     /* One more vector, so that rows whose width is a power of two do not share cache sets. */
     Int a = padded(j->in) + LANES, b = padded(j->other) + LANES, c = padded(j->out) + LANES;
-    Int tile = j->other ? TILE : STRIP;
-    float *room = floats(tile * (a + b) + STRIP * c);
+    Int tile = least(a + b + c > 512 ? TILE : 2 * TILE, j->s.rows);
+    float *room = floats(tile * (a + b + c));
     int error = room ? DONE : NO_MEMORY;
     Rows in = {room, a}, other = {room + tile * a, b}, out = {room + tile * (a + b), c};
     float *outer = j->outers + share * j->other * padded(j->in);
@@ -236,13 +236,9 @@ static void sweep_share(void *job, Int share) {
     for (Int run = share * j->run; run < j->s.rows && !error; run += j->shares * j->run)
         for (Int first = run, end = least(run + j->run, j->s.rows); first < end; first += tile) {
             Int rows = least(tile, end - first);
-            for (Int i = 0; i < rows; i += STRIP) {
-                Int count = least(STRIP, rows - i);
-                Rows these = {row_of(in, i), a}, those = {row_of(other, i), b};
-                error |= side_by_side(j->term, j->s.inputs, first + i, count, these);
-                error |= side_by_side(j->term + j->s.inputs, j->s.others, first + i, count, those);
-                error |= compute(j, first + i, count, these, out);
-            }
+            error |= side_by_side(j->term, j->s.inputs, first, rows, in);
+            error |= side_by_side(j->term + j->s.inputs, j->s.others, first, rows, other);
+            error |= compute(j, first, rows, in, out);
             for (Int k = 0; j->other && k < j->in; k += PANEL) {
                 Int width = least(PANEL, j->in - k), add = first > share * j->run;
                 Product p = {other.at, in.at + k, outer + k * j->other, 1, b, a, padded(width), rows, add};
@@ -267,10 +263,10 @@ static void pack_panel(void *job, Int panel) {
             const float *x = row_of(w->stored, k) + skipped;
             ALONG(count, store(row_of(part, k) + c, n, load(x + c, n)));
         }
-        for (Int k = 0; w->transposed && k < w->rows; k += 16)
-            for (Int c = 0; c < count; c++) {
-                const float *x = row_of(w->stored, skipped + c);
-                for (Int i = k; i < least(k + 16, w->rows); i++) row_of(part, i)[c] = x[i];
+        for (Int k = 0; w->transposed && k < w->rows; k += 4)
+            for (Int c = 0; c < count; c += 4) {
+                Rows square = {row_of(w->stored, skipped + c) + k, w->stored.stride};
+                transpose(square, least(4, count - c), least(4, w->rows - k), (Rows){row_of(part, k) + c, stride});
             }
     }
 }
@@ -301,8 +297,9 @@ int sweep(Sweep *s) {
     }
     work += s->rows * j.in * (j.out + j.other);
     Team team = work < 1 << 20 ? (Team){0, 1} : s->team;
-    j.run = TILE * (1 + least(s->rows / (64 * TILE * team.size), 7));
-    Int each = j.other * j.in > 128 * 128 ? 2 : 8; /* Shares of a thread: large `outer`s cost. */
+    j.run = TILE << least(s->rows / (16 * TILE * team.size), 3);
+    /* The shares of a thread. Each costs an `outer`, which few rows or a large one do not repay. */
+    Int each = j.other && j.run == TILE ? 1 : j.other * j.in > 128 * 128 ? 2 : 8;
     j.shares = least((s->rows + j.run - 1) / j.run, team.size == 1 ? 1 : each * team.size);
     j.weights = floats(s->blocks ? j.in * padded(j.out) : 0);
     j.outers = floats(j.shares * j.other * padded(j.in));

@@ -92,6 +92,18 @@ INLINE void store(float *p, Int n, Vec x) {
         else error |= f(1, left), c += LANES; \
     }
 
+/* Up to 4 by 4 floats. */
+INLINE void transpose(Rows from, Int rows, Int columns, Rows to) {
+    typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+    if (rows == 4 && columns == 4) {
+        Four x[4];
+        UNROLLED (int i = 0; i < 4; i++) x[i] = *(Four *)row_of(from, i);
+        UNROLLED (int k = 0; k < 4; k++) *(Four *)row_of(to, k) = (Four){x[0][k], x[1][k], x[2][k], x[3][k]};
+    } else
+        for (Int i = 0; i < rows; i++)
+            for (Int k = 0; k < columns; k++) row_of(to, k)[i] = row_of(from, i)[k];
+}
+
 INLINE void fail(Int *status, int error) {
     if (error) __atomic_store_n(status, error, __ATOMIC_RELAXED);
 }
