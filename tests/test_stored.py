@@ -169,7 +169,10 @@ def test_only_format_1_takes_the_earlier_values(monkeypatch):
 
 def test_a_program_that_was_exported_can_still_be_fed(tmp_path):
     inputs = hgcompile.load_run(unpacked("halo", tmp_path)).inputs(data=CLUBS, flat=True)
-    assert_close(inputs, load_file(RUNS_1 / "halo-inputs.safetensors"))
+    for name, x in (stored := load_file(RUNS_1 / "halo-inputs.safetensors")).items():
+        # One index was int64 but for when it was empty, so a program takes it in either dtype.
+        assert_close(inputs[name], x, check_dtype=x.numel() > 0)
+    assert inputs.keys() == stored.keys()
 
 
 @pytest.mark.parametrize("name", ["node-model", "link-model"])
