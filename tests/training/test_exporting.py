@@ -3,13 +3,15 @@
 import subprocess
 import sys
 
+import onnxruntime
 import pytest
 import torch
 from click.testing import CliRunner
 from safetensors.torch import save_file
 
 from hgcompile.cli import main
-from hgcompile.training.runs import plots
+from hgcompile.training.runs import onnx_files, plots
+from hgcompile.training.runs.exporting import PROGRAM
 
 ELSEWHERE = """
 import sys, torch
@@ -63,6 +65,24 @@ data: {path: ., types: {tags: {from: tags.csv, ends: [user, item, tag]}}}
     assert inputs["graph_edges_tags"].shape[0] == 3 and "graph_halo_user_degree" in inputs
     y = program.module()(**inputs)
     torch.testing.assert_close(y, run.model(**run.inputs(frames=frames)))
+    assert all(size.is_symbol for size in program.range_constraints)  # Else no converter takes it.
+
+
+def test_a_model_runs_in_onnx_runtime_on_a_graph_of_another_size(world, tmp_path):
+    run, path = world.train("node number", RATINGS, layers=1, width=4), tmp_path / "model.onnx"
+    run.export(path, readable=True)
+    assert PROGRAM.matches(path) and not PROGRAM.matches(tmp_path / "users.csv")
+    inputs = run.inputs(frames=smaller(world), readable=True)
+    (y,) = onnxruntime.InferenceSession(path).run(None, {k: x.numpy() for k, x in inputs.items()})
+    torch.testing.assert_close(torch.from_numpy(y), run.model(**run.inputs(frames=smaller(world))))
+
+
+@pytest.mark.parametrize("right", [False, True])
+@pytest.mark.parametrize("shapes", [[(9,), (4, 5)], [(3, 9), (3, 5)], [(0,), (2,)], [(2,), (0,)]])
+def test_a_search_by_sorting_is_a_binary_search(shapes, right):
+    known, wanted = (torch.randint(5, shape) for shape in shapes)
+    searches = (onnx_files._searchsorted, torch.searchsorted)
+    torch.testing.assert_close(*(f(known.sort().values, wanted, right=right) for f in searches))
 
 
 @pytest.mark.parametrize(

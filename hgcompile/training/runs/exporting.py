@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from hgcompile.compiler.naming import Names
 from hgcompile.outputs import Kind, write_whole
+from hgcompile.training.runs.onnx_files import as_onnx, is_our_onnx
 from hgcompile.version import __version__
 
 SPARSE_PARTS = ("starts", "columns", "values")
@@ -72,21 +73,38 @@ def exported(
     module, free = Flat(deepcopy(model).requires_grad_(False), layout).eval(), ShapesCollection()
     for tensor in flat.values():
         free[tensor] = dict.fromkeys(range(tensor.dim()), Dim.AUTO)
-    with shapes_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+    with _any_size():
         program = torch.export.export(
             module, (), flat, dynamic_shapes=free.dynamic_shapes(module, (), flat)
         )
     program.example_inputs = None  # They would put the user's data in the file.
+    # A bound on a size such as `s0 + 1` says nothing new, and torch cannot transform a loaded
+    # program that has one.
+    for size in [size for size in program.range_constraints if not size.is_symbol]:
+        del program.range_constraints[size]
     return program
 
 
 def save_program(program: ExportedProgram, path: Path) -> None:
-    torch.export.save(program, buffer := io.BytesIO(), extra_files={MARK: __version__})
-    write_whole(path, buffer.getvalue())
+    """As an ONNX model, if that is the file's extension."""
+    if path.suffix.lower() == ".onnx":
+        with _any_size():
+            write_whole(path, as_onnx(program, path))
+    else:
+        torch.export.save(program, buffer := io.BytesIO(), extra_files={MARK: __version__})
+        write_whole(path, buffer.getvalue())
 
 
 def is_our_program(path: Path) -> bool:
     return any(name.endswith(f"/extra/{MARK}") for name in _members(path))
+
+
+def _any_size() -> Any:
+    return shapes_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+def _is_program(path: Path) -> bool:
+    return any("/models/" in name for name in _members(path)) or is_our_onnx(path)
 
 
 def _members(path: Path) -> list[str]:
@@ -105,5 +123,5 @@ def _holds_inputs(path: Path) -> bool:
         return False
 
 
-PROGRAM = Kind("an exported program", lambda p: any("/models/" in name for name in _members(p)))
+PROGRAM = Kind("an exported program", _is_program)
 INPUTS = Kind("a file of exported inputs", _holds_inputs)
