@@ -133,3 +133,35 @@ def test_a_node_type_is_left_out_with_its_relations(graph_class):
     with pytest.raises(ValueError, match=r"node type 'term'.*names="):
         graph_class.from_pyg(data)
     assert graph_class.from_pyg(data, names={"term": None}).num_nodes["item"] == 3
+
+
+MOLECULE = """
+nodes: [atom]
+edges:
+  bond: {nodes: [atom, atom], unordered: true}
+  angle: {nodes: [atom, atom, atom], unordered: [[0, 2]]}
+"""
+BONDS = torch.tensor([[0, 1, 0, 2], [1, 0, 2, 0]])
+
+
+def test_the_numbers_of_sampled_edges_belong_to_edge_index_alone(build):
+    angles = torch.tensor([[1, 0], [0, 1], [2, 2]])
+    data = Data(torch.eye(3), BONDS[:, :1].numpy(), e_id=torch.tensor([7]), angle_index=angles)
+    assert rows(build(MOLECULE)[1].Graph.from_pyg(data)) == {
+        "bond": [[0], [1]],
+        "angle": angles.tolist(),
+    }
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"adj_t": torch.eye(3).to_sparse()}, "a sparse adjacency matrix and no edge_index"),
+        ({"angle_index": BONDS}, r"angle_index has shape \[2, 4\]; expected \[3, rows\]"),
+        ({"edge_index": BONDS / 2}, "data.edge_index has dtype torch.float32"),
+        ({"edge_index": BONDS, "edge_attr": torch.ones(3)}, "'bond' has 4 rows and 3 of edge_attr"),
+    ],
+)
+def test_plain_data_that_does_not_fit_is_named(build, attributes, message):
+    with pytest.raises(ValueError, match=message):
+        build(MOLECULE)[1].Graph.from_pyg(Data(torch.eye(3), **attributes))

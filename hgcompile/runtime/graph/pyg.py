@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..checks import as_index
 from ..swaps import Groups
 from .keying import column_keys
 
@@ -33,7 +34,7 @@ def read_pyg(data: Any, graph_class: Any, names: Names) -> Reading:
         )
     for name, groups in graph_class.unordered.items():
         if name in edges:
-            edges[name] = _in_one_order(edges[name], groups)
+            edges[name] = _in_one_order(name, edges[name], groups)
     sizes = {name: store.num_nodes for name, store in nodes.items()}
     arguments: dict[str, Any] = {
         "num_nodes": dict.fromkeys(graph_class.node_types, 0) | sizes,
@@ -63,6 +64,8 @@ def _plain(
                 f"names maps {key!r} to {name!r}; map an attribute such as 'edge_index' to one of "
                 f"{list(edge_types)}, or to None"
             )
+    if "edge_index" not in data and ("adj_t" in data or "adj" in data):
+        raise ValueError("the data has a sparse adjacency matrix and no edge_index; add one")
     keys = {name: key for key, name in (found | dict(names)).items() if name is not None}
     if "edge_index" in data and "edge_index" not in (*found, *names):
         pairs = [name for name, slots in edge_types.items() if len(slots) == 2 and name not in keys]
@@ -72,7 +75,10 @@ def _plain(
                 "names={'edge_index': <edge type>}, with None to leave it out"
             )
         keys[pairs[0]] = "edge_index"
-    edges = {name: _rows(data, key.removesuffix("_index")) for name, key in keys.items()}
+    edges = {
+        name: _rows("data", data, key.removesuffix("_index"), len(edge_types[name]))
+        for name, key in keys.items()
+    }
     return {node_types[0]: data}, edges
 
 
@@ -95,14 +101,22 @@ def _typed(
         if {triple[0], triple[2]} <= nodes.keys() and names.get(triple, "") is not None:
             if "edge_index" not in store:
                 raise ValueError(f"{triple} has no edge_index; add one, or map it to None in names")
-            stores[triple] = _rows(store, "edge")
+            stores[triple] = _rows(f"data[{triple}]", store, "edge", 2)
     return nodes, _edges(stores, edge_types, names)
 
 
-def _rows(store: Any, stem: str) -> Store:
-    keys = {f"edge_{kind}": f"{stem}_{kind}" for kind in ("index", "attr", "weight")}
-    rows = {ours: store[key] for ours, key in (keys | {"e_id": "e_id"}).items() if key in store}
-    return {key: x.as_tensor() if hasattr(x, "as_tensor") else x for key, x in rows.items()}
+def _rows(what: str, store: Any, stem: str, slots: int) -> Store:
+    given = store[f"{stem}_index"]
+    device = given.device if isinstance(given, Tensor) else torch.device("cpu")
+    index = as_index(f"{what}.{stem}_index", given, device)
+    index = index.view(slots, 0) if index.shape == (0,) else index
+    if index.dim() != 2 or len(index) != slots:
+        shape = list(index.shape)
+        raise ValueError(f"{what}.{stem}_index has shape {shape}; expected [{slots}, rows]")
+    keys = {"edge_attr": f"{stem}_attr", "edge_weight": f"{stem}_weight"}
+    keys |= {"e_id": "e_id"} if stem == "edge" else {}
+    rows = {ours: store[key] for ours, key in keys.items() if key in store}
+    return {"edge_index": index, **rows}
 
 
 def _edges(stores: Mapping[Triple, Store], edge_types: EdgeTypes, names: Names) -> dict[str, Store]:
@@ -189,9 +203,13 @@ def _merged(rows: Store, turned: Store, triple: Triple) -> Store:
     return _taken(both, kept)
 
 
-def _in_one_order(rows: Store, groups: Groups) -> Store:
+def _in_one_order(name: str, rows: Store, groups: Groups) -> Store:
     """PyG stores an undirected edge both ways, and an unordered type takes it once."""
     index = rows["edge_index"].clone()
+    for key in VALUES:
+        if key in rows and len(rows[key]) != index.shape[1]:
+            counts = f"{index.shape[1]} rows and {len(rows[key])} of {key}"
+            raise ValueError(f"the data's {name!r} has {counts}; give one for each row")
     for group in groups:
         index[list(group)] = index[list(group)].sort(dim=0).values
     return _taken(rows, _once(_with_values(_ends({"edge_index": index}), rows), _ends(rows)))
@@ -217,7 +235,7 @@ def _with_values(ends: Tensor, rows: Store) -> Tensor:
 
 
 def _ends(rows: Store) -> Tensor:
-    return column_keys(rows["edge_index"].long())
+    return column_keys(rows["edge_index"])
 
 
 def _ranks(keys: Tensor) -> Tensor:
