@@ -55,3 +55,21 @@ def test_all_six_transforms_agree_with_autograd(build, name):
     parameters = dict(module.named_parameters())
     expected = torch.autograd.grad(loss(one), list(parameters.values()))
     assert_close(tuple(func.grad(of_parameters)(parameters).values()), expected)
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("name", ["Encoder", "Halo"])
+def test_the_row_weights_of_an_unordered_type_can_be_transformed(build, name):
+    schema, package = build("nodes: [n]\nedges: {p: {nodes: [n, n], unordered: true}}")
+    torch.manual_seed(0)
+    sample = random_graph(schema, nodes=3, rows=4)
+    module = (package.Halo(2, steps=2) if name == "Halo" else package.Encoder(2, 2)).double()
+    x, graph = sample.features(2), sample.graph(package)
+
+    def loss(weights):
+        return module(x, graph, row_weights={"p": weights})["n"].sin().sum()
+
+    many = torch.rand(2, len(x["p"])).double()
+    each = torch.stack([functional.hessian(loss, weights) for weights in many])
+    assert each.any()
+    assert_close(func.vmap(func.hessian(loss))(many), each)

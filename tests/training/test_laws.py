@@ -27,8 +27,10 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.mark.parametrize("kernels", ["auto", "torch"])
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.8])
-def test_dropout_drops_its_share_and_keeps_the_mean(rate):
+def test_dropout_drops_its_share_and_keeps_the_mean(monkeypatch, rate, kernels):
+    monkeypatch.setenv("HGCOMPILE_KERNELS", kernels)
     x = torch.ones(7, 20_001)
     by_channel = Drop(rate, by="channel", node_types=())({"edge": x})["edge"]
     assert (by_channel == by_channel[0]).all()
