@@ -6,11 +6,13 @@ from contextlib import closing
 from datetime import date, timedelta
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
+from hgcompile import UserError
 from hgcompile.blueprint import load_blueprint
 from hgcompile.cli import main
 from hgcompile.data import load_dataset
@@ -211,3 +213,51 @@ def test_another_drive_gets_a_whole_path_and_data_is_never_overwritten(write, mo
     assert load_blueprint("b.yaml").data.path == folder.resolve().as_posix()
     result = CliRunner().invoke(main, ["infer", ".", "-o", "customers.csv", "--force"])
     assert (result.exit_code, (folder / "customers.csv").read_text()) == (1, CUSTOMERS)
+
+
+@pytest.mark.parametrize("gap", ["NA", "NULL"])
+@pytest.mark.parametrize("spelt", ["{}", "{}.0"])
+def test_a_word_for_no_value_is_no_node_and_hides_no_kind(draft, gap, spelt):
+    def order(i):
+        cells = spelt.format(i % 20), spelt.format(100 + i % 13), day(i), i * 1.5
+        return (gap if i == 20 + at else cell for at, cell in enumerate(cells))
+
+    items = table("item_id,price", lambda i: (100 + i, i / 2), 13)
+    orders = table("customer_id,item_id,day,amount", order)
+    blueprint, data = draft({"customers.csv": CUSTOMERS, "items.csv": items, "orders.csv": orders})
+    assert {name: len(ids) for name, ids in data.ids.items()} == {"customer": 20, "item": 13}
+    source = blueprint.data.types["orders"]
+    assert {c: f.kind for c, f in source.features.items()} == {"day": "date", "amount": "number"}
+    assert data.edges["orders"].shape == (2, 58)
+
+
+def test_namibia_is_a_country(draft):
+    codes = ["NA", "ZA", "BW"]
+    countries = table("code,area", lambda i: (codes[i], [5, 7, "NA"][i]), 3)
+    people = table("id,country,age,y", lambda i: (i, codes[i % 3], i or "NA", i % 2))
+    _, data = draft({"countries.csv": countries, "people.csv": people})
+    assert data.ids["country"].to_pylist() == codes
+    assert [index.shape[1] for index in data.edges.values()] == [60]
+
+
+def test_the_index_of_a_pandas_parquet_file(draft, tmp_path):
+    users = pd.DataFrame({"age": np.arange(20) % 7}, pd.RangeIndex(5, 25, name="user_id"))
+    users.to_parquet(tmp_path / "users.parquet")
+    orders = pd.DataFrame({"user_id": 5 + np.arange(90) % 20, "item_id": np.arange(90) % 13})
+    orders[orders.index % 7 > 0].to_parquet(tmp_path / "orders.parquet")
+    _, data = draft({})
+    assert data.ids["user"].to_pylist() == [str(n) for n in range(5, 25)]
+    assert list(data.features) == ["user"]
+
+
+@pytest.mark.parametrize(
+    ("files", "remedy"),
+    [
+        ({"a.json": '{"id": {"0": 1}, "x": {"0": 2}}'}, 'orient="records"'),
+        ({"a.csv": CUSTOMERS.encode("utf-16")}, "with --encoding"),
+        ({"raw/a.csv": CUSTOMERS, "raw/b.csv": "id,x\n1,2\n"}, "give .*raw as the path"),
+    ],
+)
+def test_a_folder_that_gives_no_draft_gets_a_remedy(write, files, remedy):
+    with pytest.raises(UserError, match=remedy):
+        draft_from_path(write(files), ".")

@@ -17,7 +17,6 @@ from hgcompile.data.tables.columns import TEXT, Table
 MAX_FEATURES = 50
 FEW_VALUES = 50
 FEW_CLASSES = 20  # A label with more different numbers is a number.
-NO_VALUE = ("NA", "N/A", "NaN", "nan", "NULL", "null", "None", "-", "?")
 PRIVATE = {"email", "phone", "fax", "url", "address", "password"}
 NAME_PARTS = {"first", "last", "given", "middle", "family"}
 LABEL_NAMES = {"y", "label", "labels", "target", "class", "outcome", "churn", "churned", "fraud"}
@@ -97,10 +96,8 @@ def _agree(
     rivals = numbers if "decimal" in wanted else [column] if kind == "number" else []
     if has_comma and any(pc.match_substring(table.text(c), ".").true_count for c in rivals):
         raise Unfit("another decimal mark")
-    if any(found.needs.get(key, wanted[key]) != wanted[key] for key in wanted.keys() - {"missing"}):
+    if any(found.needs.get(key, wanted[key]) != wanted[key] for key in wanted):
         raise Unfit("times that are written in another way than the type's others")
-    if "missing" in wanted:
-        wanted["missing"] = sorted({*wanted["missing"], *found.needs.get("missing", ())})
     found.needs |= wanted
 
 
@@ -140,7 +137,7 @@ def _refuse_by_name(table: Table, column: str) -> None:
     years = (words(other) for other in table.columns)
     if said[-1:] in (["day"], ["month"]) and said[:-1] and [*said[:-1], "year"] in years:
         raise Unfit("parts of a date whose year is known")
-    if said in ([], ["index"], ["unnamed", "0"]):
+    if said in ([], ["index"], ["unnamed", "0"], ["index", "level", "0"]):
         raise Unfit("row numbers")
 
 
@@ -155,11 +152,6 @@ def _kind_of_values(
     numbers = try_numbers(values, ".")
     if not np.isnan(numbers).any() and not share(r"^0[0-9]"):
         return "number", {}
-    blanks = values.filter(np.isnan(numbers))
-    if 0 < len(blanks) < min(len(values), 4) and set(gaps := blanks.to_pylist()) <= set(NO_VALUE):
-        elsewhere = (c for c in table.columns if names_an_id(c))
-        if not any(pc.is_in(table.text(c), blanks).true_count for c in elsewhere):
-            return "number", {"missing": gaps}
     if share(r"^-?[0-9]+(,[0-9]+)?$") == 1 and share(","):
         if share(r"^-?[0-9]{1,3}(,[0-9]{3})*$") == 1:
             raise Unfit("numbers whose comma may be a `decimal` mark or group thousands")

@@ -6,15 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow.compute as pc
-
 from hgcompile.blueprint.data import Source
 from hgcompile.data.drafting.draft import Draft
 from hgcompile.data.drafting.layouts import column_names, first_rows, has_no_header
-from hgcompile.data.drafting.names import sql_name, words
+from hgcompile.data.drafting.mending import mended
+from hgcompile.data.drafting.names import words
 from hgcompile.data.drafting.sheets import Sheet
 from hgcompile.data.formats.fact_files import PART_WORDS
-from hgcompile.data.tables.columns import TEXT, stack
+from hgcompile.data.tables.columns import stack
 from hgcompile.data.tables.delimited import NO_QUOTES
 from hgcompile.data.tables.sheets import SPREADSHEETS, sheet_names
 from hgcompile.data.tables.stores import Store, is_sqlite, open_sqlite, stem
@@ -54,7 +53,7 @@ def gather(path: Path, encoding: str, draft: Draft) -> tuple[dict[str, Sheet], P
         return _of_database(databases[0], draft), databases[0]
     draft.left_out += [f"{file.name}: a database; draft from it alone" for file in databases]
     joined = _joined(sheets, path.resolve().stem, draft)
-    return {sheet.origin: _with_whole_numbers(sheet) for sheet in joined}, None
+    return {sheet.origin: mended(sheet) for sheet in joined}, None
 
 
 def _of_database(path: Path, draft: Draft) -> dict[str, Sheet]:
@@ -70,9 +69,9 @@ def _of_database(path: Path, draft: Draft) -> dict[str, Sheet]:
             draft.left_out.append(f"{name}: part of a virtual table, such as a search index")
         elif not name.startswith("sqlite_"):
             try:
-                sheets[name] = _with_whole_numbers(_read(store, name, name, Source(), {}))
+                sheets[name] = mended(_read(store, name, name, Source(), {}))
             except UserError as error:
-                draft.left_out.append(f"{name}, which cannot be read: {error.problems[0]}")
+                draft.left_out.append(_unread(name, error))
     return sheets
 
 
@@ -88,7 +87,7 @@ def _of_file(store: Store, file: Path, encoding: str, draft: Draft) -> list[Shee
             rows = first_rows(file, encoding)
             readings = [{"header": column_names(rows)} if has_no_header(rows) else {}]
     except UserError as error:
-        draft.left_out.append(f"{name}, which cannot be read: {error.problems[0]}")
+        draft.left_out.append(_unread(name, error))
         return []
     for keys in readings:
         origin = f"{name}[{keys['sheet']}]" if "sheet" in keys else name
@@ -97,7 +96,7 @@ def _of_file(store: Store, file: Path, encoding: str, draft: Draft) -> list[Shee
                 _read(store, name, keys.get("sheet", title), source, keys), origin=origin
             )
         except UserError as error:
-            draft.left_out.append(f"{origin}, which cannot be read: {error.problems[0]}")
+            draft.left_out.append(_unread(origin, error))
             continue
         if not sheet.table.size:
             draft.left_out.append(f"{origin}: it has no rows")
@@ -106,6 +105,11 @@ def _of_file(store: Store, file: Path, encoding: str, draft: Draft) -> list[Shee
         else:
             sheets.append(sheet)
     return sheets
+
+
+def _unread(name: str, error: UserError) -> str:
+    problem = error.problems[0].replace("in `data.encoding`", "with --encoding")
+    return f"{name}, which cannot be read: {problem}"
 
 
 def _read(store: Store, name: str, title: str, source: Source, keys: dict[str, Any]) -> Sheet:
@@ -157,14 +161,3 @@ def _joined(sheets: list[Sheet], folder: str, draft: Draft) -> Iterator[Sheet]:
 
 def _layout(sheet: Sheet) -> object:
     return list(sheet.table.columns), {**sheet.reading, "from": None}
-
-
-def _with_whole_numbers(sheet: Sheet) -> Sheet:
-    """pandas writes a column of ids that has gaps as `7.0`, which is not the id `7`."""
-    columns = {}
-    for column, cells in sheet.table.columns.items():
-        whole = cells.type == TEXT and pc.match_substring_regex(cells, r"^-?[0-9]{1,15}\.0$")
-        if whole and whole.true_count and not whole.false_count:
-            columns[column] = pc.utf8_slice_codeunits(cells, 0, -2)
-    mended = {column: f"{sql_name(column)}::bigint" for column in columns}
-    return replace(sheet, table=sheet.table.with_columns(columns), mended=mended)

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -102,7 +104,8 @@ def read_parts(
     columns = [set(map(fold, table.columns)) for table in tables]
     for table, own in zip(tables, columns, strict=True):
         if wanted is None and table.size and own != columns[0]:
-            raise UserError(f"{table.name}: its columns are not those of {files[0]}; move it out")
+            remedy = f"move it out or, if these are different tables, give {name} as the path"
+            raise UserError(f"{table.name}: its columns are not those of {files[0]}; {remedy}")
     return stack(tables, str(name))
 
 
@@ -125,11 +128,14 @@ def _read_part(
 def _read_parquet(path: Path, source: Source, wanted: Names | None, optional: Names) -> Table:
     try:
         with pq.ParquetFile(path) as file:
-            header = file.schema_arrow.names
-            picked = pick_columns(str(path), header, wanted, optional)
-            cells = file.read([header[at] for at in dict.fromkeys(picked.values())])
-            uuids = {column.path for column in file.schema if column.logical_type.type == "UUID"}
             size = file.metadata.num_rows
+            index = _counted_index(file.schema_arrow, size)
+            header = [*index, *file.schema_arrow.names]
+            picked = pick_columns(str(path), header, wanted, optional)
+            names = [header[at] for at in dict.fromkeys(picked.values())]
+            stored = file.read([name for name in names if name not in index])
+            cells = {name: index[name] if name in index else stored[name] for name in names}
+            uuids = {column.path for column in file.schema if column.logical_type.type == "UUID"}
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path}: cannot be read as Parquet ({error}); check the file") from None
     columns = {name: cells[header[at]] for name, at in picked.items()}
@@ -137,3 +143,13 @@ def _read_parquet(path: Path, source: Source, wanted: Names | None, optional: Na
         if header[at] in uuids and not source.first_release:  # Not every Arrow marks them.
             columns[name] = uuid_texts(columns[name].combine_chunks())
     return make_table(str(path), columns, size, lambda row: f"{path}: row {row + 1}", source)
+
+
+def _counted_index(schema: pa.Schema, size: int) -> dict[str, pa.Array]:
+    """pandas stores an index of evenly spaced ids, such as 1 to 100, only as a note in the file."""
+    with suppress(ValueError, TypeError, KeyError, OverflowError):  # No such note.
+        [index] = schema.pandas_metadata["index_columns"]
+        name, ids = index["name"], range(index["start"], index["stop"], index["step"])
+        if isinstance(name, str) and name not in schema.names and len(ids) == size:
+            return {name: pa.array(np.arange(ids.start, ids.stop, ids.step))}
+    return {}

@@ -32,6 +32,11 @@ def read_json(
                 column += [None] * (len(places) - len(column))
                 column.append(value)
         places.append(place)
+    if places == [1] and record and all(isinstance(v, dict | list) for v in record.values()):
+        raise UserError(
+            f"{path}: this is one object that holds a table; write one record on each line, or "
+            'one list of records, as pandas does with `to_json(orient="records")`'
+        )
     header, columns = list(cells) if places else list(wanted or ()), {}
     for name, at in pick_columns(str(path), header, wanted, optional).items():
         column = cells.get(header[at]) or []
