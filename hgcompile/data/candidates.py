@@ -18,6 +18,7 @@ from hgcompile.blueprint.schema import Relation
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.data.candidate_times import candidate_times, forecast_candidates, time_column
 from hgcompile.data.dataset import TEST, Dataset, Matrix
+from hgcompile.data.drift import column_differences, column_facts
 from hgcompile.data.predictions import SHOWN_JOINT, as_written
 from hgcompile.data.tables.columns import (
     JOINT,
@@ -70,6 +71,7 @@ def read_candidates(
         stored = read_file(Path(given), source, None, likely)
     else:
         stored = read_frame("`candidates`", given, source, None)
+    stored = replace(stored, remedy="write it as such cells are written in the data")
     table = _with_derived(stored, Derived(blueprint, name))
     dating = time_column(table, blueprint)
     undated = {column: cells for column, cells in table.columns.items() if column != dating}
@@ -232,4 +234,11 @@ def _edge_features(table: Table, name: str, dataset: Dataset) -> Matrix | None:
     for column in table.source.features:
         found = find_name(column, header)
         columns[column] = table.columns[header[found[0]]] if found else pa.nulls(table.size, TEXT)
-    return encode(table.with_columns(columns), dict(dataset.fitted["encoders"][name]), None)
+    table, states = table.with_columns(columns), dict(dataset.fitted["encoders"][name])
+    features = encode(table, states, None)
+    for column, facts in column_facts(table, states).items():
+        if (known := dataset.columns.get(name, {}).get(column)) and facts["missing"] < 1:
+            where = f"{table.name}, column {column!r}"
+            for line in column_differences(where, known | {"missing": 1}, facts, table.size):
+                logging.getLogger("hgcompile").warning(line)
+    return features

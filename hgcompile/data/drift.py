@@ -83,7 +83,7 @@ def differences(
             yield now + before + (f"; {new:,} new" if new else "")
         for column, facts in dataset.columns.get(name, {}).items():
             if earlier := trained.get(name, {}).get("columns", {}).get(column):
-                yield from _column_differences(f"{name}, column {column!r}", earlier, facts, rows)
+                yield from column_differences(f"{name}, column {column!r}", earlier, facts, rows)
 
 
 def _rows(dataset: Dataset) -> dict[str, int]:
@@ -117,7 +117,7 @@ def _facts(table: Table, column: str, state: State) -> Facts:
     return facts
 
 
-def _column_differences(where: str, was: Facts, now: Facts, rows: int) -> Iterator[str]:
+def column_differences(where: str, was: Facts, now: Facts, rows: int) -> Iterator[str]:
     if now["missing"] >= was["missing"] + JUMP:
         share = f"{now['missing']:.0%} of the cells are empty"
         yield f"warning: {where}: {share}, where training had {was['missing']:.0%}"

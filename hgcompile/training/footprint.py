@@ -13,6 +13,7 @@ from torch import nn
 from hgcompile.blueprint.budget import LEAN, pruning_text
 from hgcompile.data import TRAIN, VALID
 from hgcompile.errors import UserError
+from hgcompile.training.along.fitting import MOST_VALUES
 from hgcompile.training.sampling.steps import Steps
 from hgcompile.training.tasks.base import Task
 
@@ -25,6 +26,7 @@ WEIGHT_COPIES = 4  # Beside each weight: its gradient, Adam's two moments, and i
 # node in a vote, and for each answer.
 FED_COPIES, VOTE_COPIES, ANSWER_COPIES = 3, 2, 3
 EXACT_STATES = 4  # For each node, in the exact pass that validates a run on samples.
+PATH_COPIES = 14  # Of the examples' inputs along paths, while their ranks are found.
 MARGIN = 2  # The estimate may be off by this factor, so only beyond it is a run refused.
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -41,6 +43,8 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
     if _class_bytes(steps) > needed / 2:
         remedy = f"most of it is for the {steps.task.out_channels:,} classes: merge rare ones"
         remedy += ", or set `feed: 0`" if steps.task.feed else ""
+    elif _path_bytes(steps) > needed / 2:
+        remedy = "most of it is for the inputs along paths: set `train: {paths: 0}`"
     elif _operator_share(steps.network) * weights > needed / 2:
         remedy = f"most of it is for the operators' weights: {_fewer_weights(steps.task)}"
     elif weights > step:
@@ -92,7 +96,7 @@ def footprint(steps: Steps) -> tuple[int, int, int]:
         entries = matrix.size / max(matrix.shape[0], 1) * counts[name]
         step += share * entries * (8 if isinstance(matrix, np.ndarray) else 48)
     is_sampled = settings.batch_size is not None and task.takes_samples
-    rest = _class_bytes(steps) + _exact_bytes(steps) * is_sampled
+    rest = _class_bytes(steps) + _path_bytes(steps) + _exact_bytes(steps) * is_sampled
     copies = WEIGHT_COPIES + bool(settings.averaging)
     return int(step), copies * sum(weight.nbytes for weight in network.parameters()), rest
 
@@ -120,6 +124,14 @@ def _exact_bytes(steps: Steps) -> int:
     nodes = sum(visible.num_nodes.values())
     ends = sum(visible.count(edge.name) * len(edge.slots) for edge in task.schema.edges)
     return 4 * task.settings.width * EXACT_STATES * nodes + PLAN_BYTES * ends
+
+
+def _path_bytes(steps: Steps) -> int:
+    """The head of the inputs along paths learns from all its examples at once."""
+    if (along := steps.network.along) is None:
+        return 0
+    values = len(steps.task.units(TRAIN)) * int(along.paths.head.pooled)
+    return 4 * PATH_COPIES * min(values, MOST_VALUES)
 
 
 def _class_bytes(steps: Steps) -> int:

@@ -295,3 +295,46 @@ def test_candidates_under_a_row_of_group_names_and_with_near_ids(load, tmp_path,
 def test_a_columns_name_matches_however_its_accents_are_stored(load):
     data = load(EDGES % "features: {dur\xe9e: vector}", {"e.csv": "s,t,dure\u0301e\n1,2,3\n"})
     assert data.features["e"].tolist() == [[3]]
+
+
+def test_an_item_of_a_list_or_a_class_in_two_spellings_gets_a_warning(load):
+    frame = {"s": [1] * 3, "t": [1] * 3, "c": ["red|blue", None, "blue|red|BLUE"]}
+    [warning] = warnings(load(EDGES % "features: {c: {split: '|'}}", frames={"e": frame}))
+    assert "row 3: c 'BLUE' and 'blue' are different" in warning
+    for odd, expected in (("Yes", 1), ("1.0", 0), ("True", 0)):
+        frame = {"id": range(61), "y": ["yes", "1", "true"] * 20 + [odd]}
+        assert len(warnings(load(LABELS % "class", frames={"n": frame}))) == expected
+
+
+@pytest.fixture
+def ask(load, tmp_path):
+    """Read candidates for links that have a number and a category."""
+    frame = {"s": range(20), "t": range(20), "x": range(20), "c": ["web", "shop"] * 10}
+    text = EDGES % "features: {x: number, c: category}" + "\ntask: {predict: link, target: e}"
+    data = load(text, frames={"e": frame})
+
+    def ask(rows):
+        (tmp_path / "c.csv").write_text(rows)
+        return read_candidates(
+            tmp_path / "c.csv", load_blueprint(tmp_path / "blueprint.yaml"), data
+        )
+
+    return ask
+
+
+def test_candidates_are_not_told_to_set_a_key_that_the_data_shares(ask):
+    with pytest.raises(UserError, match=r"c.csv:2: x '1,5' is not a number; write it as such"):
+        ask("s;t;x\n1;2;1,5\n")
+
+
+def test_features_of_candidates_are_compared_with_the_data(ask, caplog):
+    ask("s,t,x\n1,2,19\n1,3,\n")
+    assert not caplog.text
+    ask("s,t,x,c\n1,2,9000,Web\n")
+    assert "column 'x': the numbers are 9000" in caplog.text
+    assert "column 'c': training did not see the value in 1 row, such as 'Web'" in caplog.text
+
+
+def test_long_cells_near_the_top_hide_no_header(load):
+    text = "note,s,t\n" + "".join(f'"{"a, b; c" * 18_000}",{i},x\n' for i in range(3))
+    assert load(EDGES % "", {"e.csv": text}).ids["a"].to_pylist() == ["0", "1", "2"]

@@ -75,6 +75,15 @@ def test_many_classes_are_counted_in_the_estimate(world, monkeypatch, batch_size
         world.train("node class", batch_size=batch_size)
 
 
+def test_inputs_along_paths_are_counted_in_the_estimate(world, monkeypatch):
+    users = world.tables["users"].sample(3000, replace=True, random_state=0)
+    world.tables["users"] = users.assign(id=[f"u{n}" for n in range(3000)])
+    monkeypatch.setattr(footprint, "free_memory", lambda device: 10**6)
+    with pytest.raises(UserError, match=r"most of it is for the inputs along paths.*paths: 0"):
+        world.train("node class", width=2)
+    world.train("node class", width=2, paths=0, epochs=1)
+
+
 def test_memory_that_runs_out_gives_a_message():
     with pytest.raises(UserError, match="ran out of memory"), footprint.within_memory():
         torch.empty(2**60, dtype=torch.uint8)

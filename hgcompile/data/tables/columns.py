@@ -40,6 +40,7 @@ class Table:
     size: int
     locate: Callable[[int], str]  # From a row's number to `file:line`, or the like.
     source: Source
+    remedy: str | None = None  # In place of those that name a key, where no key can be set.
 
     def take(self, rows: np.ndarray) -> "Table":
         columns = {name: cells.take(rows) for name, cells in self.columns.items()}
@@ -59,6 +60,9 @@ class Table:
             name if value is None else f"{name} {str(value)[:80]!r}"
             for name, value in zip(names, values, strict=True)
         )
+        cause, _, remedy = problem.partition("; ")
+        if self.remedy and "`" in remedy:
+            problem = f"{cause}; {self.remedy}"
         more = np.count_nonzero(wrong) - 1
         others = f" ({more:,} more like it)" if more else ""
         return UserError(f"{self.locate(row)}: {cells} {problem}{others}")

@@ -1,6 +1,7 @@
 """What is read as it stands, but is probably not what the user meant."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hgcompile.data.request import Request, count
-from hgcompile.data.tables.cells import try_numbers
+from hgcompile.data.tables.cells import is_list, read_lists, try_numbers
 from hgcompile.data.tables.columns import TEXT, Table, fold
-from hgcompile.data.tables.spelling import computed, plain_words, without_point_zero
+from hgcompile.data.tables.spelling import computed, plain_labels, plain_words, without_point_zero
 
 TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale", "合计"}
 
@@ -33,21 +34,36 @@ def check_total(request: Request, table: Table, ids: list[str]) -> None:
     request.notes.append(f"warning: {doubt}")
 
 
-def note_spellings(request: Request, table: Table, columns: list[str]) -> None:
-    """Categories that differ only in case, a full stop or the like."""
-    for column in columns:
-        if column not in table.columns or (cells := table.columns[column]).type != TEXT:
-            continue
-        # The encoders merge accents and spaces anyway.
-        counts = pa.Table.from_struct_array(pc.value_counts(cells.drop_null()))
-        values = counts.sort_by([("counts", "descending")])["values"].combine_chunks()
-        exact = pc.replace_substring_regex(pc.utf8_normalize(values, "NFD"), r"[\s\pZ]+", " ")
-        first = pc.index_in(words := plain_words(values), words)
-        if len(rarer := values.filter(twins := pc.not_equal(exact, exact.take(first)))):
-            usual = values.take(first).filter(twins)[0].as_py()
-            problem = f"and {usual!r} are different values; if they are one, spell them alike"
-            wrong = pc.is_in(cells, rarer[:1]).to_numpy(zero_copy_only=False)
-            request.notes.append(f"warning: {table.blame(wrong, column, problem)}")
+def note_spellings(request: Request, name: str, table: Table) -> None:
+    """Categories, items of lists or classes that differ only in case, a full stop or the like."""
+    for column, feature in table.source.features.items():
+        if feature.kind == "list" or (
+            feature.kind == "category" and is_list(table.columns[column])
+        ):
+            lists = read_lists(table, column, feature.split or "|")
+            rows = replace(table, columns={}).take(pc.list_parent_indices(lists).to_numpy())
+            _note_twin_values(request, rows, column, pc.list_flatten(lists))
+        elif feature.kind == "category":
+            _note_twin_values(request, table, column, table.columns[column])
+    task = request.blueprint.task
+    if task and task.predict == "class" and task.target == name and task.column in table.columns:
+        _note_twin_values(request, table, task.column, plain_labels(table.text(task.column)))
+
+
+def _note_twin_values(request: Request, table: Table, column: str, cells: pa.Array) -> None:
+    if cells.type != TEXT:
+        return
+    counts = pa.Table.from_struct_array(pc.value_counts(cells.drop_null()))
+    values = counts.sort_by([("counts", "descending")])["values"].combine_chunks()
+    # The encoders merge accents and spaces anyway.
+    exact = pc.replace_substring_regex(pc.utf8_normalize(values, "NFD"), r"[\s\pZ]+", " ")
+    first = pc.index_in(words := plain_words(values), words)
+    if len(rarer := values.filter(twins := pc.not_equal(exact, exact.take(first)))):
+        usual = values.take(first).filter(twins)[0].as_py()
+        problem = f"and {usual!r} are different values; if they are one, spell them alike"
+        wrong = pc.is_in(cells, rarer[:1]).to_numpy(zero_copy_only=False)
+        doubt = table.with_columns({column: cells}).blame(wrong, column, problem)
+        request.notes.append(f"warning: {doubt}")
 
 
 def note_id_features(request: Request, origins: Mapping[str, Mapping[Any, Any]]) -> None:

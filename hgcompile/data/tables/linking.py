@@ -82,9 +82,8 @@ def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = No
             note_twins(request, node.name, linked.ids[node.name])
     store.refuse_idle_frames()
     note_id_features(request, linked.origins)
-    for table in linked.tables.values() if request.fitting else ():
-        features = table.source.features
-        note_spellings(request, table, [c for c in features if features[c].kind == "category"])
+    for name, table in linked.tables.items() if request.fitting else ():
+        note_spellings(request, name, table)
     return linked
 
 
