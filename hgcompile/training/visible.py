@@ -27,6 +27,8 @@ class Visible:
     cache: dict[Any, Any] = field(default_factory=dict)
     delayed: str | None = None  # The edge type asked about: its rows are seen only afterwards.
     until: float | None = None  # In a snapshot: later nodes keep their rows, but are no answers.
+    # Nor are these nodes, of which only the edges that a snapshot hides would tell.
+    unheard_of: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def with_edges(self, kept: Mapping[str, np.ndarray]) -> "Visible":
         """The same nodes with other rows of some edge types."""
@@ -65,9 +67,21 @@ class Visible:
             return np.full(self.count(name), -np.inf)
         return times[self.kept[name]] if name in self.kept else times
 
+    def existing(self, name: str) -> np.ndarray:
+        """The nodes of a type that exist by `until`."""
+        return np.flatnonzero(self.times(name) <= (np.inf if self.until is None else self.until))
+
     def later(self, name: str) -> np.ndarray:
-        """The nodes of a type that do not exist yet."""
-        return np.flatnonzero(self.times(name) > self.until if self.until is not None else ())
+        """The nodes of a type that are no answers, as they do not exist yet or are unheard of."""
+        later = np.flatnonzero(self.times(name) > self.until if self.until is not None else ())
+        return np.union1d(later, self.unheard_of[name]) if name in self.unheard_of else later
+
+    def in_no_edge(self, name: str) -> np.ndarray:
+        is_alone = np.ones(self.count(name), bool)
+        for edge in self.schema.edges:
+            for slot in np.flatnonzero([node == name for node in edge.slots]):
+                is_alone[self.edge_index[edge.name][slot]] = False
+        return np.flatnonzero(is_alone)
 
     @cached_property
     def num_nodes(self) -> dict[str, int]:

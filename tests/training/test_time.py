@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import hgcompile
 from hgcompile.blueprint import load_blueprint
 from hgcompile.data import TEST, load_dataset
+from hgcompile.errors import UserError
 from hgcompile.training import network
 from hgcompile.training.preparing import package_of, task_of
 from hgcompile.training.tasks.base import answers
@@ -170,6 +171,64 @@ def test_a_timed_link_is_shown_only_earlier_edges_and_set_against_no_later_node(
         assert all((visible.times(name) < times.min()).all() for name in "efg")
         batch = task.beside_false(stretch, TEST, 5, rng)
         assert visible.times("a")[batch.candidates[1]].max() <= times.max()
+
+
+LOG = """
+nodes: [user, item]
+edges: {buys: [user, item]}
+data: {types: {buys: {ends: [user, item], time: t}}}
+task: {predict: link, target: buys, split: {by: time}}
+train: {width: 8, epochs: 2, lr: 0.05, averaging: 0}
+"""
+FRIENDS = """
+nodes: [user]
+edges: {knows: [user, user]}
+data: {types: {knows: {ends: [user, friend]}}}
+task: {predict: link, target: knows}
+"""
+
+
+def train_on_log(tmp_path, items, times, **settings):
+    (path := tmp_path / "log.yaml").write_text(LOG)
+    users = np.random.default_rng(1).integers(200, size=len(items))
+    frames = {"buys": {"user": users, "item": items, "t": times}}
+    return hgcompile.train(path, frames=frames, progress=False, **settings)
+
+
+@pytest.mark.parametrize("decoder", ["product", "independent"])
+def test_having_no_edge_yet_does_not_give_away_a_link(tmp_path, decoder):
+    rng, times = np.random.default_rng(0), np.arange(1000)
+    items = np.where(rng.random(1000) < 0.5, 1000 + times, rng.integers(100, size=1000))
+    run = train_on_log(tmp_path, items, times, decoder=decoder)
+    assert run.metrics["test"]["hits_at_10"] < 0.1
+    first = pd.Series(times).groupby(items.astype(str)).min()
+    at = int(times[items > 1500][0])
+    for options, end in (({"at": at}, at), ({"hide_test": True}, 800)):
+        assert first[run.predict(top=1000, **options)["item"].to_pylist()].max() < end
+
+
+def test_a_link_to_a_new_node_is_missed_however_few_the_others(tmp_path):
+    times = np.arange(100)
+    run = train_on_log(tmp_path, np.where(times < 80, times % 3, times), times)
+    for scores in (run.metrics, run.metrics["baseline"]):
+        assert scores["test"]["filtered_mrr"] == scores["test"]["ndcg_at_10"] == 0
+    with pytest.raises(UserError, match="no earlier edge"):
+        train_on_log(tmp_path, times, times)
+
+
+def test_links_of_one_time_are_enough_to_train_on(tmp_path):
+    rows = np.arange(100)
+    run = train_on_log(tmp_path, rows % 7, np.searchsorted([70, 80], rows, "right"))
+    assert run.history[0]["train_loss"] > 0
+
+
+def test_an_id_that_only_a_candidate_has_is_recommended_to_no_other(tmp_path):
+    (path := tmp_path / "friends.yaml").write_text(FRIENDS)
+    frames = {"knows": {"user": np.arange(40) % 9, "friend": np.arange(40) % 7}}
+    run = hgcompile.train(path, frames=frames, epochs=1, progress=False)
+    best = run.predict(top=20, candidates={"user": ["1", "typo"]})
+    assert "typo" in best["user_0"].to_pylist()
+    assert "typo" not in best["user_1"].to_pylist()
 
 
 CARDS = """

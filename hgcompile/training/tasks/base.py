@@ -143,7 +143,7 @@ class Task(ABC):
         assert blueprint.task is not None and dataset.target is not None
         self.schema, self.spec, self.target = blueprint.schema, blueprint.task, dataset.target
         self.settings = blueprint.train.for_task(blueprint.task)
-        self.dataset = dataset
+        self.blueprint, self.dataset = blueprint, dataset
         self.name = self.spec.target or ""
         self.feed = self.settings.feed or 0.0
         if self.settings.weight_decay is None:  # A fixed prior weighs less as examples add up.

@@ -44,7 +44,7 @@ class LinkTask(Task):
 
     def __init__(self, blueprint: Blueprint, dataset: Dataset) -> None:
         super().__init__(blueprint, dataset)
-        self.blueprint, self.rivals = blueprint, self.settings.negatives
+        self.rivals = self.settings.negatives
         self.relation_type = blueprint.data.relation_type if blueprint.data else None
         self.slots = [Slot(*slot) for slot in self.spec.open_slots(self.schema, self.relation_type)]
         self.sight = (Snapshots if blueprint.is_timed else LinkSight)(self)
@@ -91,7 +91,7 @@ class LinkTask(Task):
         return self.batch(visible, self.sight.links(visible, units))
 
     def test_batch(self) -> Batch:
-        if batches := self.held_out(TEST):
+        if batches := [batch for batch in self.held_out(TEST) if len(batch.truth)]:
             return batches[0]
         return self.asking(self.sight.fed(self.sight.before(TEST)), np.arange(len(self.period)))
 
@@ -128,7 +128,7 @@ class LinkTask(Task):
     ) -> Batch:
         """For each open slot in turn: the stretch's links, then `rivals` false ones for each."""
         visible = self.sight.fed(stretch.visible)
-        true = self.sight.links(visible, self.positives(stretch.units, rng))
+        true = self.sight.links(visible, self.positives(self.sight.in_reach(*stretch), rng))
         true = {
             n: in_any_order(some, self.schema.types[n].unordered, rng) for n, some in true.items()
         }

@@ -22,15 +22,17 @@ def link_notes(sight: LinkSight) -> list[str]:
         if not len(task.units(part)):
             continue
         stretches = sight.stretches(part) if part > TRAIN else sight.training(rng)
-        shown, asked = [], 0
+        shown, asked, missed = [], 0, 0
         for visible, units in stretches:
             edges = sight.fed(visible).edge_index
             shown.append(sum(edges[target].shape[1] for target in sight.spans))
             asked += len(units)
+            missed += len(units) - len(sight.in_reach(visible, units))
             for target, links in sight.links(visible, units).items():
                 leaked += _among(sight, target, links, edges[target])
         least = f"{min(shown):,} to " if min(shown) < max(shown) else ""
         when = ", in an epoch" if part == TRAIN else ""
+        when += f"; {missed:,} lead to a node with no earlier edge, and are missed" * bool(missed)
         lines.append(f"links, {name}: {least}{max(shown):,} input, {asked:,} asked about{when}")
 
     shared = 0

@@ -122,13 +122,14 @@ class Tally:
         # Each query's own scores side by side. A score that is no number is as bad as can be.
         place = row, np.arange(len(row)) - (count.cumsum() - count)[row]
         own = np.full((len(scores), count.max()), -np.inf, np.float32)
+        offered = scores[row, node] != -np.inf  # Any other is in no list, however short.
         own[place] = np.nan_to_num(scores[row, node], nan=float(LOWEST))
         scores[row, node] = scores[queries.known.nonzero()] = -np.inf
         above, tied = (counts[place] for counts in _above_and_tied(scores, own))
 
         places = tied + 1
         hits = [(k - above).clip(0, places) / places for k in HITS_AT]
-        self.of_links += np.sum([reciprocal_ranks(above, tied), *hits], axis=1)
+        self.of_links += np.sum([reciprocal_ranks(above, tied), *hits], axis=1, where=offered)
         self.links += len(row)
 
         # In one list for the query, its held-out links also stand in each other's way.
@@ -137,7 +138,7 @@ class Tally:
         gains = np.concatenate([[0], np.cumsum(1 / np.log2(np.arange(2, TOP + 2)))])
         recall = (last - first) / count[row]
         ndcg = (gains[last] - gains[first]) / gains[count.clip(max=TOP)][row]
-        self.of_queries += np.sum([recall, ndcg] / (tied + alike), axis=1)
+        self.of_queries += np.sum([recall, ndcg] / (tied + alike), axis=1, where=offered)
         self.queries += len(scores)
 
 

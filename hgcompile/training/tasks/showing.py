@@ -55,6 +55,10 @@ class LinkSight:
             kept[name] = np.intersect1d(rows, kept[name]) if name in kept else rows
         yield Stretch(existing.with_edges(kept), asked)
 
+    def in_reach(self, visible: Visible, units: np.ndarray) -> np.ndarray:
+        """The units whose open slots all hold a node that `visible` offers as an answer."""
+        return units
+
     def stretches(self, part: int) -> list[Stretch]:
         """The units of VALID or TEST. Each graph has the nodes of `existing(part)`."""
         if part not in self._stretches:

@@ -2,16 +2,22 @@
 
 A link is ranked among all nodes, so the nodes need states that many links share: a copy of each
 for every example, as labels have, would cost their product.
+
+A node with no table is known only by its edges. If a snapshot offered one that has none yet, having
+none would give away that it is about to get one. So it is no answer, and a link to it is missed.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
-from hgcompile.data import TEST, TRAIN, UNUSED
+from hgcompile.data import TEST, TRAIN, UNUSED, VALID
 from hgcompile.data.targets.moments import asked_time
+from hgcompile.errors import UserError
+from hgcompile.runtime.swaps import peers
 from hgcompile.training.tasks.showing import LinkSight, Stretch
 from hgcompile.training.visible import Visible, existing_at
 
@@ -34,9 +40,27 @@ class Snapshots(LinkSight):
     def training(self, rng: np.random.Generator) -> Iterator[Stretch]:
         stretches = self._training
         count = max(1, round(len(stretches) * (1 - self.task.feed)))
-        # The first has nothing before it, so it is of use only where it is the only one.
-        for number in rng.permutation(np.arange(len(stretches) > 1, len(stretches)))[:count]:
-            yield self._stretch(TRAIN, stretches[number])
+        # The first has nothing before it, so it is of use only where no other is.
+        found = (
+            self._stretch(TRAIN, stretches[1 + n]) for n in rng.permutation(len(stretches) - 1)
+        )
+        useful = (Stretch(v, units) for v, every in found if len(units := self.in_reach(v, every)))
+        if (first := next(useful, None)) is None:
+            visible, units = self._stretch(TRAIN, stretches[0])
+            first = Stretch(replace(visible, unheard_of={}), units)
+        yield first
+        yield from islice(useful, count - 1)
+
+    def in_reach(self, visible: Visible, units: np.ndarray) -> np.ndarray:
+        types, kept = self.task.schema.types, {}
+        for name, rows in self.rows(units).items():
+            for slot in (s for edge, s in self._open if edge == name):
+                for peer in peers(slot, types[name].unordered):
+                    node = types[name].slots[peer]
+                    ends = visible.local(node, self.dataset.edges[name][peer, rows])
+                    rows = rows[~np.isin(ends, visible.unheard_of.get(node, ()))]
+            kept[name] = rows + self.spans[name].start
+        return np.concatenate([*kept.values()])
 
     def at(self, time: float, hidden: int, visible: Visible) -> Visible:
         """The nodes of `visible`, with the edges before `time`, less links from part `hidden` on.
@@ -67,8 +91,9 @@ class Snapshots(LinkSight):
 
     def up_to(self, at: object, stage: int) -> Visible:
         if at is None:
-            return self.before(stage)
-        return self.at(asked_time(at, self.dataset), stage, self.task.existing(TEST))
+            return self._naming_unheard(self.before(stage))
+        time = asked_time(at, self.dataset)
+        return self._naming_unheard(self.at(time, stage, self.task.existing(TEST)))
 
     def before(self, part: int) -> Visible:
         """For links that are asked about with no time. After TEST, that is from all the data."""
@@ -88,12 +113,34 @@ class Snapshots(LinkSight):
         links = np.sort(self.moments[self.task.target.part <= min(part, TEST)])
         earlier = np.searchsorted(links, self.moments[units])
         level = EVEN * np.log1p((earlier - earlier.min(initial=len(links))) / (EVEN * size))
-        return [self._stretch(part, units[some]) for some in _by_value(level.astype(np.int64))]
+        found = [self._stretch(part, units[some]) for some in _by_value(level.astype(np.int64))]
+        if part == VALID and found and not any(len(self.in_reach(*each)) for each in found):
+            names = " or ".join(map(repr, self._tableless))
+            raise UserError(
+                f"every validation link has a {names} that is in no earlier edge, so none can be "
+                "predicted; give that type a table, or fill another slot with `task.corrupt`"
+            )
+        return found
 
     def _stretch(self, part: int, units: np.ndarray) -> Stretch:
         times = self.moments[units]
         visible = self.at(times.min(), self.task.first_hidden(part), self.task.existing(part))
-        return Stretch(replace(visible, until=times.max()), units)
+        return Stretch(self._naming_unheard(replace(visible, until=times.max())), units)
+
+    def _naming_unheard(self, visible: Visible) -> Visible:
+        return replace(visible, unheard_of={n: visible.in_no_edge(n) for n in self._tableless})
+
+    @cached_property
+    def _open(self) -> list[tuple[str, int]]:
+        return list(self.task.spec.open_slots(self.task.schema))
+
+    @cached_property
+    def _tableless(self) -> list[str]:
+        """The node types of the targets that have their times from their first edges."""
+        data, types = self.task.blueprint.data, self.task.schema.types
+        dated = {name for name, source in data.types.items() if source.time} if data else set()
+        ends = {node for name in self.spans for node in types[name].slots}
+        return sorted(ends & self.dataset.times.keys() - dated)
 
 
 def _by_value(values: np.ndarray) -> list[np.ndarray]:

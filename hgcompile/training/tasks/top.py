@@ -101,6 +101,8 @@ def best_links(
             "warning: --top ignores the candidates' times; to rank as of one time, use --at"
         )
     visible = task.sight.up_to(question.at, TEST if question.hide_test else TEST + 1)
+    if asked is not None and not asked.known.all():
+        visible = _without_strangers(visible, task, slots[0])
     scorer_for, tables = task.scorers(network, visible), []
     for slot in slots:
         relation, links = task.schema.types[slot.edge], task.dataset.edges[slot.edge]
@@ -109,8 +111,7 @@ def best_links(
         if asked is not None:
             queries = np.insert(asked.index, slot.number, 0, axis=0)
         elif len(links) == 2:
-            other = relation.slots[1 - slot.number]
-            nodes = np.delete(np.arange(visible.num_nodes[other]), visible.later(other))
+            nodes = visible.existing(relation.slots[1 - slot.number])
             queries = np.insert(nodes[None], slot.number, 0, axis=0)
         else:
             queries, _ = distinct_queries(links if question.at is None else known, slot.number)
@@ -122,6 +123,15 @@ def best_links(
         tables.append(table_of(ends_of(relation, task.dataset, index), results))
     table = pa.concat_tables(tables, promote_options="default")
     return table.select([*(name for name in table.column_names if name not in results), *results])
+
+
+def _without_strangers(visible: Visible, task: "LinkTask", slot: Slot) -> Visible:
+    """A node that only the candidates name is no answer to the others."""
+    name, data = task.schema.types[slot.edge].slots[slot.number], task.blueprint.data
+    if data is None or data.types.get(name, data.defaults).key or name in visible.unheard_of:
+        return visible
+    strangers = Visible(task.dataset, task.schema).in_no_edge(name)
+    return replace(visible, unheard_of={**visible.unheard_of, name: strangers})
 
 
 def _best(
