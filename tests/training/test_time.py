@@ -231,6 +231,20 @@ def test_an_id_that_only_a_candidate_has_is_recommended_to_no_other(tmp_path):
     assert "typo" not in best["user_1"].to_pylist()
 
 
+@pytest.mark.parametrize("kind", ["forecast", "link"])
+def test_a_time_outside_the_data_gets_a_warning(tmp_path, caplog, kind):
+    world = Timed(kind, 0)
+    blueprint = world.blueprint(tmp_path / "timed.yaml", "time", "ehgn")
+    run = hgcompile.train(blueprint, frames=world.tables, progress=False)
+    for at in (None, 0, END - 1):
+        run.predict(at=at)
+    assert not caplog.text
+    run.predict(at=-5)
+    assert "-5 is before the data" in caplog.text
+    run.predict(at=100)
+    assert ("nothing happened in between" in caplog.text) == (kind == "forecast")
+
+
 CARDS = """
 nodes: [person, card]
 edges: {holds: [person, card], event: [%s], label: [person]}

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.data import TEST, Candidates
-from hgcompile.data.targets.moments import Clock, asked_time
+from hgcompile.data.targets.moments import Clock, asked_time, extent
 from hgcompile.training.tasks.base import Batch, Question, answers
-from hgcompile.training.tasks.predicting import Columns, own_columns, table_of
+from hgcompile.training.tasks.predicting import Columns, own_columns, table_of, warn_outside
 from hgcompile.training.tasks.recent import History
 from hgcompile.training.tasks.timed import RecentBaseline
 from hgcompile.training.visible import Visible
@@ -69,9 +69,12 @@ class ForecastTask(RecentBaseline):
         if asked is None:
             nodes, times = self._everyone(question.at)
             keys = self._keys(nodes, times)
+            first = last = asked_time(question.at, self.dataset)
         else:
             assert asked.times is not None
             nodes, times, keys = asked.index[0], asked.times, own_columns(asked)
+            first, last = extent(times)
+        warn_outside(self.dataset, first, last)
         y = answers(network, [self._forecasting(nodes, times)]).double().cpu().numpy()
         return table_of(keys, self.decided(y))
 

@@ -11,11 +11,18 @@ from scipy.special import expit
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.data import TEST, Candidates
+from hgcompile.data.targets.moments import asked_time
 from hgcompile.data.tuples import apart_from, in_order, with_each_in
 from hgcompile.errors import UserError, suggest
 from hgcompile.training.progress import progress_bar
 from hgcompile.training.tasks.base import Question, answers
-from hgcompile.training.tasks.predicting import ends_of, own_columns, slot_names, table_of
+from hgcompile.training.tasks.predicting import (
+    ends_of,
+    own_columns,
+    slot_names,
+    table_of,
+    warn_outside,
+)
 from hgcompile.training.tasks.ranking import (
     Scorer,
     Slot,
@@ -100,6 +107,8 @@ def best_links(
         logging.getLogger("hgcompile").warning(
             "warning: --top ignores the candidates' times; to rank as of one time, use --at"
         )
+    if question.at is not None:
+        warn_outside(task.dataset, asked_time(question.at, task.dataset))
     visible = task.sight.up_to(question.at, TEST if question.hide_test else TEST + 1)
     if asked is not None and not asked.known.all():
         visible = _without_strangers(visible, task, slots[0])
