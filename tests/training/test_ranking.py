@@ -310,7 +310,7 @@ def test_where_operators_fill_the_memory_the_advice_keeps_the_graph(world, monke
     schema += "data: {path: ., types: {t: {ends: [a, b, c]}}}"
     world.tables = {"t": pd.DataFrame({"a": range(20), "b": 1, "c": range(1, 21)})}
     monkeypatch.setattr(footprint, "free_memory", lambda device: 1)
-    with pytest.raises(UserError, match=r"max_shared: 1}`, which keeps the graph, or .*rank: 8"):
+    with pytest.raises(UserError, match=r"max_shared: 1}`, which keeps the graph, .*rank: 8"):
         world.train("{predict: link, target: t}", schema, width=128)
 
 
