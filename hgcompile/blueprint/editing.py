@@ -18,10 +18,11 @@ from hgcompile.outputs import Kind
 
 
 def _may_be_blueprint(path: Path) -> bool:
-    """One with mistakes counts too."""
+    """One with mistakes counts too, but not the YAML of another tool."""
     with path.open("rb") as file:
-        has_nodes = re.search(rb"(?m)^nodes:", file.read(MAX_BYTES)) is not None
-    return has_nodes or path.suffix.lower() in (".yaml", ".yml")
+        text = file.read(MAX_BYTES).decode("utf-8-sig", errors="replace")
+    keys = re.findall(r"""(?m)^[{"']*(\w+)["']? *:""", text)
+    return "nodes" in keys and not {"kind", "apiVersion"} & set(keys)
 
 
 BLUEPRINT_FILE = Kind("a blueprint", _may_be_blueprint)

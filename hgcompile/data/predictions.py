@@ -28,6 +28,8 @@ from hgcompile.errors import UserError
 from hgcompile.outputs import Kind, check_output, whole_file
 
 SHOWN_JOINT = "|"
+MARK = {b"hgcompile": b"predictions"}
+OWN_COLUMNS = rb'[,\t]("prediction[":]|"score"$|"state_0"|"effect"[,\t]"explains")'
 FORMULA = r"^'*[=+\-@\t\r\n]"  # With the apostrophes, so that the escape can always be undone.
 
 
@@ -64,25 +66,27 @@ def _refuse_spreadsheet(path: Path) -> None:
 
 
 def _holds_predictions(path: Path) -> bool:
-    """Many tables have a `score`, so that counts only as we write it: last, and in quotes."""
+    """Many tables have a `score` or a `prediction`, so those count only as we write them: with
+    quotes round every name and round the first id. A Parquet file says who wrote it."""
     try:
         if path.name.lower().endswith((".parquet", ".pq")):
-            header = ",".join(f'"{name}"' for name in pq.read_schema(path).names).encode()
-        else:
-            with (gzip.open if path.name.lower().endswith(".gz") else open)(path, "rb") as stream:
-                header = stream.readline(2**24).rstrip()
+            return MARK.items() <= (pq.read_schema(path).metadata or {}).items()
+        with (gzip.open if path.name.lower().endswith(".gz") else open)(path, "rb") as stream:
+            header, first = stream.readline(2**24).rstrip(), stream.read(1)
     except (pa.ArrowException, gzip.BadGzipFile, EOFError, zlib.error):
         return False
-    return re.search(rb'[,\t]("?prediction"?([,\t:]|$)|"score"$)', header) is not None
+    is_quoted = re.fullmatch(rb'("[^"]++"[,\t]?)++', header) and first in b'",\t'
+    return bool(is_quoted and re.search(OWN_COLUMNS, header))
 
 
 def _write(stream: BinaryIO, name: str, table: pa.Table) -> None:
     if name.endswith((".parquet", ".pq")):
-        pq.write_table(table, stream)
+        pq.write_table(table.replace_schema_metadata((table.schema.metadata or {}) | MARK), stream)
         return
     # No text may be a formula to a spreadsheet.
     names = _inert(pa.array(table.column_names, TEXT)).to_pylist()
     flat = pa.table([as_written(column.combine_chunks()) for column in table.columns], names=names)
+    flat = flat.set_column(0, names[0], flat[0].cast(TEXT))  # In quotes: see `_holds_predictions`.
     delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
     with gzip.open(stream, "wb") if name.endswith(".gz") else nullcontext(stream) as sink:
         pyarrow.csv.write_csv(flat, sink, pyarrow.csv.WriteOptions(delimiter=delimiter))

@@ -34,11 +34,11 @@ def test_init_then_infer_and_neither_overwrites(tmp_path, monkeypatch, infer):
     assert draft.data.path == "../shop"
     assert edges_of(draft) == {"friends": ("customer",) * 2, "purchases": ("customer", "product")}
     assert "A guess by values alone: friend" in draft.text
-    (tmp_path / "shop.yaml").write_text("mine")
+    (tmp_path / "shop.yaml").write_text("nodes: mine")
     for command in (["init"], ["infer", "shop", "-o", "shop.yaml"]):
         result = run(*command)
         assert (result.exit_code, "--force" in result.output) == (1, True)
-        assert (tmp_path / "shop.yaml").read_text() == "mine"
+        assert (tmp_path / "shop.yaml").read_text() == "nodes: mine"
 
 
 def test_odd_names_stay_text_and_a_broken_table_is_reported(write, infer):

@@ -5,6 +5,8 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
@@ -72,6 +74,10 @@ def fill_disk(monkeypatch, name):
         "predict run -o run/run.json",
         "predict run --data shop -o link.csv",
         "predict run -o exams.csv",
+        "predict run -o exams.parquet",
+        "predict run -o from_r.csv",
+        "predict run -o annotated.csv",
+        "infer shop -o compose.yaml --force",
         "report run -o shop.yaml",
         "infer shop -o shop/products.csv --force",
         "train shop.yaml -o shop --force",
@@ -80,6 +86,10 @@ def fill_disk(monkeypatch, name):
 def test_no_command_writes_over_an_input_or_a_file_of_another_kind(line):
     Path("link.csv").symlink_to("shop/customers.csv")
     Path("exams.csv").write_text("pupil,score\nann,7\n")
+    pq.write_table(pa.table({"pupil": ["ann"], "score": [7]}), "exams.parquet")
+    Path("from_r.csv").write_text('"pupil","score"\n1,7\n')
+    Path("annotated.csv").write_text("id,prediction,notes\n1,cook,wrong\n")
+    Path("compose.yaml").write_text("services: {}\n")
     before = contents()
     assert command(line).exit_code == 1
     assert contents() == before
