@@ -92,7 +92,8 @@ def read_candidates(
             has_table = data.format != "tables" or data.types.get(node_type, data.defaults).key
             misshapen = new & (pc.count_substring(ids, JOINT).to_numpy() != _width(nodes) - 1)
             if has_table or misshapen.any():
-                problem = f"is no {node_type!r} of the data{but}; add it there, or remove the row"
+                remedy = "spell it so" if but else "add it there"
+                problem = f"is no {node_type!r} of the data{but}; {remedy}, or remove the row"
                 raise table.blame(new if has_table else misshapen, end, problem)
             problem = f"is no {node_type!r} of the data{but}, and is scored as a new one"
             logging.getLogger("hgcompile").warning("warning: %s", table.blame(new, end, problem))

@@ -338,3 +338,41 @@ def test_features_of_candidates_are_compared_with_the_data(ask, caplog):
 def test_long_cells_near_the_top_hide_no_header(load):
     text = "note,s,t\n" + "".join(f'"{"a, b; c" * 18_000}",{i},x\n' for i in range(3))
     assert load(EDGES % "", {"e.csv": text}).ids["a"].to_pylist() == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    "text", ["1,x\ns,t\n2,y\n", "1,2\n3,4\ns,t\n", "a,x\nb,x\nc,y\ns,t\nz,y\n"]
+)
+def test_rows_above_the_header_are_not_taken_for_a_title(load, text):
+    with pytest.raises(UserError, match="below lines that look like rows"):
+        load(EDGES % "", {"e.csv": text})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sales 2024,\ns,t\na,1\n",
+        "Rows,1\n\ns,t\na,1\n",
+        "s,t\r\n-,---\r\na,1\r\n",
+        " s | t\n---+---\n a | 1\n",
+        "| s | t |\n|:--|--:|\n| a | 1 |\n",
+    ],
+)
+def test_a_title_and_a_rule_under_the_header_are_no_rows(load, text):
+    assert load(EDGES % "", {"e.csv": text}).ids["a"].to_pylist() == ["a"]
+
+
+def test_ids_that_an_export_has_spoilt_get_a_warning(load):
+    files = {"e.csv": "s,t\n1.23457E+15,7\n1.23457E+15,NULL\n1.23457E+15,nan\n"}
+    rounded, gap = warnings(load(EDGES % "", files))
+    assert "'1.23457E+15', which a spreadsheet has rounded" in rounded
+    assert load(EDGES % gap.split("`")[1], files).ids["b"].to_pylist() == ["7"]
+    assert not warnings(load(EDGES % "", {"e.csv": "s,t\n12E15,NA\n7,ZA\n"}))
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("e.csv", r':3: .*option\("escape"'), ("e.csv.zip", "unpack this one")]
+)
+def test_escaped_quotes_and_archives_are_named(load, name, remedy):
+    with pytest.raises(UserError, match=remedy):
+        load(EDGES % f"from: {name}", {name: 's,t\n1,a\n2,"a 12\\" disc"\n'})

@@ -9,8 +9,7 @@ from hgcompile.blueprint.data import Source
 from hgcompile.data.drafting.names import names_an_id, sql_name
 from hgcompile.data.drafting.sheets import Sheet
 from hgcompile.data.tables.columns import TEXT, clean
-
-NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "-", "?")
+from hgcompile.data.tables.doubts import NO_VALUE
 
 
 def mended(sheet: Sheet) -> Sheet:

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, TextIO
@@ -20,6 +22,7 @@ from hgcompile.errors import UserError
 
 DELIMITERS = ",\t;|"
 MAX_ROW_BYTES = 2_000_000
+RULE = re.compile(r"(?=.*--)[-+:,;|\s]*")  # Under the header, as sqlcmd, psql and Markdown have it.
 NO_QUOTES = "if the file's quotes are ordinary characters, set `quotes: false` under `data`"
 
 
@@ -35,6 +38,8 @@ def read_delimited(
             readings = [_reading(head, delimiter, source) for delimiter in DELIMITERS]
             header = find_header(str(path), readings, wanted or optional)
         picked = pick_from(str(path), header, wanted, optional)
+        if not source.first_release and RULE.fullmatch("".join(head[header.line :][:1])):
+            header = replace(header, line=header.line + 1)
         body, has_quotes = io.BytesIO(), False
         text = "".join(head[header.line :]) or stream.read(1)
         while text:
@@ -165,6 +170,12 @@ def _records(path: Path, source: Source, header: Header) -> Iterator[tuple[int, 
                     yield line, record
                 line = header.line + reader.line_num + 1
         except csv.Error as error:
+            stream.seek(0)
+            if any('\\"' in text for text in islice(stream, line - 1, line)):
+                raise UserError(
+                    f'{path}:{line}: this row writes a quote inside a cell as \\"; write it as "", '
+                    """as Spark does with `option("escape", '"')`, or save the table as Parquet"""
+                ) from None
             raise UserError(
                 f"{path}:{line}: this row has unpaired quotes, or is over 2 MB ({error}); "
                 f'close each quoted cell, and write a quote inside one as ""; or, {NO_QUOTES}'

@@ -1,5 +1,6 @@
 """What is read as it stands, but is probably not what the user meant."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,8 @@ from hgcompile.data.tables.cells import is_list, read_lists, try_numbers
 from hgcompile.data.tables.columns import TEXT, Table, fold
 from hgcompile.data.tables.spelling import computed, plain_labels, plain_words, without_point_zero
 
+NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "-", "?")
+ROUNDED = r"^[1-9]([.,][0-9]{1,6})?E\+[1-9][0-9]$"
 TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale", "合计"}
 
 
@@ -96,3 +99,21 @@ def note_twins(request: Request, name: str, ids: pa.Array) -> None:
             f"warning: {one!r} and {other!r} are two nodes of {name}, since ids are text; "
             f"if they are one, spell them alike ({count(twins.true_count, 'such pair')})"
         )
+
+
+def note_damaged_ids(request: Request, name: str, ids: pa.Array) -> None:
+    """With no table to check them against, ids that an export has spoilt would merge nodes."""
+    rounded = ids.filter(pc.match_substring(ids, "E+"))
+    if len(rounded := rounded.filter(pc.match_substring_regex(rounded, ROUNDED))):
+        request.notes.append(
+            f"warning: {name} has {count(len(rounded), 'id')} like {rounded[0].as_py()!r}, which a "
+            "spreadsheet has rounded, so different nodes may be one; export that column as text"
+        )
+    is_mark = pc.is_in(ids, pa.array(NO_VALUE, TEXT))
+    if marks := ids.filter(is_mark).to_pylist():
+        numbered = pc.match_substring_regex(ids.filter(pc.invert(is_mark)), "[0-9]")
+        if "NULL" in marks or (len(numbered) and not numbered.false_count):
+            request.notes.append(
+                f"warning: {marks[0]!r} is a node of {name}; if it means no value, "
+                f"set `missing: {json.dumps(marks)}` under `data`"
+            )

@@ -33,6 +33,7 @@ from hgcompile.errors import UserError
 PARQUET = (".parquet", ".pq")
 PLAIN = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *PARQUET)  # A bare name means one of these first.
 SUFFIXES = (*PLAIN, *JSON, *(f"{suffix}.gz" for suffix in JSON), *SPREADSHEETS)
+PACKED = (".zip", ".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz", ".tar.gz")
 HIDDEN = (".", "~$")
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -43,6 +44,8 @@ def read_file(path: Path, source: Source, wanted: Names | None, optional: Names 
     if path.is_dir():
         return read_parts(path, parts_of(path), path, source, wanted, optional)
     name = path.name.lower()
+    if name.endswith(PACKED):
+        raise UserError(f"{path}: only a single gzipped file is read as it is; unpack this one")
     if name.endswith(SPREADSHEETS):
         return read_sheet(path, source, wanted, optional)
     if name.endswith(PARQUET):

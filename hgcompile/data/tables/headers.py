@@ -1,5 +1,6 @@
 """Finding the header among the first rows of a text file or a sheet, below any title."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ def find_header(where: str, readings: list[list[Header]], wanted: Sequence[str] 
     sought = set(map(fold, wanted or ()))
     best = max(lines, key=lambda line: len(sought & set(map(fold, line.names))))
     if sought & set(map(fold, best.names)):
+        _refuse_rows_above(where, best, [r for r in lines if r.delimiter == best.delimiter])
         return best
     # With no name to go by: the first well-filled line that is as wide as most of the others.
     likely: list[Header] = []
@@ -40,6 +42,27 @@ def find_header(where: str, readings: list[list[Header]], wanted: Sequence[str] 
         )
         likely += islice(fits, width > 1)
     return min(likely, key=lambda line: (line.line, -len(line.names)), default=lines[0])
+
+
+def _refuse_rows_above(where: str, header: Header, lines: list[Header]) -> None:
+    """Sorting or shuffling a file's lines moves its header down. The rows above are no title."""
+
+    def shape(line: Header) -> tuple[str, ...]:
+        marks = (re.sub(r"[^\d]+", "a", cell.strip()) for cell in line.names)
+        return tuple(re.sub(r"\d+", "0", cell) for cell in marks)
+
+    above = [line for line in lines if line.line < header.line]
+    if not above or above[-1].line + 1 < header.line:
+        return
+    below = {shape(line) for line in lines if line.line > header.line}
+    full = [shape(line) for line in above if len(line.names) == len(header.names) > 1]
+    full = [row for row in full if filled(row) > max(1, len(row) / 2)]
+    alike = [row for row in full if row in below or not below]
+    if len(full) == len(above) and (len(alike) > 2 or any("0" in "".join(row) for row in alike)):
+        raise UserError(
+            f"{where}:{header.line}: the header is here, below lines that look like rows; "
+            "move it to the top or, if they are no rows, remove them"
+        )
 
 
 def pick_from(

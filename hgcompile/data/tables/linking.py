@@ -14,7 +14,13 @@ from hgcompile.data.dataset import TEST, TRAIN, UNUSED, VALID
 from hgcompile.data.request import Request
 from hgcompile.data.tables.columns import TEXT, Table, is_known, stack
 from hgcompile.data.tables.derived import Derived
-from hgcompile.data.tables.doubts import check_total, note_id_features, note_spellings, note_twins
+from hgcompile.data.tables.doubts import (
+    check_total,
+    note_damaged_ids,
+    note_id_features,
+    note_spellings,
+    note_twins,
+)
 from hgcompile.data.tables.matching import find_ids, match_ends
 from hgcompile.data.tables.stores import Store
 
@@ -80,6 +86,7 @@ def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = No
             linked.keys.setdefault(node.name, ("id",))
             linked.ids[node.name] = _number_mentions(mentions.get(node.name, []))
             note_twins(request, node.name, linked.ids[node.name])
+            note_damaged_ids(request, node.name, linked.ids[node.name])
     store.refuse_idle_frames()
     note_id_features(request, linked.origins)
     for name, table in linked.tables.items() if request.fitting else ():
