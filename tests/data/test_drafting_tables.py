@@ -261,3 +261,31 @@ def test_the_index_of_a_pandas_parquet_file(draft, tmp_path):
 def test_a_folder_that_gives_no_draft_gets_a_remedy(write, files, remedy):
     with pytest.raises(UserError, match=remedy):
         draft_from_path(write(files), ".")
+
+
+def test_a_column_that_is_filled_for_one_class_is_no_feature(draft):
+    def user(i):
+        left = i % 2
+        return i, i % 6, left, "ab"[i % 3 > 0] * left, str(i) * (1 - left), i * 3 if i % 5 else ""
+
+    users = table("id,shop_id,churned,reason,renewal,age", user)
+    blueprint, _ = draft({"user.csv": users, "shop.csv": table("id", lambda i: [i], 6)})
+    assert list(blueprint.data.types["user"].features) == ["age"]
+
+
+@pytest.mark.parametrize("copy", ["buys (1).csv", "buys.tsv"])
+def test_a_copy_of_a_file_is_left_out(draft, copy):
+    buys = table("user_id,item_id", lambda i: (i % 15, i % 13))
+    blueprint, data = draft({"buys.csv": buys, copy: buys})
+    assert data.edges["buys"].shape == (2, 60)
+    assert f"{copy}: it seems to be a copy of buys.csv" in blueprint.text
+
+
+def test_ids_with_a_few_gaps_and_no_table_are_ends(draft):
+    buys = table("user_id,item_id", lambda i: (i % 15 if i else "NULL", i % 13 if i < 59 else ""))
+    assert draft({"buys.csv": buys})[1].edges["buys"].shape == (2, 58)
+
+
+def test_senders_and_receivers_are_one_type(draft):
+    blueprint, _ = draft({"paid.csv": table("sender,receiver", lambda i: (i % 15, i % 13))})
+    assert types_of(blueprint)["paid"] == "node node"

@@ -33,6 +33,9 @@ def find_ends(sheet: Sheet) -> list[Reference]:
         limit = 0.5 if ends and sheet.is_unique(ends[0].columns) else 0.99
         bare = [c for c in bare if c in pair or len(sheet.distinct(c)) <= limit * table.size]
     if not has_own_key(sheet) and len(ends) + len(bare) < 2:
+        gappy = (c for c in _spare(sheet, table.size // 10) if c not in spare and names_an_id(c))
+        bare += [column for column in gappy if _is_shared(sheet, column)]
+    if not has_own_key(sheet) and len(ends) + len(bare) < 2:
         bare += _unnamed_ends(sheet, [c for c in spare if c not in bare], len(ends) + len(bare))
     ends += [Reference((column,)) for column in bare]
     header = list(table.columns)
@@ -45,13 +48,13 @@ def loose_references(sheet: Sheet) -> list[Reference]:
     return [Reference((column,)) for column in columns if _is_shared(sheet, column)]
 
 
-def _spare(sheet: Sheet) -> list[str]:
+def _spare(sheet: Sheet, gaps: int = 0) -> list[str]:
     taken = {column for r in sheet.references for column in r.columns} | set(sheet.stamps)
     taken |= set(sheet.key or ()) if has_own_key(sheet) else set()
     return [
         column
         for column in sheet.plain_columns
-        if column not in taken and not sheet.table.columns[column].null_count
+        if column not in taken and sheet.table.columns[column].null_count <= gaps
     ]
 
 

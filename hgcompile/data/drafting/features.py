@@ -12,11 +12,12 @@ from hgcompile.data.drafting.names import ID_WORDS, names_an_id, says, words
 from hgcompile.data.drafting.sheets import Sheet
 from hgcompile.data.drafting.times import NUMERIC_DATE, Stamps
 from hgcompile.data.tables.cells import is_list, try_numbers
-from hgcompile.data.tables.columns import TEXT, Table
+from hgcompile.data.tables.columns import TEXT, Table, is_known
 
 MAX_FEATURES = 50
 FEW_VALUES = 50
 FEW_CLASSES = 20  # A label with more different numbers is a number.
+CHANCE = 1e-4  # A pattern that is less likely than this is no accident.
 PRIVATE = {"email", "phone", "fax", "url", "address", "password"}
 NAME_PARTS = {"first", "last", "given", "middle", "family"}
 LABEL_NAMES = {"y", "label", "labels", "target", "class", "outcome", "churn", "churned", "fraud"}
@@ -67,6 +68,8 @@ def describe(
             pattern = _pattern(table, column)
             if pattern is not None and (twin := patterns.setdefault(pattern, column)) != column:
                 raise Unfit(f"the same as {twin}")
+            for label in labels:
+                _refuse_telling_gaps(table, column, label)
             if len(found.features) == MAX_FEATURES:
                 raise Unfit(f"the type has {MAX_FEATURES} fuller columns")
             _agree(table, found, column, kind, wanted)
@@ -85,6 +88,18 @@ def _pattern(table: Table, column: str) -> int | None:
     if len(codes.dictionary) > table.size / 10:  # So many values agree by chance.
         return None
     return hash(np.asarray(codes.indices.fill_null(-1)).tobytes())
+
+
+def _refuse_telling_gaps(table: Table, column: str, label: str) -> None:
+    """A reason for leaving is filled in only for those who left."""
+    if not table.columns[column].null_count:
+        return
+    codes = np.asarray(table.text(label).dictionary_encode().indices.fill_null(-1))
+    is_filled, codes = is_known(table.columns[column])[codes >= 0], codes[codes >= 0]
+    for state, own in (("filled", codes[is_filled]), ("empty", codes[~is_filled])):
+        is_pure = len(own) and (own == own[0]).all()
+        if is_pure and np.mean(codes == own[0]) ** (len(own) - 1) < CHANCE:
+            raise Unfit(f"{state} for only one value of {label}")
 
 
 def _agree(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -138,7 +139,8 @@ def _joined(sheets: list[Sheet], folder: str, draft: Draft) -> Iterator[Sheet]:
         said = (word.rstrip("0123456789") for word in words(sheet.title))
         name = "_".join(word for word in said if word and word not in part_of)
         families.setdefault(sheet.origin if "sheet" in sheet.reading else name, []).append(sheet)
-    for name, family in families.items():
+    for name, members in families.items():
+        family = _without_copies(members, draft)
         widest = max(family, key=lambda sheet: len(sheet.table.columns))
         alike = [sheet for sheet in family if _layout(sheet) == _layout(widest)]
         parts = {part_of.get(w): s.origin for s in family for w in words(s.title) if w in part_of}
@@ -157,6 +159,26 @@ def _joined(sheets: list[Sheet], folder: str, draft: Draft) -> Iterator[Sheet]:
             if "train" in parts and sorted(parts.values()) == files:
                 whole.parts = {part: parts[part] for part in PART_WORDS if part in parts}
             yield whole
+
+
+def _without_copies(family: list[Sheet], draft: Draft) -> list[Sheet]:
+    """`orders (1).csv` or `orders.parquet` beside `orders.csv` would give every row twice."""
+    kept: list[Sheet] = []
+    for sheet in sorted(family, key=lambda sheet: len(sheet.title)):
+        if original := next((other for other in kept if _is_copy(sheet, other)), None):
+            draft.left_out.append(f"{sheet.origin}: it seems to be a copy of {original.origin}")
+        else:
+            kept.append(sheet)
+    origins = {sheet.origin for sheet in kept}
+    return [sheet for sheet in family if sheet.origin in origins]
+
+
+def _is_copy(sheet: Sheet, other: Sheet) -> bool:
+    one, two = sheet.table, other.table
+    if one.size != two.size or list(one.columns) != list(two.columns):
+        return False
+    # Two formats may spell the same number or date differently.
+    return sheet.title == other.title or all(map(eq, one.columns.values(), two.columns.values()))
 
 
 def _layout(sheet: Sheet) -> object:

@@ -7,6 +7,7 @@ from hgcompile.data.tables.columns import connect
 
 ID_WORDS = {"id", "key", "uuid", "sku"}
 PAIR_WORDS = {"source", "target", "src", "dst", "from", "to", "head", "tail", "parent", "child"}
+PAIR_WORDS |= {"sender", "receiver", "recipient", "follower", "followee"}
 # Quantities that add up, the likeliest to be worth forecasting first.
 AMOUNT_WORDS = ("amount", "salary", "revenue", "sales", "total", "spend", "points", "quantity")
 MEASURE_WORDS = {*AMOUNT_WORDS, "age", "count", "price", "rank", "rating", "score", "stars"}
