@@ -107,7 +107,8 @@ def _facts(table: Table, column: str, state: State) -> Facts:
         return facts
     if "width" in state:  # A vector counts by its length.
         block = encode(alone, {column: deepcopy(state)}, None)
-        numbers = np.zeros(0) if block is None else np.sqrt((block**2).sum(axis=1))[known]
+        squares = None if block is None else block.astype(np.float64) ** 2
+        numbers = np.zeros(0) if squares is None else np.sqrt(squares.sum(axis=1))[known]
     else:
         numbers = read_numbers(table, column)
     numbers = numbers[np.isfinite(numbers)].astype(np.float64)

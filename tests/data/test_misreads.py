@@ -376,3 +376,8 @@ def test_ids_that_an_export_has_spoilt_get_a_warning(load):
 def test_escaped_quotes_and_archives_are_named(load, name, remedy):
     with pytest.raises(UserError, match=remedy):
         load(EDGES % f"from: {name}", {name: 's,t\n1,a\n2,"a 12\\" disc"\n'})
+
+
+def test_a_huge_vector_counts_in_the_profile(load):
+    data = load(EDGES % "features: {v: vector}", {"e.csv": "s,t,v\n1,2,3e20 4e20\n"})
+    assert data.columns["e"]["v"]["mean"] == pytest.approx(5e20)

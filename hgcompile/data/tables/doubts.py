@@ -49,8 +49,9 @@ def note_spellings(request: Request, name: str, table: Table) -> None:
         elif feature.kind == "category":
             _note_twin_values(request, table, column, table.columns[column])
     task = request.blueprint.task
-    if task and task.predict == "class" and task.target == name and task.column in table.columns:
-        _note_twin_values(request, table, task.column, plain_labels(table.text(task.column)))
+    label = task.column if task and task.predict == "class" and task.target == name else None
+    if label is not None and label in table.columns:
+        _note_twin_values(request, table, label, plain_labels(table.text(label)))
 
 
 def _note_twin_values(request: Request, table: Table, column: str, cells: pa.Array) -> None:
