@@ -8,6 +8,8 @@ from torch import Tensor
 
 _is_transformed = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
 _untransformed = getattr(torch._C, "_DisableFuncTorch", nullcontext)
+_is_jit_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
+_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
 
 
 def lacks_bags() -> bool:
@@ -17,8 +19,13 @@ def lacks_bags() -> bool:
 
 
 def is_traced() -> bool:
-    """Under `torch.compile`, `torch.export` and `torch.func`, only torch's own calls will do."""
-    return torch.compiler.is_compiling() or _is_transformed()
+    """Under torch's compilers and tracers and `torch.func`, only torch's own calls will do."""
+    return torch.compiler.is_compiling() or _is_transformed() or _is_jit_tracing()
+
+
+def is_watched() -> bool:
+    """Whether a tool such as `make_fx` records torch's calls. It would miss what C computes."""
+    return _dispatch_modes() > 0 or _is_jit_tracing()
 
 
 def is_autocast(device: torch.device) -> bool:

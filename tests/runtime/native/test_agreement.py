@@ -5,6 +5,7 @@ import random
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from hgcompile.audit.samples import Sample, random_graph
@@ -213,3 +214,21 @@ def test_a_damaged_plan_is_refused(build, part, value):
         package.EquivariantLayer(2, 2)(
             {n: x.float() for n, x in sample.features(2).items()}, tensors
         )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tracer", ["make_fx", "jit"])
+@pytest.mark.parametrize("how", ["layer", "halo"])
+def test_a_tracer_records_all_of_a_pass(build, how, tracer):
+    schema, package = build(SCHEMAS[2])
+    sample = random_graph(schema, 70, 90)
+    module = package.Halo(3, steps=2) if how == "halo" else package.EquivariantLayer(3, 3)
+    x, graph = {n: v.float() for n, v in sample.features(3).items()}, sample.graph(package)
+    module.requires_grad_(False)
+
+    def outputs(value):
+        return module(x | {"u": value}, graph)["u"]
+
+    outputs(x["u"])  # Plans depend on the indices, so they are made before the trace.
+    traced = torch.jit.trace(outputs, x["u"]) if tracer == "jit" else make_fx(outputs)(x["u"])
+    assert_agree([traced(x["u"].cos())], [outputs(x["u"].cos()).double()])

@@ -5,6 +5,7 @@ from array import array
 import torch
 from torch import Tensor
 
+from ...modes import is_watched
 from .library import call, is_loaded, is_wanted
 from .sweeps import address
 
@@ -14,7 +15,7 @@ def sorted_bags(owner: Tensor, index: Tensor, size: int, limit: int) -> list[Ten
     entries = owner.numel()
     if not (type(owner) is Tensor and owner.is_cpu and index.shape == (entries,)):
         return None
-    if not (is_loaded() or is_wanted(entries // 8)):
+    if is_watched() or not (is_loaded() or is_wanted(entries // 8)):
         return None
     owner, index, found = owner.long().contiguous(), index.long().contiguous(), array("q", [0] * 3)
     starts, counts = (owner.new_empty(size + 1, dtype=torch.int32) for _ in range(2))

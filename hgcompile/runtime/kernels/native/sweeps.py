@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...graph.sparse import Bags, Sparse
-from ...modes import is_plain
+from ...modes import is_plain, is_watched
 from ..memory import reused
 from .library import call, is_wanted
 
@@ -72,7 +72,7 @@ def can_read(tensors: Sequence[Tensor]) -> bool:
     for x in tensors:
         if type(x) not in _CLASSES or x.dtype is not torch.float32 or not x.is_cpu:
             return False
-    return bool(tensors) and is_plain(tensors[0])
+    return bool(tensors) and is_plain(tensors[0]) and not is_watched()
 
 
 def reaches(matrix: Sparse) -> bool:
