@@ -77,6 +77,27 @@ def test_a_force_that_is_not_symmetric_has_the_right_gradient(build):
     assert_close(on("tuned", *case), on("plain", *case))
 
 
+@pytest.mark.parametrize("is_mutual", [False, True])
+def test_only_the_force_of_an_energy_has_a_minimiser_and_a_bound(build, is_mutual):
+    schema, package = build("nodes: [u, v]\nedges: {p: [u, v], r: [v, u]}")
+
+    class Changed(package.Halo):
+        def force(self, y, matrices, lam):
+            force = super().force(y, matrices, lam)
+            kept = {n: [t for t in terms if t.counts[0] == "p"] for n, terms in force.items()}
+            return kept if is_mutual else force | {"u": []}
+
+    sample = Sample.join(random_graphs(schema))
+    halo = Changed(2, steps=200, lam=0.2, prox=None).double()
+    f, graph = sample.features({"u": 2, "v": 2}), sample.graph(package)
+    if is_mutual:
+        assert_close(halo.solve(f, graph), halo(f, graph))
+        return
+    for call in (lambda: halo.solve(f, graph), lambda: halo.step_bound(graph)):
+        with pytest.raises(ValueError, match="the gradient of no energy"):
+            call()
+
+
 def test_the_primitives_leave_their_arguments_alone_and_name_what_is_missing(build):
     schema, package = build("nodes: [u, v]\nedges: {p: [u, v]}")
     sample = Sample.join(random_graphs(schema))
@@ -89,3 +110,7 @@ def test_the_primitives_leave_their_arguments_alone_and_name_what_is_missing(bui
     assert_close(results, [product + g["p"].spread(**messages)] * 4)
     with pytest.raises(TypeError, match=r"takes \['u', 'v', 'graph'\], but got \['u'\]"):
         g["p"].spread(u=x["u"])
+    with pytest.raises(ValueError, match=r"u= of g\['p'\].spread takes \d+ rows"):
+        g["p"].spread(**messages | {"u": x["u"].repeat(2, 1)})
+    with pytest.raises(ValueError, match=r"g\['p'\].pool takes \d+ rows"):
+        g["p"].pool(x["p"].repeat(2, 1))

@@ -159,3 +159,11 @@ def test_a_penalty_on_one_operator_moves_no_other(build):
     layer.operator_weights()[key].square().sum().backward()
     torch.optim.SGD(layer.parameters(), 0.5).step()
     assert_close(layer.operator_state(), before | {key: 0 * before[key]})
+
+
+def test_halo_refuses_a_negative_weight(build):
+    schema, package = build(BLUEPRINT)
+    sample = Sample.of(schema, {"n": 2, "m": 1}, {"p": [[0, 1], [1, 0]]})
+    weights = {"p": torch.tensor([1.0, -0.5])}
+    with pytest.raises(ValueError, match=r"row_weights\['p'\] holds -0.5"):
+        package.Halo(1).double()(sample.features(1), sample.graph(package), row_weights=weights)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..checks import as_count, as_weight
 from ..graph.base import GraphLike
 from ..graph.keying import is_timed
-from ..modes import widened, without_autocast
+from ..modes import is_traced, is_watched, widened, without_autocast
 from ..module import Channels, RowWeights, SchemaModule, copy_state
 from ..wiring import HaloWiring, SlotPair
 from .descent import Descent, Values
@@ -82,7 +82,7 @@ class BaseHalo(SchemaModule):
         y = _widened(self.checked("y_dict", y_dict, self.channels, tensors))
         f = _widened(self.checked("f_dict", f_dict, self.channels, tensors))
         total = torch.stack([(y[node] - f[node]).square().sum() for node in y]).sum()
-        weights, h = self.checked_weights(row_weights, tensors), self.compatibility_weights()
+        weights, h = self._row_weights(row_weights, tensors), self.compatibility_weights()
         with without_autocast(total.device):
             for (edge, p, q), learned in self.wiring.tied.items():
                 slots, index = self.wiring.edge_types[edge], tensors[f"edges:{edge}"]
@@ -97,7 +97,7 @@ class BaseHalo(SchemaModule):
     ) -> dict[str, Tensor]:
         """The energy's minimiser, which the steps approach when `prox=None`. It has gradients."""
         f, g = self.bind(f_dict, graph, row_weights, dtype=torch.float64)
-        force = g.linear(self.force(g.y, g.matrices, self.lam))
+        force = g.linear(_of_an_energy(self.force(g.y, g.matrices, self.lam)))
         shapes = {node: tuple(values.shape) for node, values in f.items()}
         diagonal = _flat({n: (1 + self.lam * g.degree[n]).expand(shapes[n]) for n in f})
 
@@ -121,8 +121,8 @@ class BaseHalo(SchemaModule):
         negative, and the bound as printed is then unsafe.
         """
         tensors = self._tensors_of(graph, self.wiring)
-        g = Descent(self, tensors, (), torch.float64, self.checked_weights(row_weights, tensors))
-        force = g.linear(self.force(g.y, g.matrices, 1.0))
+        g = Descent(self, tensors, (), torch.float64, self._row_weights(row_weights, tensors))
+        force = g.linear(_of_an_energy(self.force(g.y, g.matrices, 1.0)))
         shapes = {node: (len(g.degree[node]), width) for node, width in self.channels.items()}
         degrees, size = _flat(g.degree), sum(map(prod, shapes.values()))
         if size == 0:
@@ -150,7 +150,7 @@ class BaseHalo(SchemaModule):
         tensors = self._tensors_of(graph, self.wiring)
         f = self.checked("f_dict", f_dict, self.channels, tensors)
         dtype = dtype or torch.promote_types(f[self.wiring.node_types[0]].dtype, torch.float32)
-        weights = self.checked_weights(row_weights, tensors)
+        weights = self._row_weights(row_weights, tensors)
         return f, Descent(self, tensors, f.values(), dtype, weights)
 
     def step_size(self) -> float | Tensor:
@@ -160,6 +160,17 @@ class BaseHalo(SchemaModule):
         norms = [torch.linalg.svdvals(widened(h))[0] for h in self.compatibility if h.numel()]
         return 1.9 / (1 + torch.stack(norms).max()) ** 2 if norms else 1.9
 
+    def _row_weights(self, row_weights: RowWeights, tensors: Values) -> dict[str, Tensor]:
+        """Signs are checked where that neither waits for a device nor stops a tracer."""
+        weights = self.checked_weights(row_weights, tensors)
+        for name, w in weights.items():
+            if not (is_traced() or is_watched()) and w.is_cpu and (w < 0).any():
+                raise ValueError(
+                    f"row_weights[{name!r}] holds {float(w.detach().min()):g}, which would make a "
+                    "degree meaningless; give weights from 0, as exp or softplus does"
+                )
+        return weights
+
     def _tensors_of(self, graph: GraphLike, wiring: HaloWiring | None = None) -> Values:
         tensors = self.graph_class.tensors_for(graph, wiring)
         if is_timed(tensors):
@@ -168,6 +179,22 @@ class BaseHalo(SchemaModule):
                 "`times`; give it the graph as it stood at one time, without them"
             )
         return tensors
+
+
+def _of_an_energy(force: Forces) -> Forces:
+    """`force`, if it is symmetric, as conjugate gradients and Lanczos' method assume."""
+    totals: dict[SlotPair, Tensor] = {}
+    for terms in force.values():
+        for pair, _, matrix in terms:
+            totals[pair] = matrix.detach() + totals.get(pair, 0)
+    for (edge, p, q), matrix in totals.items():
+        back = totals[edge, q, p].T if (edge, q, p) in totals else 0
+        if (matrix - back).norm() > 1e-6 * matrix.norm():
+            raise ValueError(
+                f"this force is the gradient of no energy: in {edge!r}, the matrix from slot {q} "
+                f"to slot {p} is not the transpose of the one back. Only `forward` can take it"
+            )
+    return force
 
 
 def _widened(values: Values) -> dict[str, Tensor]:

@@ -1,12 +1,13 @@
 """`pool`, `mix` and `spread` as a layer's `forward` calls them: with values reached by name."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from ..modes import widened
+from ..graph.plans import Keys
+from ..modes import is_traced, widened
 from .weights import Mix
 
 
@@ -64,7 +65,9 @@ class TypePrimitives:
         layer, wiring = self._layer, self._layer.wiring
         parameter = wiring.identities.get(self._name)
         identity = None if parameter is None else getattr(layer, parameter)
-        how = layer.pool_of(self._name)
+        how, keys = layer.pool_of(self._name), self._plan.sources[self._name]
+        if _has_sizes(keys) and x.shape[0] != keys.matrix.columns.size:
+            _refuse(f"g[{self._name!r}].pool", x, keys.matrix.columns.size)
         if self._weights is None:
             ready, pools = self._pooled(x, how, identity)
         else:
@@ -77,8 +80,13 @@ class TypePrimitives:
         wiring = self._layer.wiring
         names = [wiring.names[view][0] for view in wiring.expanded[self._name].views]
         ordered = _in_order(f"g[{self._name!r}].spread", messages, names)
+        keys = self._plan.targets[self._name]
+        if _has_sizes(keys):  # Messages are stacked, so one of another size would shift the rest.
+            for name, message, size in zip(names, ordered, keys.sizes, strict=True):
+                if message.shape[0] != size:
+                    _refuse(f"{name}= of g[{self._name!r}].spread", message, size)
         onto = onto.take() if isinstance(onto, _Own) else onto
-        y: Tensor = self._kernels.spread(ordered, self._plan.targets[self._name], onto)
+        y: Tensor = self._kernels.spread(ordered, keys, onto)
         return y
 
     def _pooled(self, x: Tensor, how: str, identity: Tensor | None) -> tuple[Any, Sequence[Tensor]]:
@@ -118,6 +126,15 @@ class _Own:
         """The product. What was prepared serves once, since `spread` may overwrite it."""
         ready, self.ready = self.ready, None
         return self.rows @ self.weight if ready is None else ready
+
+
+def _has_sizes(keys: Any) -> bool:
+    """A tracer's sizes are symbols, which a comparison would tie together."""
+    return not is_traced() and isinstance(keys, Keys)
+
+
+def _refuse(what: str, x: Tensor, rows: int) -> NoReturn:
+    raise ValueError(f"{what} takes {rows} rows on this graph, but got the shape {list(x.shape)}")
 
 
 def _in_order(what: str, given: Mapping[str, Tensor], names: Sequence[str]) -> list[Tensor]:
