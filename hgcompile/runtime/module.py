@@ -65,6 +65,7 @@ class SchemaModule(nn.Module):
     ) -> dict[str, Tensor]:
         """The entries of `x_dict` that `widths` names, once their shapes agree with the graph."""
         check_names(what, x_dict, needed=widths, known=self.graph_class.slots())
+        found = {name: x_dict[name] for name in widths}
         for name, width in widths.items():
             x = x_dict[name]
             kind = "batch" if name in self.graph_class.node_types else "edges"
@@ -77,7 +78,9 @@ class SchemaModule(nn.Module):
                 raise ValueError(
                     f"{what}[{name!r}] has dtype {x.dtype}; give floating-point values"
                 )
-            if x.dim() != 2 or x.shape[0] != rows or x.shape[1] != width:
+            if x.dim() == 2 and x.shape[1] != width and x.shape[0] == rows == 0:
+                found[name] = x.new_zeros(0, width)  # Data that lacks a type shows no width for it.
+            elif x.dim() != 2 or x.shape[0] != rows or x.shape[1] != width:
                 raise ValueError(
                     f"{what}[{name!r}] has shape {list(x.shape)}; expected [{rows}, {width}]: "
                     "the graph's rows of that type, and its channels"
@@ -90,7 +93,7 @@ class SchemaModule(nn.Module):
                     f"{what}[{name!r}] has dtype {dtype} and {what}[{first!r}] has {expected}; "
                     "give all the module's dtype"
                 )
-        return {name: x_dict[name] for name in widths}
+        return found
 
     def checked_weights(
         self, row_weights: RowWeights, tensors: Mapping[str, Tensor]

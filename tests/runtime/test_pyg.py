@@ -165,3 +165,24 @@ def test_the_numbers_of_sampled_edges_belong_to_edge_index_alone(build):
 def test_plain_data_that_does_not_fit_is_named(build, attributes, message):
     with pytest.raises(ValueError, match=message):
         build(MOLECULE)[1].Graph.from_pyg(Data(torch.eye(3), **attributes))
+
+
+@pytest.mark.parametrize(
+    "attributes", [{}, {"edge_index": BONDS[:, :0], "edge_attr": torch.ones(0)}]
+)
+def test_a_graph_that_lacks_a_type_with_features_runs_alone_and_in_a_batch(build, attributes):
+    package = build(MOLECULE)[1]
+    ion = package.Graph.inputs_from_pyg(Data(torch.ones(1, 3), **attributes))
+    water = package.Graph.inputs_from_pyg(Data(torch.eye(3), BONDS, torch.ones(4, 2)))
+    readout = package.Readout({"atom": 3, "bond": 2, "angle": 0}, 2)
+    each = torch.cat([readout(*ion), readout(*water)])
+    torch.testing.assert_close(readout(*package.Graph.collate([ion, water])), each)
+
+
+def test_items_that_cannot_be_collated_are_named(build):
+    graph_class = build(MOLECULE)[1].Graph
+    one, other = (graph_class.inputs_from_pyg(Data(torch.eye(size))) for size in (2, 3))
+    with pytest.raises(ValueError, match=r"x_dict\['atom'\] has shape \[2, 2\] in one item"):
+        graph_class.collate([one, other])
+    with pytest.raises(ValueError, match=r"takes items \(x_dict, graph"):
+        graph_class.collate([one[::-1]])

@@ -115,12 +115,15 @@ class BaseGraph:
     def collate(cls, items: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
         """A `DataLoader`'s `collate_fn` for items `(x_dict, graph, ...)`. What follows the graph,
         such as its label, is stacked as usual."""
-        if not all(isinstance(item, tuple | list) and len(item) > 1 for item in items):
+        if not items or not all(
+            isinstance(item, tuple | list) and len(item) > 1 and isinstance(item[0], Mapping)
+            for item in items
+        ):
             raise ValueError("collate takes items (x_dict, graph, ...); for graphs use from_graphs")
         x_dicts, graphs, *others = zip(*items, strict=True)
         for x in x_dicts:
             check_names("x_dict", x, needed=x_dicts[0], known=x_dicts[0])
-        x_dict = {name: torch.cat([x[name] for x in x_dicts]) for name in x_dicts[0]}
+        x_dict = {name: _stacked(name, [x[name] for x in x_dicts]) for name in x_dicts[0]}
         return x_dict, cls.from_graphs(graphs), *(default_collate(list(some)) for some in others)
 
     @classmethod
@@ -291,6 +294,18 @@ class BaseGraph:
 
 
 GraphLike = BaseGraph | Mapping[str, Tensor]
+
+
+def _stacked(name: str, parts: Sequence[Tensor]) -> Tensor:
+    """A part with no rows may have any width, since the data that it came from showed none."""
+    parts = [x for x in parts if x.shape[0]] or parts[:1]
+    for x in parts:
+        if x.shape[1:] != parts[0].shape[1:]:
+            raise ValueError(
+                f"x_dict[{name!r}] has shape {list(parts[0].shape)} in one item and "
+                f"{list(x.shape)} in another; give all the same channels"
+            )
+    return torch.cat(parts)
 
 
 def _side_by_side(cls: type[BaseGraph], parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
