@@ -296,7 +296,7 @@ class BaseGraph:
 GraphLike = BaseGraph | Mapping[str, Tensor]
 
 
-def _stacked(name: str, parts: Sequence[Tensor]) -> Tensor:
+def _stacked(name: str, parts: list[Tensor]) -> Tensor:
     """A part with no rows may have any width, since the data that it came from showed none."""
     parts = [x for x in parts if x.shape[0]] or parts[:1]
     for x in parts:
