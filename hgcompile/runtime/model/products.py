@@ -25,6 +25,7 @@ MATRIX_PACE, EMBEDDING_PACE = 0.2, 2.0
 # The root mean square that a state approaches but never passes. A product of five states that were
 # free to grow would swamp a step.
 LARGEST_STATE = 0.3
+POWER = 0.5
 LINKS_AT_ONCE = 2**12
 
 
@@ -93,10 +94,10 @@ class ProductHead(nn.Module):
             nn.init.normal_(table.weight[1:], std=0.1 / EMBEDDING_PACE)
             self.embeddings.append(table)
         self.partners = [
-            (name, slot)
+            (name, own, others)
             for name, slots in self.targets.items()
-            for slot in range(1 if tied[name] else 2)
-            if len(slots) == 2 and slots[1 - slot] in self.embedded
+            for own, others in _partners(slots, self.unordered[name], name in symmetric)
+            if slots[others[0]] in self.embedded
         ]
         self.gains = nn.ParameterList(torch.ones(width) for _ in self.partners)
         self.products = nn.ModuleList(
@@ -116,10 +117,9 @@ class ProductHead(nn.Module):
             assert isinstance(table, nn.Embedding)
             own[node] = table(table_rows(node, table, (ids or {}).get(node), counts[node]))
         terms = {node: [own[node]] if node in own else [] for node in self.types}
-        for (name, slot), gain in zip(self.partners, self.gains, strict=True):
-            node, partner = self.targets[name][slot], self.targets[name][1 - slot]
-            slots = peers(slot, self.unordered[name])
-            terms[node].append(_of_partners(own[partner], plan, name, slots, node) * gain)
+        for (name, slots, others), gain in zip(self.partners, self.gains, strict=True):
+            node, partner = self.targets[name][slots[0]], self.targets[name][others[0]]
+            terms[node].append(_of_partners(own[partner], plan, name, slots, others, node) * gain)
         rowwise = back_end(plan, ()).first_states
         return {
             node: rowwise(
@@ -163,18 +163,34 @@ def _state(count: int, *terms: Tensor) -> Tensor:
     return total * (EMBEDDING_PACE**-2 + squares / LARGEST_STATE**2).rsqrt()
 
 
+def _partners(
+    types: Sequence[str], groups: Groups, is_symmetric: bool
+) -> list[tuple[Sequence[int], Sequence[int]]]:
+    """Slots that pool, beside the slots that they read. Past a pair, those of a type go together."""
+    if len(types) == 2 and not groups:
+        return [([0], [1])] if is_symmetric else [([0], [1]), ([1], [0])]
+    alike = [[p for p, t in enumerate(types) if t == node] for node in dict.fromkeys(types)]
+    return [(own, others) for own in alike for others in alike if len({*own, *others}) > 1]
+
+
 def _of_partners(
-    x: Tensor, plan: Mapping[str, Tensor], edge: str, slots: Sequence[int], node: str
+    x: Tensor,
+    plan: Mapping[str, Tensor],
+    edge: str,
+    slots: Sequence[int],
+    others: Sequence[int],
+    node: str,
 ) -> Tensor:
     """The mean of `x` at the other ends of each node's links, times the root of their number."""
     links, count = plan[f"edges:{edge}"], plan[f"batch:{node}"].shape[0]
-    own, other = torch.cat([links[p] for p in slots]), torch.cat([links[1 - p] for p in slots])
+    pairs = [(p, q) for p in slots for q in others if p != q]
+    own, other = (torch.cat([links[p] for p in side]) for side in zip(*pairs, strict=True))
     if f"times:{edge}" in plan:  # A link that is later than its node goes to a spare row.
         own = own.where(
-            plan[f"times:{edge}"].repeat(len(slots)) <= plan[f"times:{node}"][own], count
+            plan[f"times:{edge}"].repeat(len(pairs)) <= plan[f"times:{node}"][own], count
         )
     here = own.new_zeros(count + 1).index_add(0, own, own.new_ones(1).expand_as(own))[:count]
-    scale = degrees_of(plan, edge, slots, count).to(x.dtype).sqrt() / here.clamp(min=1)
+    scale = degrees_of(plan, edge, slots, count).to(x.dtype) ** (POWER if len(links) > 2 else 0.5) / here.clamp(min=1)
     return _sums(x, other, own, count + 1)[:count] * scale[:, None]
 
 
