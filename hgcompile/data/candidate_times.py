@@ -1,5 +1,7 @@
 """The times at which candidates are asked about."""
 
+import logging
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +10,7 @@ from hgcompile.blueprint.data import Data, Source
 from hgcompile.blueprint.schema import Relation
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.data.dataset import Dataset
-from hgcompile.data.tables.cells import read_like_times
+from hgcompile.data.tables.cells import read_like_times, read_times
 from hgcompile.data.tables.columns import Table, find_name
 from hgcompile.data.targets.moments import Clock, asked_time
 from hgcompile.errors import UserError
@@ -36,7 +38,24 @@ def time_column(table: Table, blueprint: Blueprint) -> str | None:
     if not find_name(TIME, [*source.features, *(c for end in source.ends or () for c in end)]):
         names.append(TIME)
     found = [header[at] for name in names for at in find_name(name, header)]
-    return found[0] if found and blueprint.is_timed else None
+    if not blueprint.is_timed:
+        return None
+    if len(set(found)) > 1:
+        raise UserError(f"{table.name} has times in {found[0]!r} and {found[-1]!r}; keep one")
+    return found[0] if found else None
+
+
+def _warn_of_spare_dates(table: Table) -> None:
+    """Dates under another name would stand beside answers that are not as of them."""
+    source = table.source
+    used = [*source.features, *(column for end in source.ends or () for column in end)]
+    for column in table.columns:
+        with suppress(UserError):
+            if not find_name(column, used) and read_times(table, column)[1]:
+                problem = f"{column!r} holds dates, which are not used; to ask as of them"
+                logging.getLogger("hgcompile").warning(
+                    f"warning: {table.name}: {problem}, name the column {source.time or TIME!r}"
+                )
 
 
 def candidate_times(
@@ -51,6 +70,8 @@ def candidate_times(
     column, task, sources = time_column(table, blueprint), blueprint.task, blueprint.data.types
     if column is not None and at is not None:
         raise UserError(f"{table.name} has its own times in {column!r}; leave out --at")
+    if column is None and at is None:
+        _warn_of_spare_dates(table)
     born = np.full(table.size, -np.inf)
     for name, nodes in ends:
         if name in sources and sources[name].time:

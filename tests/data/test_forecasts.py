@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from hgcompile.blueprint import load_blueprint
 from hgcompile.blueprint.forecast import Span
-from hgcompile.data import TEST, TRAIN, UNUSED, VALID
+from hgcompile.data import TEST, TRAIN, UNUSED, VALID, read_candidates
 from hgcompile.data.targets.moments import Clock, shifted
 from hgcompile.errors import UserError
 
@@ -124,6 +125,8 @@ def test_a_part_of_any_timed_task_may_begin_at_a_time(load):
         ('value: "count(*)", within: 7 days', CUTS, r":11:\d+: the data's times are plain numbers"),
         ('value: "count(*)", within: soon', CUTS, "write a span such as 30 days"),
         ('value: "count(*)", within: 30', CUTS, "validation part has no example"),
+        ('value: "count(*)", within: 200', "{by: time}", "set a shorter `within`"),
+        ('value: "max(nullif(amount, amount))", within: 7', "{by: time}", "NULL in every window"),
         ('value: "count(*)", within: 1e-6', CUTS, "the limit is 1,000,000"),
         ('value: "amount", within: 7', CUTS, r":11:\d+: 'amount' mixes one row with many"),
         ('value: "max(amont)", within: 7', CUTS, r":11:\d+: .*did you mean 'amount'"),
@@ -140,3 +143,14 @@ def test_a_mistake_in_a_forecast_is_named(load, keys, split, message):
 @pytest.mark.parametrize(("name", "size"), [("dnf", 11_411), ("top3", 1_353), ("position", 7_453)])
 def test_the_f1_forecasts_have_relbenchs_training_examples(load_example, name, size):
     assert np.sum(load_example(f"f1_{name}", "relational/f1").target.part == TRAIN) == size
+
+
+def test_the_time_of_a_candidate_is_never_passed_over_in_silence(load, tmp_path, caplog):
+    data = load(LOG % ('value: "count(*)", within: 7', CUTS), frames=tables())
+    blueprint = load_blueprint(tmp_path / "blueprint.yaml")
+    read_candidates({"id": [0], "note": ["x"], "rank": [3]}, blueprint, data)
+    assert not caplog.text
+    read_candidates({"id": [0], "when": ["2024-01-31"]}, blueprint, data)
+    assert "'when' holds dates, which are not used" in caplog.text
+    with pytest.raises(UserError, match="has times in 'day' and 'time'; keep one"):
+        read_candidates({"id": [0], "day": [3], "time": [5]}, blueprint, data)

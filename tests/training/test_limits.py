@@ -76,9 +76,8 @@ def test_many_classes_are_counted_in_the_estimate(world, monkeypatch, batch_size
 
 
 def test_inputs_along_paths_are_counted_in_the_estimate(world, monkeypatch):
-    users = world.tables["users"].sample(3000, replace=True, random_state=0)
-    world.tables["users"] = users.assign(id=[f"u{n}" for n in range(3000)])
-    monkeypatch.setattr(footprint, "free_memory", lambda device: 10**6)
+    monkeypatch.setattr(footprint, "PATH_COPIES", 10**6)
+    monkeypatch.setattr(footprint, "free_memory", lambda device: 10**8)
     with pytest.raises(UserError, match=r"most of it is for the inputs along paths.*paths: 0"):
         world.train("node class", width=2)
     world.train("node class", width=2, paths=0, epochs=1)

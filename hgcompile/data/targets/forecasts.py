@@ -60,8 +60,7 @@ class Windows:
                 raise self.error("of", f"no row of {self.forecast.of!r} has a time; add some")
             starts = given_starts(request)
             if starts[1] is None or (starts[0] is None and request.task.split.valid != 0):
-                times = self.at(self.grid([self.end if starts[1] is None else starts[1]])).times
-                times = times[self.is_whole(times)]
+                times = self._whole_times(self.end if starts[1] is None else starts[1])
                 later = np.append(np.unique(times), self.end)
                 found = later[np.searchsorted(later[:-1], time_cuts(request, times), "right")]
                 starts = [
@@ -75,6 +74,17 @@ class Windows:
         whole = self.is_whole(examples.times)
         self._check(examples.times[whole], part[whole])
         return examples, part
+
+    def _whole_times(self, cut: float) -> np.ndarray:
+        """The time of each example whose window has closed, on a grid through `cut`."""
+        grid, forecast, show = self.grid([cut]), self.forecast, self.clock.show
+        if not self.is_whole(grid).any():
+            span = f"{forecast.of} runs from {show(self.first)} to {show(self.last)}"
+            raise self.error("within", f"{span}, less than one window; set a shorter `within`")
+        times = self.at(grid).times
+        if not (whole := self.is_whole(times)).any():
+            raise self.error("value", "this is NULL in every window; check it, and any `active`")
+        return np.asarray(times[whole])
 
     def unsplit(self) -> Examples:
         """The examples, at times that step back from the end of the data that training had."""
