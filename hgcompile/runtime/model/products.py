@@ -190,7 +190,9 @@ def _of_partners(
             plan[f"times:{edge}"].repeat(len(pairs)) <= plan[f"times:{node}"][own], count
         )
     here = own.new_zeros(count + 1).index_add(0, own, own.new_ones(1).expand_as(own))[:count]
-    scale = degrees_of(plan, edge, slots, count).to(x.dtype) ** (POWER if len(links) > 2 else 0.5) / here.clamp(min=1)
+    scale = degrees_of(plan, edge, slots, count).to(x.dtype) ** (
+        POWER if len(links) > 2 else 0.5
+    ) / here.clamp(min=1)
     return _sums(x, other, own, count + 1)[:count] * scale[:, None]
 
 
