@@ -37,7 +37,8 @@ def setting(entry: str) -> tuple[str, Any]:
 def choices(entry: str) -> tuple[str, list[Any]]:
     """`width=32,64` and `width=[32, 64]` give `("width", [32, 64])`."""
     key, _, values = entry.partition("=")
-    listed = values if values.lstrip().startswith("[") else f"[{values}]"
+    takes_lists = key.strip() in ("features", "embeddings")  # As in `features=[],[user, item]`.
+    listed = values if values.lstrip().startswith("[") and not takes_lists else f"[{values}]"
     form = "KEY=VALUE,VALUE,..., such as width=32,64"
     key, node = _key_and_node(f"{key}={listed}", form)
     if not isinstance(node, SequenceNode) or not node.value:

@@ -168,6 +168,15 @@ def test_wide_schemas_are_tested_by_shape(monkeypatch):
     assert max(len(pair.operators) for pair in chosen) == 10 and "a random 10" in notes[1]
 
 
+def test_a_large_schema_shows_its_progress_in_a_log_too(folder, monkeypatch, capsys):
+    monkeypatch.setattr(verify, "_results", lambda *arguments: iter(()))
+    verify.verify_package(PAPERS, folder)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(verify, "MAX_IN_FULL", 10)
+    verify.verify_package(PAPERS, folder)
+    assert "Verifying" in capsys.readouterr().err
+
+
 def test_the_command_prints_a_table_and_exits_1_on_a_fault(folder, tmp_path):
     def run(text=TEXT, out_dir=tmp_path):
         (tmp_path / "papers.yaml").write_text(text)

@@ -104,6 +104,11 @@ def test_a_search_resumes_to_the_unbroken_one_and_keeps_to_its_budget():
         assert Path(out).read_bytes() == before
 
 
+def test_a_list_is_one_value_for_a_key_that_takes_lists():
+    assert choices("features=[user]") == ("features", [("user",)])
+    assert choices("embeddings=[],[user, item]") == ("embeddings", [(), ("user", "item")])
+
+
 def test_the_search_does_better_than_chance():
     space = Space.around(dict.fromkeys("abcd", 0), dict.fromkeys("abcd", range(8)))
     tried = []
