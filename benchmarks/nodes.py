@@ -2,14 +2,25 @@
 
 from contest import HEADINGS, Contest, Ours, Trivial, main
 
+WITHOUT = {"": {}, ", no paths": {"paths": 0}, ", plain": {"paths": 0, "feed": 0}}
 EHGN, HALO = Ours("E-HGN", {"model": "ehgn"}), Ours("HALO", {"model": "halo"})
 HALO_ON_ACM = Ours("HALO", {"model": "halo", "weight_decay": 0.0003, "input_dropout": 0.5})
 VOTE = Trivial("neighbour vote")
 
+
+def stripped(*models: Ours) -> list[Ours]:
+    """Each model as it is, then with no inputs along paths, and then with no fed labels either."""
+    return [
+        Ours(model.name + name, {**model.settings, **settings})
+        for model in models
+        for name, settings in WITHOUT.items()
+    ]
+
+
 CONTESTS = [
-    Contest("DBLP", "dblp", "hgb/DBLP", [EHGN, HALO, VOTE]),
-    Contest("IMDB", "imdb", "hgb/IMDB", [EHGN, HALO, VOTE]),
-    Contest("ACM", "acm", "hgb/ACM", [EHGN, HALO_ON_ACM, VOTE]),
+    Contest("DBLP", "dblp", "hgb/DBLP", [*stripped(EHGN, HALO), VOTE]),
+    Contest("IMDB", "imdb", "hgb/IMDB", [*stripped(EHGN, HALO), VOTE]),
+    Contest("ACM", "acm", "hgb/ACM", [*stripped(EHGN, HALO_ON_ACM), VOTE]),
     Contest("AIFB", "aifb", "rdf/aifb", [HALO, VOTE]),
     Contest("MUTAG", "mutag_rdf", "rdf/mutag", [HALO, VOTE]),
     Contest("FreebaseMovies", "freebase_movies", "hgb/FreebaseMovies", [EHGN, VOTE]),

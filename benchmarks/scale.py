@@ -70,6 +70,7 @@ def dblp(data: Path, seeds: list[int], models: list[str], epochs: int, folder: P
                 command = ["-m", "hgcompile", "train", ROOT / "schemas" / "dblp.yaml", "--force"]
                 command += ["--data", data / "hgb" / "DBLP", "--cache", folder / "cache"]
                 command += ["--out", folder / "run", "--model", model, f"--seed={seed}"]
+                command += ["--set", "paths=0"]
                 command += ["--batch-size=256", f"--epochs={epochs // 2}"] if ranks else []
                 command += [] if ranks else [f"--epochs={epochs}"]
                 subprocess.run(

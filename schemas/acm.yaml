@@ -15,4 +15,10 @@ data:
     cites: {from: paper-cite-paper}
 task: {predict: class, target: paper}
 # These suit E-HGN. For HALO, take `weight_decay: 0.0003` and `input_dropout: 0.5`.
-train: {weight_decay: 0.01, input_dropout: 0.3, stop_on: loss, patience: 25, paths: 0}
+train:
+  weight_decay: 0.01
+  input_dropout: 0.3
+  stop_on: loss
+  patience: 25
+  embeddings: []
+  label_smoothing: 0.1

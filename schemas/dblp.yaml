@@ -21,4 +21,4 @@ train:
   layers: 3 # E-HGN
   steps: 4 # HALO
   skip: false # HALO
-  paths: 0
+  paths: 4

@@ -12,4 +12,3 @@ data:
     director: {from: 2}
     writer: {from: 3}
 task: {predict: class, target: movie}
-train: {paths: 0}

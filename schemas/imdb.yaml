@@ -10,4 +10,4 @@ edges:
   about: [movie, keyword]
 data: {format: hgb}
 task: {predict: multilabel, target: movie}
-train: {dropout: 0.5, paths: 0}
+train: {dropout: 0.5, paths: 4}

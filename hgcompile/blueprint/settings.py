@@ -174,7 +174,7 @@ class Settings:
     weight_decay: float | None = key(
         None,
         "Adam's weight decay. Default: 2.5 / training examples, at most 0.003; "
-        "for edges and links at most 1e-5.",
+        "for edges and links at most 1e-5, or 3e-5 with the product decoder.",
         min=0,
     )
     label_smoothing: float = key(0.0, "Label smoothing, for classes.", min=0, below=1)
@@ -186,8 +186,12 @@ class Settings:
     loss: Literal["squared", "absolute", "huber"] | None = key(
         None, "Numbers: the error that training lowers. Default: squared, or in forecasts absolute."
     )
-    averaging: float = key(
-        0.8, "Decay of the moving average of the weights, which is the model kept.", min=0, below=1
+    averaging: float | None = key(
+        None,
+        "Decay of the moving average of the weights, which is the model kept. "
+        "Default: 0.8, or 0.95 with the product decoder.",
+        min=0,
+        below=1,
     )
     seed: int = key(0, "Seeds the split, the weights and every draw.", min=0, max=2**32 - 1)
 
@@ -217,6 +221,7 @@ class Settings:
             else "squared",
             "global_operators": whole,
             "decoder": decoder,
+            "averaging": 0.95 if decoder == "product" else 0.8,
             "batch_size": 64 if whole else None,
             **self.family.defaults(task),
         }

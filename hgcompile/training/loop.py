@@ -88,7 +88,7 @@ def fit(
                 ranks.average_rows(tables.values())
                 state.optimizer.step()
                 for mean, weight in averaged:
-                    mean.lerp_(weight, 1 - min(settings.averaging, epoch / (epoch + 3)))
+                    mean.lerp_(weight, 1 - min(settings.averaging or 0, epoch / (epoch + 3)))
                 if after_step is not None:
                     after_step(state)
             for name, table in tables.items():  # Too large to average at each step.

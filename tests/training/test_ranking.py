@@ -265,6 +265,18 @@ def test_a_state_holds_its_partners_over_the_root_of_their_number(monkeypatch):
     assert_close(head.states(z, timed, None)["user"][0], table.weight[1] + head.widen[0].bias)
 
 
+def test_the_partners_in_longer_links_are_all_other_nodes_of_a_type(monkeypatch):
+    monkeypatch.setattr(products, "_state", lambda count, *terms: sum(terms))
+    head = ProductHead({"meets": ("day", "guest", "guest")}, 1, 2, {"guest": 3}).eval().double()
+    links = torch.tensor([[0, 0], [0, 1], [1, 2]])
+    plan = {"edges:meets": links, "batch:day": torch.zeros(1), "batch:guest": torch.zeros(3)}
+    z = {"day": torch.zeros(1, 1).double(), "guest": torch.zeros(3, 1).double()}
+    states, (a, b, c) = head.states(z, plan, None), head.embeddings[0].weight[1:]
+    assert_close(states["day"][0], 2**0.25 * (a + 2 * b + c) / 4 + head.widen[0].bias)
+    guests = torch.stack([a + b, b + 2**0.25 * (a + c) / 2, c + b])
+    assert_close(states["guest"], guests + head.widen[1].bias)
+
+
 @pytest.mark.parametrize(
     ("task", "train", "message"),
     [

@@ -25,7 +25,6 @@ MATRIX_PACE, EMBEDDING_PACE = 0.2, 2.0
 # The root mean square that a state approaches but never passes. A product of five states that were
 # free to grow would swamp a step.
 LARGEST_STATE = 0.3
-POWER = 0.5
 LINKS_AT_ONCE = 2**12
 
 
@@ -66,8 +65,9 @@ class ProductHead(nn.Module):
     """Scores links of the edge types `targets`, each link by itself.
 
     Its states are wider than those of the layers, which cost far more for each channel. A node's
-    is the sum of a linear map of the layers' state, an embedding, and, for each target that is a
-    pair, the embeddings of the node's partners over the root of their number.
+    is the sum of a linear map of the layers' state, an embedding, and the mean embedding of the
+    node's partners in each target, times a root of the number of its links: the square root for
+    pairs, and the fourth for longer links.
     """
 
     def __init__(
@@ -166,7 +166,7 @@ def _state(count: int, *terms: Tensor) -> Tensor:
 def _partners(
     types: Sequence[str], groups: Groups, is_symmetric: bool
 ) -> list[tuple[Sequence[int], Sequence[int]]]:
-    """Slots that pool, beside the slots that they read. Past a pair, those of a type go together."""
+    """Slots that pool, and the slots that they read. Past a pair, those of a type go together."""
     if len(types) == 2 and not groups:
         return [([0], [1])] if is_symmetric else [([0], [1]), ([1], [0])]
     alike = [[p for p, t in enumerate(types) if t == node] for node in dict.fromkeys(types)]
@@ -181,7 +181,7 @@ def _of_partners(
     others: Sequence[int],
     node: str,
 ) -> Tensor:
-    """The mean of `x` at the other ends of each node's links, times the root of their number."""
+    """The mean of `x` at the other ends of each node's links, times a root of their number."""
     links, count = plan[f"edges:{edge}"], plan[f"batch:{node}"].shape[0]
     pairs = [(p, q) for p in slots for q in others if p != q]
     own, other = (torch.cat([links[p] for p in side]) for side in zip(*pairs, strict=True))
@@ -190,9 +190,8 @@ def _of_partners(
             plan[f"times:{edge}"].repeat(len(pairs)) <= plan[f"times:{node}"][own], count
         )
     here = own.new_zeros(count + 1).index_add(0, own, own.new_ones(1).expand_as(own))[:count]
-    scale = degrees_of(plan, edge, slots, count).to(x.dtype) ** (
-        POWER if len(links) > 2 else 0.5
-    ) / here.clamp(min=1)
+    root = 2 if len(links) == 2 else 4
+    scale = degrees_of(plan, edge, slots, count).to(x.dtype) ** (1 / root) / here.clamp(min=1)
     return _sums(x, other, own, count + 1)[:count] * scale[:, None]
 
 

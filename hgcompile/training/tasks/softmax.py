@@ -100,6 +100,7 @@ class Rivalry:
 
 class SoftmaxTask(LinkTask):
     most_scores = 2**32
+    largest_decay = 3e-5
 
     def __init__(self, blueprint: Blueprint, dataset: Dataset) -> None:
         super().__init__(blueprint, dataset)
