@@ -10,16 +10,18 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 import torch
+from click.testing import CliRunner
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import hgcompile
+from hgcompile.cli import main
 from hgcompile.training import network
 from hgcompile.training.runs import formats
 
 STORED = Path(__file__).parent / "stored"
 TABLES = STORED / "tables"
-RUNS_1 = STORED / "runs-1"
+RUNS_1, RUNS_2 = STORED / "runs-1", STORED / "runs-2"
 CLUBS = RUNS_1 / "clubs"
 
 # Dense, matched, masked and low-rank weights, with unequal widths.
@@ -89,21 +91,22 @@ def test_a_checkpoint_of_format_1_resumes_to_the_stored_run(tmp_path):
     assert_stored_predictions(hgcompile.load_run(out), 1e-3)
 
 
-def unpacked(name, folder):
-    with tarfile.open(RUNS_1 / f"{name}.tar.xz") as archive:
+def unpacked(name, folder, runs=RUNS_1):
+    with tarfile.open(runs / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder / name
 
 
-def assert_predicts_as_stored(run, name):
+def assert_predicts_as_stored(run, name, runs=RUNS_1, tolerance=1e-4):
     options = {"top": 3} if "links" in name else {}
     options = {"candidates": CLUBS / "rates.csv"} if name == "pooled-links" else options
     found = run.predict(data=RUNS_1 / "toy" if name == "graphs" else CLUBS, **options).to_pydict()
-    expected = pq.read_table(RUNS_1 / f"{name}.parquet").to_pydict()
+    expected = pq.read_table(runs / f"{name}.parquet").to_pydict()
     assert list(found) == list(expected)
     for column, values in expected.items():
-        is_number = isinstance(values[0], float)
-        assert found[column] == (pytest.approx(values, abs=1e-4) if is_number else values), column
+        if isinstance(values[0], float):
+            values = pytest.approx(values, abs=tolerance, rel=tolerance / 100)
+        assert found[column] == values, column
 
 
 @pytest.mark.parametrize("name", sorted(p.name[:-7] for p in RUNS_1.glob("*.tar.xz")))
@@ -129,6 +132,36 @@ def test_each_kind_of_run_predicts_as_it_did_without_its_package(name, tmp_path,
     settings = json.loads((folder / "run.json").read_text())["settings"]
     reads_all = name in ("graphs", "pooled-links") or settings["common_neighbours"]
     assert any(verdicts) != reads_all
+
+
+@pytest.mark.parametrize("name", sorted(p.name[:-7] for p in RUNS_2.glob("*.tar.xz")))
+def test_each_kind_of_run_of_format_2_predicts_as_it_did(name, tmp_path):
+    """Where a run has inputs along paths, they make half of each answer, so both parts count."""
+    folder = unpacked(name, tmp_path, RUNS_2)
+    run = hgcompile.load_run(folder)
+    assert_predicts_as_stored(run, name, RUNS_2)
+    assert run.metrics == json.loads((folder / "metrics.json").read_text())
+    if name == "folds":
+        assert run.out_of_fold.equals(pq.read_table(folder / "out_of_fold.parquet"))
+
+
+def test_a_checkpoint_from_within_an_epoch_resumes_to_the_stored_run(tmp_path):
+    out = shutil.copytree(RUNS_2 / "unfinished", tmp_path / "run")
+    run = hgcompile.train(out / "blueprint.yaml", out=out, data=CLUBS, resume=True, progress=False)
+    assert_predicts_as_stored(run, "resumed", RUNS_2, tolerance=1e-3)
+
+
+def test_a_stored_search_goes_on(tmp_path):
+    folder = shutil.copytree(RUNS_2 / "search", tmp_path / "search")
+    command = ["tune", folder / "search.yaml", "--out", folder / "tuned.yaml", "--data", CLUBS]
+    command += ["--search", "lr=0.003,0.1", "--search", "dropout=0", "--trials", 3, "--resume"]
+    result = CliRunner().invoke(main, list(map(str, command)))
+    assert result.exit_code == 0, result.output
+    before, after = (
+        json.loads((place / "tuned.trials.json").read_text())["trials"]
+        for place in (RUNS_2 / "search", folder)
+    )
+    assert (len(before), len(after), after[:2]) == (2, 3, before)
 
 
 def test_a_runs_own_python_is_never_run_and_an_edit_is_named(tmp_path, caplog):
