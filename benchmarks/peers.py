@@ -49,7 +49,8 @@ class GraphSage(nn.Module):
         objective = getattr(task, "objective", None)
         self.center, self.scale = getattr(objective, "center", 0), getattr(objective, "scale", 1)
 
-        widths = {name: matrix.shape[1] for name, matrix in dataset.features.items()}
+        read = dataset.features if settings.features is None else settings.features
+        widths = {name: dataset.features[name].shape[1] for name in read}
         feeds = objective is not None and task.feed > 0
         self.features = nn.ModuleDict({name: nn.Linear(n, width) for name, n in widths.items()})
         self.labels = nn.Linear(task.out_channels + 1, width) if feeds else None

@@ -20,12 +20,13 @@ from hgcompile.training.network import Network
 from hgcompile.training.preparing import package_of, task_of, with_settings
 
 GOAL = 0.94
-# The blueprint's own settings, as far as the peer has them.
-SAGE = {"width": 32, "layers": 3, "dropout": 0.5, "weight_decay": 0.003, "vote": False}
+# The best of 11 settings on validation. With the features, it stays under 85.
+SAGE = {"layers": 4, "features": [], "degrees": False, "embedding_degree": 100, "vote": False}
+SAGE |= {"dropout": 0.2, "weight_decay": 0.001, "epochs": 250, "stop_on": "loss"}
 ENTRANTS = [
     Ours("E-HGN", {"model": "ehgn"}),
     Ours("HALO", {"model": "halo"}),
-    Pyg("GraphSAGE", SAGE | {"epochs": 100, "stop_on": "loss", "embedding_degree": 20}),
+    Pyg("GraphSAGE", SAGE),
 ]
 
 

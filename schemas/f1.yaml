@@ -33,4 +33,3 @@ train:
   weight_decay: 0.0001
   averaging: 0.9
   feed: 0.9
-  paths: 0
