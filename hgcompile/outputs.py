@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -121,6 +122,12 @@ def locked(lock: Path, problem: str) -> Iterator[None]:
         finally:
             with suppress(OSError):
                 lock.unlink()
+
+
+def renamed_as_old(file: Path) -> Path:
+    """Move a file that a user has changed out of the way, to a name that is free."""
+    names = (file.with_name(f"{file.name}.old{number or ''}") for number in count())
+    return file.rename(next(name for name in names if not name.exists()))
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

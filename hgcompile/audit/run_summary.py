@@ -60,7 +60,7 @@ def summarise(run: Run, data: Path | None = None, progress: bool = False) -> Run
     level = kept["baseline"].get("valid", {}).get(metric)
     summary = RunSummary(
         task=_task(blueprint),
-        model=_model(blueprint),
+        model=_model(blueprint, kept.get("path_share", 0)),
         metric=metric,
         rules={rule.title(): metrics[rule]["name"] for rule in rules},
         protocol=metrics.get("protocol", ""),
@@ -88,19 +88,22 @@ def _task(blueprint: Blueprint) -> str:
     if task.predict == "link":
         what = f"Predicts missing links of {target}"
     elif forecast := task.forecast:
-        value = f"{forecast.value} over its rows of {display(forecast.of)}"
-        what = f"Forecasts, for each {target}, {value} in the next {forecast.within}"
+        rows = f"its {display(forecast.of)} rows of the next {forecast.within}"
+        what = f"Forecasts “{forecast.value}” for each {target}, over {rows}"
     else:
         kind = {"class": "a class", "multilabel": "a set of labels", "number": "a number"}
-        label = f"{display(task.column)} ({kind[task.predict]})" if task.column else None
-        what = f"Predicts {label or kind[task.predict]} for each {target}"
-    return f"{what}{', and is tested on later times' if task.split.by else ''}."
+        label = "numbers" if task.more_columns else kind[task.predict]
+        label = f"{', '.join(map(display, task.columns))} ({label})" if task.columns else label
+        what = f"Predicts {label} for each {target}"
+    return f"{what}.{' It is tested on later times.' if task.split.by else ''}"
 
 
-def _model(blueprint: Blueprint) -> str:
+def _model(blueprint: Blueprint, share: float) -> str:
     family = family_of(blueprint.train)
     depth = counted(getattr(blueprint.train, family.depth_key), family.depth_key[:-1])
-    return f"{family.title} with {depth}" + f" of width {blueprint.train.width}" * family.learns
+    model = f"{family.title} with {depth}" + f" of width {blueprint.train.width}" * family.learns
+    paths = f"Inputs along paths make {share:.0%} of each answer, and the curves leave them out"
+    return f"{model}. {paths}" if share else model
 
 
 def _scores(metrics: Mapping[str, Any], rules: Sequence[str], part: str, name: str) -> list[Any]:
@@ -154,6 +157,7 @@ def _rank_relations(summary: RunSummary, run: Run, dataset: Dataset, progress: b
     summary.relations.sort(key=lambda entry: (-round(entry["lost"], 9), -entry["loss"]))
     summary.relations_note = (
         f"The validation {metric} is {whole[metric]:.4f}. Each figure is what it loses when that "
-        f"relation's rows are dealt to random nodes: the mean and the range of {DRAWS} draws, "
-        "with no retraining. Two relations that tell the same may both lose little."
+        f"relation's rows are moved to random nodes: the mean and the range of {DRAWS} draws, "
+        "with no retraining. A loss within its range gets no bar. Two relations that carry the "
+        "same information may both lose little."
     ) + " The target's own rows are not ranked." * (len(relations) < len(edges))

@@ -38,7 +38,8 @@ def choices(entry: str) -> tuple[str, list[Any]]:
     """`width=32,64` and `width=[32, 64]` give `("width", [32, 64])`."""
     key, _, values = entry.partition("=")
     takes_lists = key.strip() in ("features", "embeddings")  # As in `features=[],[user, item]`.
-    listed = values if values.lstrip().startswith("[") and not takes_lists else f"[{values}]"
+    is_listed = values.replace(" ", "").startswith("[[" if takes_lists else "[")
+    listed = values if is_listed else f"[{values}]"
     form = "KEY=VALUE,VALUE,..., such as width=32,64"
     key, node = _key_and_node(f"{key}={listed}", form)
     if not isinstance(node, SequenceNode) or not node.value:

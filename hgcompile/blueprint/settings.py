@@ -18,7 +18,8 @@ Pool = Literal["mean", "sum", "max"]
 
 Model = Literal["ehgn", "halo"]  # Each names a module of `hgcompile.compiler.families`.
 Metric = Literal[
-    "micro_f1", "macro_f1", "roc_auc", "average_precision", "log_loss", "rmse", "mae",
+    "micro_f1", "macro_f1", "roc_auc", "average_precision", "log_loss", "rare_precision",
+    "rare_recall", "rmse", "mae", "relative_rmse", "relative_mae",
     "mrr", "filtered_mrr", "hits_at_1", "hits_at_3", "hits_at_10", "recall_at_10", "ndcg_at_10",
 ]  # fmt: skip
 Matrix = tuple[tuple[float, ...], ...]
@@ -269,9 +270,9 @@ class Settings:
             return
         labels_nodes = task.target in nodes and task.predict != "link"
         if self.loss and task.predict != "number":
-            yield "loss", "this is the loss of numbers; remove it, or use `predict: number`"
+            yield "loss", "`loss` is for numbers; remove it, or use `predict: number`"
         if self.balance and task.predict != "class":
-            yield "balance", "this is for `predict: class`; remove it"
+            yield "balance", "`balance` is for `predict: class`; remove it"
         if task.target is None and self.feed:
             yield "feed", "a graph's label tells nothing about other graphs; remove `feed`"
         if task.target is None and self.embeddings:

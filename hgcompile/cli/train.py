@@ -152,8 +152,11 @@ def predict(folder: Path, out: Path, device: str, out_of_fold: bool, **options: 
         out,
         [("the candidates", options["candidates"]), ("the run's own file", folder / OUT_OF_FOLD)],
     )
-    if out_of_fold and (run.out_of_fold is None or any(options.values())):
-        raise UserError("--out-of-fold needs labels, `task.split.folds`, and no option but --out")
+    if out_of_fold and run.out_of_fold is None:
+        remedy = "train a task with labels and `split: {folds: 5}`"
+        raise UserError(f"{folder} has no out-of-fold predictions; {remedy}")
+    if out_of_fold and any(options.values()):
+        raise UserError("--out-of-fold writes what training stored; give no option but --out")
     table: Any = run.out_of_fold if out_of_fold else run.predict(progress=True, **options)
     write_predictions(out, table)
     click.echo(f"Wrote {len(table):,} rows to {out}")
@@ -205,4 +208,6 @@ def _summary(metrics: Mapping[str, Any]) -> str:
                 figures = "  ".join(f"{name} {value:.4f}" for name, value in scores[part].items())
                 lines.append(f"  {prefix + part:<{7 + len(rules[-1])}} {figures}")
     lines.append(f"The baseline is {baseline['name']}.")
+    if "neighbours" in metrics:
+        lines.append("The neighbours rule ranks an item by how often it comes with the known ones.")
     return "\n".join([*lines, *filter(None, [metrics.get("protocol")])])

@@ -97,7 +97,8 @@ def fit(
             valid = ranks.first(validate, state.average, task, epoch)
             if valid and watched not in valid:
                 problem = f"the validation part gives no {watched!r} for `stop_on`"
-                raise UserError(f"{problem}; use one of {', '.join(valid)}")
+                whole = [name for name in valid if ":" not in name]  # Not those of one column.
+                raise UserError(f"{problem}; use one of {', '.join(whole)}")
             history.append({"train_loss": float(np.mean(state.losses)), **valid})
             state.losses.clear()
             best = history[state.best_epoch - 1]

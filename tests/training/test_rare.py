@@ -33,6 +33,8 @@ def test_a_rare_class_is_found_though_it_is_never_the_likeliest(shares):
     assert np.allclose(columns["probability"][is_suspect], softmax(y, 1)[is_suspect, rare])
     metrics = objective.measure(y, truth, threshold)
     assert metrics["macro_f1"] > objective.measure(y, truth, 0.0)["macro_f1"]
+    assert metrics["rare_recall"] == 1
+    assert metrics["rare_precision"] == pytest.approx(np.mean(truth[is_suspect] == rare))
     assert metrics[objective.metric] == pytest.approx(log_loss(truth, softmax(y, 1)))
     each = [average_precision_score(truth == c, p) for c, p in enumerate(softmax(y, 1).T)]
     assert metrics["average_precision"] == pytest.approx(np.mean(each) if names[2:] else each[rare])
@@ -65,7 +67,12 @@ def test_several_numbers_are_each_in_their_own_units(world, monkeypatch):
     users = world.tables["users"]
     users["debt"] = (-1e-3 * users["spend"]).mask(users.index == 0)
     task = "{predict: number, target: user, column: [spend, debt]}"
-    run = world.train(task, out=world.folder / "run", layers=1, epochs=2)
+    run = world.train(task, out=world.folder / "run", layers=1, epochs=2, stop_on="relative_mae")
+    assert set(run.predict(explain=users["id"][1])["explains"].to_pylist()) == {"prediction:spend"}
+    with pytest.raises(UserError, match=r"use one of loss, relative_rmse, relative_mae$"):
+        world.train(task, layers=1, stop_on="mae")
+    with pytest.raises(UserError, match=r"^train\.balance: "):
+        world.train(task, balance=True)
     table = hgcompile.load_run(world.folder / "run").predict().to_pandas()
     assert table["split"].isna().tolist() == users["debt"].isna().tolist()
     scores, relative = run.metrics["test"], []

@@ -104,6 +104,19 @@ def test_a_search_resumes_to_the_unbroken_one_and_keeps_to_its_budget():
         assert Path(out).read_bytes() == before
 
 
+@pytest.mark.usefixtures("scored_by_rule")
+def test_a_blueprint_that_the_search_did_not_write_is_kept():
+    out, mine = Path("tuned.yaml"), Path("clubs.yaml").read_text()
+    out.write_text(mine)
+    assert (
+        "is now tuned.yaml.old\n" in command(f"tune clubs.yaml -o {out} --trials 2 --force").output
+    )
+    out.write_text(edited := out.read_text() + "# An edit.")
+    command(f"tune clubs.yaml -o {out} --trials 4 --resume")
+    assert "trials tie" in command(f"tune clubs.yaml -o {out} --search lr=1,2 --force").output
+    assert [path.read_text() for path in sorted(Path().glob("*.old*"))] == [mine, edited]
+
+
 def test_a_list_is_one_value_for_a_key_that_takes_lists():
     assert choices("features=[user]") == ("features", [("user",)])
     assert choices("embeddings=[],[user, item]") == ("embeddings", [(), ("user", "item")])

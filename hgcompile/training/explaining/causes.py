@@ -61,7 +61,7 @@ def explanation(
     unit = (lambda values: values) if predict == "number" else expit
     assert dataset.target is not None
     classes = dataset.target.classes
-    explains = {"number": "prediction", "link": "score"}.get(predict)
+    explains = {"number": ":".join(["prediction", *classes[:1]]), "link": "score"}.get(predict)
     return pa.table(
         {
             **table,

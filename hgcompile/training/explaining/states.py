@@ -1,5 +1,6 @@
 """The states from which a model predicts, under the user's ids."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -22,6 +23,9 @@ def node_states(network: Network, task: Task, question: Question, node_type: str
         raise UserError(f"--states: {node_type!r} is no node type; {suggest(node_type, nodes)}")
     if not network.family.learns:
         raise UserError("a model of fixed matrices has no states but its predictions")
+    if network.along is not None and network.along.paths.share == 1:
+        problem = "this run answers from inputs along paths alone, and not from these states"
+        logging.getLogger("hgcompile").warning(f"warning: {problem}")
     found = list(_states(network, task, question, node_type))
     rows = np.concatenate([np.empty(0, np.int64), *(rows for rows, _ in found)])
     states = np.concatenate([states for _, states in found]) if found else np.empty((0, 0))

@@ -61,8 +61,10 @@ def choose(
         raise UserError(f"--explain: say whose link it is with --target, such as {task.target}")
     target = None if name is None else blueprint.schema.types[name]
     wanted = ["graph"] if target is None else slot_names(target)
+    if len(ids) == 1 < len(wanted):  # An edge's id, as an explanation writes it.
+        ids = str(ids[0]).split(JOINT)
     if len(ids) != len(wanted):
-        raise UserError(f"give --explain once for each of {wanted}, in that order")
+        raise UserError(f"give --explain once for each of {', '.join(wanted)}, in that order")
     if target is not None and (task.forecast or not target.is_node):
         columns = ["id"] if task.forecast else wanted
         frame = {column: [str(one)] for column, one in zip(columns, ids, strict=True)}

@@ -103,8 +103,6 @@ def fit_dataset(
             ranks=ranks,
         )
         fit_paths(network, task, ranks)
-        if report is not None and (along := network.along) is not None:
-            report(f"Inputs along paths make {along.paths.share:.0%} of each answer.")
     return Fitted(task, network, state.history, state.best_epoch)
 
 
@@ -208,7 +206,8 @@ def _train(
             writer.begin(blueprint, sealed(record), replaces=earlier is None)
         for fold in reversed(range(folds - len(done))):
             if folds > 1:
-                say(f"Fold {folds - fold} of {folds}")
+                kept = "" if fold else ", whose model is kept"
+                say(f"Fold {fold} ({folds - fold} of {folds}){kept}")
             fitted = fit_dataset(
                 blueprint,
                 source.load(blueprint, fold) if fold else dataset,
@@ -235,6 +234,8 @@ def _train(
             writer.abandon(blueprint)
         raise
 
+    if (along := fitted.network.along) is not None:
+        say(f"Inputs along paths make {along.paths.share:.0%} of each answer.")
     record |= {
         "finished": True,
         "seconds": round(time.monotonic() - started, 1),

@@ -9,7 +9,6 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from hgcompile.compiler.header import is_untouched
 from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.writing import write_package
 from hgcompile.errors import UserError
-from hgcompile.outputs import PARTIAL, link_or_copy, locked, write_whole, writing
+from hgcompile.outputs import PARTIAL, link_or_copy, locked, renamed_as_old, write_whole, writing
 from hgcompile.training.runs import folder as files
 from hgcompile.training.runs.exporting import is_our_program
 
@@ -89,9 +88,7 @@ class Writer:
             shutil.rmtree(self._next, ignore_errors=True)
 
     def _set_aside(self, file: Path, reason: str) -> None:
-        names = (file.with_name(f"{file.name}.old{number or ''}") for number in count())
-        aside = file.rename(next(name for name in names if not name.exists()))
-        self.say(f"note: {file} {reason}, and is now {aside.name}")
+        self.say(f"note: {file} {reason}, and is now {renamed_as_old(file).name}")
 
 
 @contextmanager

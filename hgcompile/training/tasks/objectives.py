@@ -129,7 +129,13 @@ class Classes(Objective):
         return F.cross_entropy(y, truth, ignore_index=-1, label_smoothing=self.smoothing)
 
     def measure(self, y: np.ndarray, truth: np.ndarray, threshold: Threshold) -> Metrics:
-        metrics, seen = f1_scores(truth, (y - threshold).argmax(1)), truth >= 0
+        chosen = (y - threshold).argmax(1)
+        metrics, seen = f1_scores(truth, chosen), truth >= 0
+        if self.is_balanced:
+            is_rare, is_flagged = (labels == self.shares.argmin() for labels in (truth, chosen))
+            hits = (is_rare & is_flagged).sum()
+            metrics["rare_precision"] = float(hits / max(is_flagged.sum(), 1))
+            metrics["rare_recall"] = float(hits / max(is_rare.sum(), 1))
         logs = log_softmax(y.astype(np.float64), axis=1)
         if self.channels == 2 and set(np.unique(truth)) == {0, 1}:
             lead, rare = y[:, 1] - y[:, 0], int(self.shares[1] <= self.shares[0])

@@ -18,7 +18,7 @@ from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.editing import BLUEPRINT_FILE, shown, with_values
 from hgcompile.data import TEST, VALID, Dataset
 from hgcompile.errors import UserError
-from hgcompile.outputs import Kind, check_output, locked, write_whole
+from hgcompile.outputs import Kind, check_output, locked, renamed_as_old, write_whole, writing
 from hgcompile.training.loop import State, evaluate_network
 from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
 from hgcompile.training.runs import folder as files
@@ -79,17 +79,22 @@ def tune(
             say(line)
         space, metric = _plan(blueprint, dataset, fixed, search, say)
         facts = [blueprint.text, fixed, space.values, repeats, checksum_of(dataset)]
-        identity = f"{zlib.crc32(json.dumps(facts, sort_keys=True).encode()):08x}"
+        identity = _checksum(json.dumps(facts, sort_keys=True).encode())
         trials = _earlier_trials(log, identity, space) if resume and log.exists() else []
         sign = -1 if metric in LOWER_IS_BETTER else 1
 
         def keep() -> Trial | None:
-            record = {"format": TRIALS_FORMAT, "search": identity, "metric": metric}
-            files.write_json(log, {**record, "trials": [*map(asdict, trials)]})
             scored = [trial for trial in trials if trial.score is not None]
             best = max(scored, key=lambda trial: sign * (trial.score or 0), default=None)
+            text = _text(blueprint, {**fixed, **best.changes}, data, out).encode() if best else b""
+            with writing(out):
+                if out.is_file() and _checksum(out.read_bytes()) != files.peek(log).get("wrote"):
+                    old = renamed_as_old(out).name
+                    say(f"note: {out} was not as this search wrote it, and is now {old}")
+            record = {"format": TRIALS_FORMAT, "search": identity, "wrote": _checksum(text)}
+            files.write_json(log, {**record, "metric": metric, "trials": [*map(asdict, trials)]})
             if best is not None:
-                write_whole(out, _text(blueprint, {**fixed, **best.changes}, data, out).encode())
+                write_whole(out, text)
             return best
 
         with suppress(OutOfTime):
@@ -104,8 +109,15 @@ def tune(
             raise UserError(f"no trial finished; the first stopped with: {trials[0].problem}")
     own = "failed" if trials[0].score is None else f"gave {trials[0].score:.4f}"
     say(f"The best of {len(trials)} gave {best.score:.4f}, and the blueprint's own settings {own}.")
+    if (ties := sum(trial.score == best.score for trial in trials)) > 1:
+        why = "the validation part is too small or too easy, or the keys do not matter here"
+        say(f"{ties} trials tie at that score: {why}.")
     say("Having been chosen, that score is optimistic; `train` gives the test score.")
     return trials
+
+
+def _checksum(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"
 
 
 def _check_request(blueprint: Blueprint, out: Path, log: Path, resume: bool, force: bool) -> None:
@@ -193,7 +205,9 @@ def _trial(
 def _earlier_trials(log: Path, identity: str, space: Space) -> list[Trial]:
     record = files.peek(log)
     if (record.get("format"), record.get("search")) != (TRIALS_FORMAT, identity):
-        problem = "the blueprint, the data or the options have changed since this search began"
+        problem = (
+            "the blueprint, the data, --set, --search or --repeats have changed"
+        )
         raise UserError(f"{log}: {problem}; undo the change, or start again with --force")
     try:
         trials = [Trial(**trial) for trial in record["trials"]]
