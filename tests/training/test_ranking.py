@@ -333,7 +333,7 @@ def test_the_examples_of_the_page_run(tmp_path, monkeypatch):
     monkeypatch.setattr("hgcompile.training.runs.plots.save_plots", lambda *_: [])
     page = (root / "docs" / "ranking.md").read_text("utf-8")
     blocks = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", page))
-    Path("shop.yaml").write_text(blocks["yaml"])
+    Path("links.yaml").write_text(blocks["yaml"])
     for command in blocks["sh"].splitlines():
         result = CliRunner().invoke(main, command.split()[1:], catch_exceptions=False)
         assert result.exit_code == 0, result.output
