@@ -115,6 +115,7 @@ class GraphSage(nn.Module):
         return torch.stack([end.bincount(minlength=visible.num_nodes[name]) for end in ends], 1)
 
     def states(self, batch: Batch) -> dict[str, Tensor]:
+        assert batch.times is None, "this network would see each example's future"
         links = self.links(batch.visible)
         h = {name: self.first_state(name, links, batch) for name in self.types}
         for conv in self.convs:

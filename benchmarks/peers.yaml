@@ -12,10 +12,9 @@ GraphSAGE:
   MovieLens: {<<: *links, width: 16, feed: 0.85, weight_decay: 1.0e-5, epochs: 70, patience: 30}
   wordnet: {<<: *links, width: 16, feed: 0.85, lr: 0.04, weight_decay: 1.0e-4, epochs: 30}
   tags: {<<: *links, width: 16, weight_decay: 1.0e-4, epochs: 60, patience: 20}
-  F1: &labels
-    {width: 16, layers: 2, dropout: 0, degrees: true, embedding_degree: 20, feed: 0.7, lr: 0.02,
-     weight_decay: 1.0e-4, averaging: 0.9, epochs: 100, patience: 40, stop_on: metric}
-  ratings: {<<: *labels, layers: 1, feed: 0, lr: 0.04, averaging: 0.8, epochs: 80, patience: 20}
+  ratings: &labels
+    {width: 16, layers: 1, dropout: 0, degrees: true, embedding_degree: 20, feed: 0, lr: 0.04,
+     weight_decay: 1.0e-4, averaging: 0.8, epochs: 80, patience: 20, stop_on: metric}
   Chinook: {<<: *labels, width: 32, layers: 4, feed: 0.5, averaging: 0, epochs: 60, patience: 20,
             vote: false}
 GraphSAGE, ordered:

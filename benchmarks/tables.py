@@ -7,7 +7,7 @@ MODELS = [Ours(), Pyg("GraphSAGE", network=GraphSage), Trees()]
 MOVIELENS, CHINOOK = "relational/ml-latest-small", "relational/chinook/Chinook_Sqlite.sqlite"
 CONTESTS = [
     Contest("ratings", "movielens_ratings", MOVIELENS, [*MODELS, Trivial("mean")]),
-    Contest("F1", "f1", "relational/f1", [*MODELS, Trivial("own recent labels")]),
+    Contest("F1", "f1", "relational/f1", [Ours(), Trees(), Trivial("own recent labels")]),
     Contest("tags", "movielens_tags", MOVIELENS, [*MODELS, Trivial("popularity")]),
     Contest("Chinook", "chinook", CHINOOK, [*MODELS, Trivial("neighbour vote")]),
 ]
