@@ -205,9 +205,7 @@ def _trial(
 def _earlier_trials(log: Path, identity: str, space: Space) -> list[Trial]:
     record = files.peek(log)
     if (record.get("format"), record.get("search")) != (TRIALS_FORMAT, identity):
-        problem = (
-            "the blueprint, the data, --set, --search or --repeats have changed"
-        )
+        problem = "the blueprint, the data, --set, --search or --repeats have changed"
         raise UserError(f"{log}: {problem}; undo the change, or start again with --force")
     try:
         trials = [Trial(**trial) for trial in record["trials"]]
