@@ -26,6 +26,6 @@ generated: .venv/installed
 # torch goes first and alone, so that no other package pulls in a different build of it.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $$(grep -o 'torch==[0-9.]*' pyproject.toml)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile $$(grep -o 'torch==[0-9.]*' pyproject.toml)
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
