@@ -16,7 +16,7 @@ GraphSAGE:
     {width: 16, layers: 1, dropout: 0, degrees: true, embedding_degree: 20, feed: 0, lr: 0.04,
      weight_decay: 1.0e-4, averaging: 0.8, epochs: 80, patience: 20, stop_on: metric}
   Chinook: {<<: *labels, width: 32, layers: 4, feed: 0.5, averaging: 0, epochs: 60, patience: 20,
-            vote: false}
+            lr: 0.02, vote: false}
 GraphSAGE, ordered:
   PubMed: *pubmed
 GIN:
