@@ -97,7 +97,7 @@ def unpacked(name, folder, runs=RUNS_1):
     return folder / name
 
 
-def assert_predicts_as_stored(run, name, runs=RUNS_1, tolerance=1e-4):
+def assert_predicts_as_stored(run, name, runs=RUNS_1, tolerance=1e-4, relative=0):
     options = {"top": 3} if "links" in name else {}
     options = {"candidates": CLUBS / "rates.csv"} if name == "pooled-links" else options
     found = run.predict(data=RUNS_1 / "toy" if name == "graphs" else CLUBS, **options).to_pydict()
@@ -105,7 +105,7 @@ def assert_predicts_as_stored(run, name, runs=RUNS_1, tolerance=1e-4):
     assert list(found) == list(expected)
     for column, values in expected.items():
         if isinstance(values[0], float):
-            values = pytest.approx(values, abs=tolerance, rel=tolerance / 100)
+            values = pytest.approx(values, abs=tolerance, rel=relative)
         assert found[column] == values, column
 
 
@@ -139,7 +139,7 @@ def test_each_kind_of_run_of_format_2_predicts_as_it_did(name, tmp_path):
     """Where a run has inputs along paths, they make half of each answer, so both parts count."""
     folder = unpacked(name, tmp_path, RUNS_2)
     run = hgcompile.load_run(folder)
-    assert_predicts_as_stored(run, name, RUNS_2)
+    assert_predicts_as_stored(run, name, RUNS_2, relative=1e-6)  # Some are float32 near 1,000.
     assert run.metrics == json.loads((folder / "metrics.json").read_text())
     if name == "folds":
         assert run.out_of_fold.equals(pq.read_table(folder / "out_of_fold.parquet"))
