@@ -35,12 +35,12 @@ def with_settings(blueprint: Blueprint, changes: Mapping[str, Any]) -> Blueprint
     if reading.problems:
         raise UserError(*(message for _, message in reading.problems))
     settings = replace(blueprint.train, **values)
-    problems = [
-        f"{f'train.{keys[0]}' if keys[0] in changes else blueprint.where('train', *keys)}: {text}"
-        for keys, text in settings.problems(blueprint.schema, blueprint.task)
-    ]
-    if problems:
-        raise UserError(*problems)
+
+    def place(keys: tuple[str, ...]) -> str:
+        return f"train.{keys[0]}" if keys[0] in changes else blueprint.where("train", *keys)
+
+    if problems := list(settings.problems(blueprint.schema, blueprint.task)):
+        raise UserError(*(f"{place(keys)}: {text}" for keys, text in problems))
     return replace(blueprint, train=settings)
 
 
