@@ -1,7 +1,7 @@
 """The `data` and `task` sections of a blueprint, as frozen values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from hgcompile.blueprint.forecast import Forecast
@@ -40,8 +40,7 @@ class Source:
     date_format: str | None = None  # As for `strptime`; ISO 8601 needs none.
     time_unit: TimeUnit | None = None  # Of dates that are written as numbers.
     quotes: bool | None = None  # None: they are read as in CSV, unless they seem to swallow rows.
-    # No key: ids, lists and dates are read as they were for a run of the first release.
-    first_release: bool = False
+    delimiter: str | None = None  # None: the header shows it.
 
     @property
     def origins(self) -> tuple[str, ...]:
@@ -55,10 +54,6 @@ class Data:
     types: Mapping[str, Source] = field(default_factory=dict)
     defaults: Source = field(default_factory=Source)  # For a type with no entry in `types`.
     relation_column: int | None = None  # Of facts, from 1. None: the values show it.
-
-    def as_first_read(self) -> "Data":
-        types = {name: replace(source, first_release=True) for name, source in self.types.items()}
-        return replace(self, types=types, defaults=replace(self.defaults, first_release=True))
 
     @property
     def relation_type(self) -> str | None:

@@ -115,6 +115,9 @@ INHERITED = {
     "date_format": Entry(_optional("a format such as '%d/%m/%Y'"), "How dates are written."),
     "time_unit": Entry(Choice(get_args(TimeUnit)), "What dates that are numbers count."),
     "quotes": Entry(Flag(), "False makes a quote in a text file an ordinary character."),
+    "delimiter": Entry(
+        _optional("a delimiter in quotes"), "What parts the cells of a text file, such as '::'."
+    ),
 }
 SOURCE = Record(
     {

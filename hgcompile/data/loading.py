@@ -19,7 +19,7 @@ from hgcompile.data.targets.leaks import note_reverses, settle_split
 from hgcompile.errors import UserError
 from hgcompile.interrupts import interruptible
 
-# Of `Dataset.fitted`, which run folders store. Version 1 goes with `Source.first_release`.
+# Of `Dataset.fitted`, which run folders store.
 FITTED_VERSION = 2
 TABLE_KEYS = ("ends", "time", "features", "where", "columns")
 
@@ -54,10 +54,7 @@ def load_dataset(
         raise UserError("`frames` maps the names of tables to them; pass `frames={name: frame}`")
     if path is None and blueprint.data is not None and blueprint.data.path is not None:
         path = blueprint.path.parent / Path(blueprint.data.path).expanduser()
-    version = 1 if blueprint.data and blueprint.data.defaults.first_release else FITTED_VERSION
-    state = {"version": version} if fitted is None else deepcopy(dict(fitted))
-    if state.get("version") == 1 and blueprint.data:
-        blueprint = replace(blueprint, data=blueprint.data.as_first_read())
+    state = {"version": FITTED_VERSION} if fitted is None else deepcopy(dict(fitted))
     if state.get("version", FITTED_VERSION) > FITTED_VERSION:
         raise UserError("the encoders were saved by a later release; upgrade hgcompile")
     where = None if path is None else Path(path).expanduser()

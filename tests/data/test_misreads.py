@@ -95,7 +95,7 @@ def test_the_locale_does_not_choose_the_calendar():
     assert float(done.stdout) == seconds(2024, 1, 31)
 
 
-def test_a_date_feature_is_the_same_in_every_unit_and_stays_as_a_stored_run_read_it(load):
+def test_a_date_feature_is_the_same_in_every_unit(load):
     def frames(cells):
         return {"e": {"s": [1, 2], "t": [1, 2], "d": cells}}
 
@@ -105,10 +105,6 @@ def test_a_date_feature_is_the_same_in_every_unit_and_stays_as_a_stored_run_read
         for fitted in (None, clean.fitted):
             data = load(text, frames=frames(cells), fitted=fitted)
             np.testing.assert_array_equal(data.features["e"], clean.features["e"])
-    state = {"periods": [], "mean": 20235670, "scale": 4439, "gaps": False}
-    fitted = {"version": 1, "encoders": {"e": {"d": state}}}
-    earlier = load(text, frames=frames([20231231, 20240109]), fitted=fitted)
-    assert earlier.features["e"].tolist() == [[-1], [1]]
 
 
 LABELS = "nodes: [n]\ndata: {types: {n: {key: id}}}\ntask: {predict: %s, target: n, column: y}"

@@ -224,15 +224,15 @@ IDS = [uuid.UUID(int=2**127 + 10), uuid.UUID(int=11)]
 
 
 @pytest.mark.parametrize(
-    ("stored", "typed", "shown", "first_shown"),
+    ("stored", "typed", "shown"),
     [
-        (IDS, [str(IDS[0]), str(IDS[1]).upper()], list(map(str, IDS)), [i.hex for i in IDS]),
-        (IDS, [i.hex for i in IDS], list(map(str, IDS)), [i.hex for i in IDS]),
-        ([Decimal("7.00"), Decimal("0.00")], ["7", "0.00"], ["7", "0"], ["7.00", "0.00"]),
-        ([Decimal("7.50"), Decimal("8.00")], ["7.5", "8"], ["7.50", "8.00"], ["7.50", "8.00"]),
+        (IDS, [str(IDS[0]), str(IDS[1]).upper()], list(map(str, IDS))),
+        (IDS, [i.hex for i in IDS], list(map(str, IDS))),
+        ([Decimal("7.00"), Decimal("0.00")], ["7", "0.00"], ["7", "0"]),
+        ([Decimal("7.50"), Decimal("8.00")], ["7.5", "8"], ["7.50", "8.00"]),
     ],
 )
-def test_uuids_and_decimals_match_their_text(load, stored, typed, shown, first_shown):
+def test_uuids_and_decimals_match_their_text(load, stored, typed, shown):
     ids = pa.array([i.bytes for i in stored], pa.uuid()) if stored is IDS else pa.array(stored)
     files = {"e.csv": text([(i, "x") for i in typed], "s,t\n")}
     frames = {"a": pa.table({"id": ids})}
@@ -240,11 +240,6 @@ def test_uuids_and_decimals_match_their_text(load, stored, typed, shown, first_s
     for options in ({}, {"frames": frames}, {"frames": {"a": {"id": stored}}}):
         data = load(KEYED, files, **options)
         assert pairs(data) == [(shown[0], "x"), (shown[1], "x")]
-    # A run of the first release has stored its ids as they were then read.
-    files["e.csv"] = text([(i, "x") for i in first_shown], "s,t\n")
-    for options in ({}, {"frames": frames}):
-        earlier = load(KEYED, files, fitted={**data.fitted, "version": 1}, **options)
-        assert earlier.ids["a"].to_pylist() == first_shown
 
 
 def test_half_floats_and_lists_of_records(load):

@@ -26,12 +26,8 @@ NO_PAIRS = np.empty((2, 0), dtype=np.int64)
 
 def read_rdf(request: Request) -> Dataset:
     assert request.path is not None
-    schema, triples = (
-        request.blueprint.schema,
-        read_triples(
-            request.path, request.data.defaults.encoding, request.data.defaults.first_release
-        ),
-    )
+    schema = request.blueprint.schema
+    triples = read_triples(request.path, request.data.defaults.encoding)
     terms, typing = pa.array(triples.terms, TEXT), triples.pairs.get(TYPE, NO_PAIRS)
     classes = {triples.terms[term]: term for term in np.unique(typing[1])}
     members = {}

@@ -49,10 +49,10 @@ def matching(name: str, iris: Iterable[str]) -> list[str]:
     return local or [iri for iri in iris if local_name(iri).casefold() == name.casefold()]
 
 
-def read_triples(path: Path, encoding: str, first_release: bool = False) -> Triples:
+def read_triples(path: Path, encoding: str) -> Triples:
     if not (files := rdf_files(path)):
         raise UserError(f"{path}: no RDF file found; give one that ends in {', '.join(FORMATS)}")
-    sink = _Sink(merges_strings=not first_release)
+    sink = _Sink()
     log = logging.getLogger("rdflib.term")  # It logs a traceback for each ill-typed literal.
     was_disabled, log.disabled = log.disabled, True
     try:
@@ -72,9 +72,8 @@ def read_triples(path: Path, encoding: str, first_release: bool = False) -> Trip
 class _Sink(rdflib.Graph):
     """Numbers terms in the order of the file, which a stored graph would forget."""
 
-    def __init__(self, merges_strings: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.merges_strings = merges_strings  # `"a"` and `"a"^^xsd:string` are one term.
         self.blanks: set[str] = set()
         self.terms: list[str] = []
         self.numbers: dict[rdflib.term.Node, int] = {}
@@ -89,7 +88,7 @@ class _Sink(rdflib.Graph):
 
     def _number(self, term: rdflib.term.Node) -> int:
         is_string = isinstance(term, rdflib.Literal) and term.datatype == rdflib.XSD.string
-        same = rdflib.Literal(str(term)) if is_string and self.merges_strings else term
+        same = rdflib.Literal(str(term)) if is_string else term  # `"a"^^xsd:string` is `"a"`.
         number = self.numbers.setdefault(same, len(self.terms))
         if number == len(self.terms):
             if isinstance(term, rdflib.Literal):

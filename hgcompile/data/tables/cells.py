@@ -77,7 +77,7 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
     numeric = ~np.isnan(numbers)
     if source.date_format is None and numeric[known].all():
         return _numbered_times(table, column, numbers)
-    dates = try_dates(cells, source.date_format, strict=not source.first_release)
+    dates = try_dates(cells, source.date_format)
     wrong = np.isnan(dates) & known
     if not wrong.any():
         return dates, True
@@ -93,7 +93,7 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
 
 def _numbered_times(table: Table, column: str, numbers: np.ndarray) -> tuple[np.ndarray, bool]:
     unit = table.source.time_unit
-    if not table.source.first_release and (packed := packed_dates(numbers)) is not None:
+    if (packed := packed_dates(numbers)) is not None:
         return packed, True
     if unit is None:
         return numbers, False
@@ -124,7 +124,7 @@ def read_dates(table: Table, column: str) -> tuple[np.ndarray, bool]:
     """`read_times` for a column that is declared to hold dates."""
     times, are_dates = read_times(table, column)
     known = ~np.isnan(times)
-    if are_dates or table.source.first_release or not known.any():
+    if are_dates or not known.any():
         return times, are_dates
     seen = times[known]
     if (unit := likely_unit(middle := float(np.median(seen)))) == "excel":
@@ -206,7 +206,7 @@ def read_lists(table: Table, column: str, separator: str) -> pa.Array:
     """Lists of trimmed, non-empty texts; null where the cell is missing."""
     cells = table.columns[column]
     if not is_list(cells):
-        cells = _split(table.text(column), separator, table.source)
+        cells = _split(table.text(column), separator)
     if pa.types.is_nested((items := pc.list_flatten(cells)).type):
         entry = computed(column, "[x.name for x in {}]", "names")
         problem = "holds lists or records, not single values; take them out first, as in "
@@ -219,8 +219,8 @@ def read_lists(table: Table, column: str, separator: str) -> pa.Array:
     return pa.LargeListArray.from_arrays(offsets, items.filter(kept), mask=cells.is_null())
 
 
-def _split(texts: pa.Array, separator: str, source: Source) -> pa.Array:
-    if source.first_release or not pc.match_substring_regex(texts, BRACKETED).true_count:
+def _split(texts: pa.Array, separator: str) -> pa.Array:
+    if not pc.match_substring_regex(texts, BRACKETED).true_count:
         return pc.split_pattern(texts, separator)
     coded, lists = pc.dictionary_encode(texts), []
     marks = pc.match_substring_regex(coded.dictionary, BRACKETED).to_pylist()

@@ -91,7 +91,7 @@ class Table:
     def _id_text(self, column: str) -> pa.Array:
         """Databases keep whole ids as decimals, which have a fraction of zeros."""
         cells = self.columns[column]
-        if not pa.types.is_decimal(cells.type) or self.source.first_release:
+        if not pa.types.is_decimal(cells.type):
             return self.text(column)
         texts = pa.array(
             [cell if cell is None else f"{cell:f}" for cell in cells.to_pylist()], TEXT
@@ -233,7 +233,7 @@ def clean(cells: pa.Array, source: Source) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if isinstance(cells, pa.ExtensionArray):
-        is_uuid = cells.type.extension_name == "arrow.uuid" and not source.first_release
+        is_uuid = cells.type.extension_name == "arrow.uuid"
         cells = uuid_texts(cells) if is_uuid else cells.storage
     if cells.type == pa.float16():  # Few of Arrow's functions take these.
         cells = cells.cast(pa.float32())

@@ -38,7 +38,7 @@ def read_delimited(
             readings = [_reading(head, delimiter, source) for delimiter in DELIMITERS]
             header = find_header(str(path), readings, wanted or optional)
         picked = pick_from(str(path), header, wanted, optional)
-        if not source.first_release and RULE.fullmatch("".join(head[header.line :][:1])):
+        if RULE.fullmatch("".join(head[header.line :][:1])):
             header = replace(header, line=header.line + 1)
         body, has_quotes = io.BytesIO(), False
         text = "".join(head[header.line :]) or stream.read(1)
@@ -48,7 +48,7 @@ def read_delimited(
             text = stream.read(1 << 22)
     lines = body.getvalue().count(b"\n") + (body.getbuffer()[-1:] != b"\n") if has_quotes else 0
     cells = _read_rows(path, source, header, body, picked.values())
-    if source.quotes is None and not source.first_release and lines > cells.num_rows:
+    if source.quotes is None and lines > cells.num_rows:
         _refuse_swallowed_rows(path, source, header)
 
     def locate(row: int) -> str:

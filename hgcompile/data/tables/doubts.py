@@ -23,7 +23,7 @@ def check_total(request: Request, table: Table, ids: list[str]) -> None:
     """A spreadsheet's last row may sum the others, and would become a node or an edge."""
     last = {column: str(table.columns[column][-1]) for column in ids if table.size > 2}
     named = [column for column, cell in last.items() if fold(cell).rstrip(":") in TOTALS]
-    if not named or table.source.first_release:
+    if not named:
         return
     is_last, is_sum = np.arange(table.size) == table.size - 1, False
     for cells in table.columns.values():

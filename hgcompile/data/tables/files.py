@@ -143,7 +143,7 @@ def _read_parquet(path: Path, source: Source, wanted: Names | None, optional: Na
         raise UserError(f"{path}: cannot be read as Parquet ({error}); check the file") from None
     columns = {name: cells[header[at]] for name, at in picked.items()}
     for name, at in picked.items():
-        if header[at] in uuids and not source.first_release:  # Not every Arrow marks them.
+        if header[at] in uuids:  # Not every Arrow marks them.
             columns[name] = uuid_texts(columns[name].combine_chunks())
     return make_table(str(path), columns, size, lambda row: f"{path}: row {row + 1}", source)
 

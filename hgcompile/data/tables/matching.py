@@ -43,11 +43,8 @@ def match_ends(
         if node_type not in ids:
             continue
         own, nodes = table.ids(end), tables[node_type]
-        if table.source.first_release:
-            index[slot] = positions(own, ids[node_type])
-        else:
-            are_decimals = _are_decimals(table, end) or _are_decimals(nodes, nodes.source.key or ())
-            index[slot] = find_ids(own, ids[node_type], are_decimals)
+        are_decimals = _are_decimals(table, end) or _are_decimals(nodes, nodes.source.key or ())
+        index[slot] = find_ids(own, ids[node_type], are_decimals)
         if not (dangling := whole & (index[slot] < 0)).any():
             continue
         kept &= ~dangling

@@ -18,8 +18,6 @@ def check_scales(
     request: Request, tables: Mapping[str, Table], times: Mapping[str, np.ndarray]
 ) -> None:
     """Stop if two types' times, or one type's and those that training had, cannot be compared."""
-    if request.data.defaults.first_release:
-        return
     spans, numbers = {}, {}
     for name, values in times.items():
         table, known = tables[name], np.isfinite(values)

@@ -64,7 +64,7 @@ def read_sqlite(
         # prevents that, but has no effect on views and WITHOUT ROWID tables: they are read whole.
         query = """SELECT 1 FROM sqlite_master
             WHERE name = ? AND (type = 'view' OR sql LIKE '%WITHOUT%ROWID%')"""
-        whole = connection.execute(query, [table]).fetchall() and not source.first_release
+        whole = connection.execute(query, [table]).fetchall()
         chosen = "*" if whole else ", ".join(quoted(header[at]) for at in picked.values())
         cursor = connection.execute(f"SELECT {chosen or 1} FROM {quoted(table)} NOT INDEXED")
         rows = [[row[at] for at in picked.values()] for row in cursor] if whole else [*cursor]

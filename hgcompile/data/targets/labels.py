@@ -91,7 +91,7 @@ def make_target(
     if task.predict == "number":
         columns = values.flatten() if task.more_columns else [values]
         each = [column.cast(pa.float64()).to_numpy(zero_copy_only=False) for column in columns]
-        if request.fitting and not request.data.defaults.first_release:
+        if request.fitting:
             request.fitted["float64"] = any(_needs_float64(x[part == TRAIN]) for x in each)
         kind = np.float64 if request.fitted.get("float64") else np.float32
         if task.more_columns:
@@ -104,11 +104,11 @@ def make_target(
         unit, names = np.arange(len(values)), values
     if request.fitting:
         seen = names.filter(np.isin(part[unit], (TRAIN, VALID)))
-        seen = _as_spelt(request, seen, pc.unique(seen).drop_null().to_pylist())
+        seen = _as_spelt(seen, pc.unique(seen).drop_null().to_pylist())
         request.fitted["classes"] = _classes(request, seen)
         request.notes.append(f"classes: {_commonest(seen)}")
     classes = tuple(request.fitted["classes"])
-    names = _as_spelt(request, names, classes)
+    names = _as_spelt(names, classes)
     code = pc.index_in(names, pa.array(classes, names.type)).fill_null(-1).to_numpy()
     new = (code < 0) & (part[unit] != UNUSED)
     if new.any():
@@ -133,10 +133,8 @@ def _needs_float64(numbers: np.ndarray) -> bool:
     return bool(np.spacing(np.float32(np.median(abs(numbers)))) > ROUNDING * numbers.std())
 
 
-def _as_spelt(request: Request, names: pa.Array, classes: Sequence[str]) -> pa.Array:
+def _as_spelt(names: pa.Array, classes: Sequence[str]) -> pa.Array:
     """`1` and `1.0`, or `true` and `True`, are one class. It has its shortest spelling."""
-    if request.data.defaults.first_release:
-        return names
     spellings = pa.array(sorted(classes, key=lambda name: (len(name), name)), TEXT)
     found = spellings.take(pc.index_in(plain_labels(names), plain_labels(spellings)))
     return pc.coalesce(found, names.cast(TEXT))

@@ -18,7 +18,6 @@ FORMAT_1: dict[str, Any] = {
     "train.paths": 0,
     "train.balance": False,
     "train.loss": lambda blueprint: "squared" if blueprint.task.predict == "number" else None,
-    "data": lambda blueprint: blueprint.data and blueprint.data.as_first_read(),
 }
 
 
