@@ -61,7 +61,9 @@ def profile_from(dataset: Dataset, ids: Mapping[str, pa.Array]) -> dict[str, Fac
             if "mean" in state:
                 mean, scale = state["mean"], state["scale"]
                 columns[column] |= {"mean": mean, "spread": scale, "size": abs(mean) + scale / 2}
-        profile[name] = {"rows": len(ids[name]) if name in ids else None, "columns": columns}
+        nodes = dataset.fitted.get("nodes", {})  # Where `ids` has some in two spellings.
+        rows = nodes.get(name, len(ids[name])) if name in ids else None
+        profile[name] = {"rows": rows, "columns": columns}
     return profile
 
 

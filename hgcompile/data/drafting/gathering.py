@@ -17,7 +17,8 @@ from hgcompile.data.formats.fact_files import PART_WORDS
 from hgcompile.data.tables.columns import stack
 from hgcompile.data.tables.delimited import NO_QUOTES
 from hgcompile.data.tables.sheets import SPREADSHEETS, sheet_names
-from hgcompile.data.tables.stores import Store, is_sqlite, open_sqlite, stem
+from hgcompile.data.tables.sqlite import is_sqlite, open_sqlite
+from hgcompile.data.tables.stores import Store, stem
 from hgcompile.errors import UserError
 
 PROSE = r"(?i)^(readme|licen[cs]e|notes?|changelog|citation)|\.(md|rst|html?|pdf|ya?ml|py|ipynb)$"

@@ -11,7 +11,7 @@ from hgcompile.blueprint.data import Key
 from hgcompile.data.drafting.names import ID_WORDS, PAIR_WORDS, names_an_id, says, subject, words
 from hgcompile.data.drafting.sheets import Reference, Sheet
 from hgcompile.data.tables.columns import find_name
-from hgcompile.data.tables.stores import open_sqlite
+from hgcompile.data.tables.sqlite import open_sqlite
 
 # A table with such a name says more about the rows of another.
 ANNEX_WORDS = {"label", "target", "feature", "class", "split", "train", "valid", "test"}

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from hgcompile.data.tables.columns import connect
+from hgcompile.data.tables.engine import connect
 
 ID_WORDS = {"id", "key", "uuid", "sku"}
 PAIR_WORDS = {"source", "target", "src", "dst", "from", "to", "head", "tail", "parent", "child"}

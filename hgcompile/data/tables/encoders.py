@@ -22,8 +22,9 @@ from hgcompile.data.tables.cells import (
     read_numbers,
     read_vectors,
 )
-from hgcompile.data.tables.columns import TEXT, Table, positions
+from hgcompile.data.tables.columns import TEXT, Table
 from hgcompile.data.tables.dates import DAY
+from hgcompile.data.tables.matching import find_ids
 
 State = dict[str, Any]
 
@@ -138,12 +139,14 @@ def multi_hot(
     # Spellings that look the same are one item: accents composed or not, and any kind of space.
     coded = pc.dictionary_encode(items)
     spellings = pc.utf8_normalize(coded.dictionary, "NFD")
-    items = pc.replace_substring_regex(spellings, r"[\s\pZ]+", " ").take(coded.indices)
+    spellings = pc.replace_substring_regex(spellings, r"[\s\pZ]+", " ").cast(TEXT)
     if train is not None:
-        counts = pa.Table.from_struct_array(pc.value_counts(items.filter(train[rows]).drop_null()))
+        seen = spellings.take(coded.indices.filter(train[rows]).drop_null())
+        counts = pa.Table.from_struct_array(pc.value_counts(seen))
         commonest = counts.sort_by([("counts", "descending"), ("values", "ascending")])
         state["values"] = sorted(commonest["values"][:MAX_VALUES].to_pylist())
-    at = positions(items, pa.array(state["values"], TEXT))
+    found = find_ids(spellings, pa.array(state["values"], TEXT))
+    at = np.append(found, -1)[coded.indices.fill_null(-1).to_numpy()]
     entries = np.ones(np.count_nonzero(at >= 0), dtype=bool), (rows[at >= 0], at[at >= 0])
     return csr_array(entries, shape=(size, len(state["values"]))).astype(np.float32)
 

@@ -23,16 +23,8 @@ from hgcompile.data.tables.files import (
 )
 from hgcompile.data.tables.frames import read_frame
 from hgcompile.data.tables.sheets import SPREADSHEETS, read_sheet, sheet_names
-from hgcompile.data.tables.sqlite import (
-    is_sqlite,
-    open_sqlite,
-    read_sqlite,
-    sqlite_names,
-    write_ahead_log,
-)
+from hgcompile.data.tables.sqlite import is_sqlite, read_sqlite, sqlite_names, write_ahead_log
 from hgcompile.errors import UserError, suggest
-
-__all__ = ["Store", "is_sqlite", "named_files", "open_sqlite", "stem"]
 
 # A `from` may leave these off too, but a file is not taken for a table because of them.
 VAGUE = (".txt", ".txt.gz")
