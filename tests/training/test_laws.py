@@ -91,11 +91,26 @@ def test_the_ranks_shares_average_to_the_mean_over_all_units(world, units):
     assert np.mean(means) == pytest.approx(values.mean())
 
 
-def test_weight_decay_falls_as_examples_add_up(world, monkeypatch):
-    assert world.task("node class").settings.weight_decay == 3e-3
-    assert world.task("edge class").settings.weight_decay == 1e-5
-    monkeypatch.setattr("hgcompile.training.tasks.base.Task.units", lambda *_: [0] * 5000)
-    assert world.task("node class").settings.weight_decay == 2.5 / 5000
+@pytest.mark.parametrize(
+    ("task", "users", "decay"),
+    [("node class", 90, 3e-3), ("node class", 2000, 2.5 / 1400), ("edge class", 90, 1e-5)],
+)
+def test_weight_decay_falls_as_examples_add_up(world, task, users, decay):
+    more = world.tables["users"].iloc[np.arange(users) % 90]  # Of which 70% are for training.
+    world.tables["users"] = more.assign(id=[f"u{n}" for n in range(users)])
+    schema = """
+nodes: [user, item]
+edges: {rates: [user, item]}
+data: {path: ., types: {user: {from: users.csv, key: id}, rates: {ends: [user, item]}}}
+"""
+
+    def weights(**settings):
+        run = world.train(task, schema, width=2, layers=1, epochs=1, paths=0, **settings)
+        return torch.cat([weight.flatten() for weight in run.model.parameters()])
+
+    default = weights()
+    assert default.equal(weights(weight_decay=decay))
+    assert not default.equal(weights(weight_decay=1.1 * decay))
 
 
 @pytest.mark.parametrize("feed", [0.25, 0.8])
@@ -153,11 +168,19 @@ def test_a_tenth_of_the_embeddings_is_left_out_in_training_only():
     assert part.eval()(2, None, None, torch.tensor([0, -1])).tolist() == [[1], [0]]
 
 
-def test_degrees_enter_as_a_quarter_of_their_logarithm():
-    part = TypeInput("user", 2)
-    part.degrees, part.ends = passing_on(2), [("knows", 0), ("knows", 1)]
-    h = part(2, None, None, None, torch.tensor([3, 0]), torch.tensor([1, 2]))
-    assert_close(h, torch.tensor([[4.0, 2], [1, 3]]).log() / 4)
+def test_degrees_enter_as_a_quarter_of_their_logarithm(build):
+    _, package = build(
+        "nodes: [user]\nedges: {knows: [user, user]}\ntask: {predict: class, target: user}\n"
+        "train: {width: 2, feed: 0}"
+    )
+    model, graph = (
+        package.Model({}, 2),
+        package.Graph({"user": 3}, {"knows": [[0, 0, 0], [0, 1, 1]]}),
+    )
+    (weight,) = (w for name, w in model.inputs.named_parameters() if "degrees" in name)
+    nn.init.eye_(weight)
+    out_and_in = torch.tensor([[3.0, 1], [0, 2], [0, 0]])
+    assert_close(model.inputs({}, graph, None, None)["user"], (1 + out_and_in).log() / 4)
 
 
 @pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse])

@@ -88,11 +88,15 @@ def test_memory_that_runs_out_gives_a_message():
         torch.empty(2**60, dtype=torch.uint8)
 
 
-def test_blocks_that_torch_has_cached_count_as_free(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (10, 100))
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 70)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 20)
-    assert footprint.free_memory(torch.device("cuda")) == 60
+@pytest.mark.parametrize(("index", "free"), [(0, 10 + 70 - 20), (1, 300 + 9 - 4)])
+def test_blocks_that_torch_has_cached_on_that_gpu_count_as_free(monkeypatch, index, free):
+    def by_gpu(*answers):
+        return lambda device=None: answers[getattr(device, "index", device) or 0]
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", by_gpu((10, 100), (300, 400)))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", by_gpu(70, 9))
+    monkeypatch.setattr(torch.cuda, "memory_allocated", by_gpu(20, 4))
+    assert footprint.free_memory(torch.device("cuda", index)) == free
 
 
 def test_a_run_leaves_the_callers_generators_alone(world, monkeypatch):

@@ -41,6 +41,7 @@ def test_the_papers_settings_train(world):
     assert parse_blueprint(f"{schema}task: {{predict: class, target: author}}\n{fixed}")
     settings = parse_blueprint(schema + paper).train
     changes = {f.name: getattr(settings, f.name) for f in fields(settings)}
-    run = world.learn("node class", **changes | {"features": ["user"], "epochs": 2})
-    assert run.history[0]["train_loss"] == pytest.approx(1.1, abs=0.5)
+    run = world.learn("node class", **changes | {"features": ["user"], "epochs": 40})
+    losses = [epoch["train_loss"] for epoch in run.history]
+    assert losses[-1] < losses[0] / 2  # Guessing among the three classes stays at 1.1.
     assert run.model.head.in_features == 32
