@@ -33,6 +33,16 @@ def values(text):
         ("n > 9", [False, True, None]),
         ("price * 2 -- a comment", [3, 4, -60]),
         ("n / 0", [None] * 3),
+        ("n / 0 > 1", [None] * 3),
+        ("coalesce(n // (n - 9), n % (n - 9), -1)", [-1, 10, -1]),
+        ("ln(n - 9)", [None, 0, None]),
+        ("coalesce(log(n - 9), log2(-n), log(1, n), sqrt(-n), acos(n), 7)", [7, 0, 7]),
+        ("(n - 9) ** -1 + pow(n - 9, -1)", [None, 2, None]),
+        ("ln(" * 30 + "n" + ")" * 30, [None] * 3),
+        ("list_sum(range(n)) + len(generate_series(1, n, 2))", [41, 50, None]),
+        ("len(range(day, day + 2, INTERVAL 1 DAY))", [2] * 3),
+        ("lpad(kind, 3, '0') || repeat(kind, 2)", ["00aaa", "00bbb", "00aaa"]),
+        ("kind || 'e\u0301' IN ('a\xe9', '2024-01-01')", [True, False, True]),
         ("day - DATE '2024-01-30'", [1, 30, 31]),
         ("day >= '2024-02-01' and kind = 'a'", [False, False, True]),
         ("hour(day + coalesce(\"at\", '00:00'))", [12, 0, 1]),
@@ -74,6 +84,13 @@ def test_columns_act_as_what_they_hold(text, expected):
         ("current_setting('threads')", "does not decide"),
         ("unnest([1, 2])", "does not decide"),
         ("nothing_like_it(n)", "nothing_like_it"),
+        ("list_sum(range(n * 100000000))", "fails at t.csv:2 .*over 10,000"),
+        ("generate_series(n * 1000000000, 0, -1)", "over 10,000"),
+        ("repeat(repeat(kind, 9999), 9999)", "over 10,000"),
+        ("rpad(kind, 2000000000, 'x')", "over 10,000"),
+        ("list_resize([n], 2000000000)", "over 10,000"),
+        ("[range(9999) for x in range(9999)]", "may fill the memory"),
+        ("n >= 2024-01-31", "put a date in single quotes"),
         ("rank::int", "fails at t.csv:4"),
         ("rank > 3", "t.csv:4: rank 'NA' is not a number"),
         ("rank + 3", "t.csv:4: rank 'NA' is not a number"),
@@ -95,12 +112,41 @@ def test_aggregates_of_groups_that_overlap_or_are_empty():
         return aggregate(parse(text, "b.yaml:1:1", True), TABLE, rows, groups, 4).to_pylist()
 
     assert of("count(*)") == [2, 0, 1, 1]
+    assert of("ln(count(*))")[1:] == [None, 0, 0]
+    assert of("count(*) // count(n)") == [1, None, 1, None]
     assert of("max(n)") == [10, None, 10, None]
     assert of("count(*) filter (kind = 'a') > 0") == [True, False, False, True]
     with pytest.raises(UserError, match="put max"):
         of("n")
     with pytest.raises(UserError, match="takes 'rank' for text"):
         of("max(rank)")
+
+
+@pytest.mark.parametrize(
+    ("cells", "source"),
+    [
+        (["961231", "970101", "050101"], Source(date_format="%y%m%d")),
+        ([19961231, 19970101, 20050101], Source()),
+        (["1996", "1997", "2005"], Source(date_format="%Y")),
+        ([35430, 35431, 38353], Source(time_unit="excel")),
+        ([851990400.5, 852076800, 1104537600], Source(time_unit="seconds")),
+    ],
+)
+def test_numbers_that_are_dates_compare_as_dates_and_as_numbers(cells, source):
+    table = make_table("t", {"d": pa.array(cells), "n": pa.array([1999] * 3)}, 3, str, source)
+
+    def of(text):
+        return evaluate(parse(text, "b.yaml"), table).to_pylist()
+
+    assert of("d >= '1997-01-01' and n > 5") == [False, True, True]
+    assert of("d = '2005-01-01'") == [False, False, True]
+    assert of("year(d) - n") == [-3, -2, 6]
+    assert of(f"d = {cells[1]}") == [False, True, False]
+    latest = parse("year(max(d))", "b.yaml", True)
+    assert aggregate(latest, table, np.array([0, 2]), np.array([1, 0]), 2).to_pylist() == [
+        2005,
+        1996,
+    ]
 
 
 ROWS = "id,kind,cents,y,friend\n" + "".join(

@@ -175,11 +175,15 @@ def natural(cells: pa.Array, source: Source) -> pa.Array:
     seconds = try_dates(texts, None if is_clock else source.date_format)
     if np.isnan(seconds[known]).any():
         return cells
-    micros = pa.array(np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64), mask=~known)
-    if is_clock:
-        return micros.cast(pa.time64("us"))
-    has_hours = pc.match_substring(cells, ":").true_count or (seconds[known] % DAY).any()
-    return micros.cast(pa.timestamp("us")).cast(pa.timestamp("us") if has_hours else pa.date32())
+    dates = as_dates(seconds, pc.match_substring(cells, ":").true_count > 0)
+    return dates.cast(pa.time64("us")) if is_clock else dates
+
+
+def as_dates(seconds: np.ndarray, has_hours: bool = False) -> pa.Array:
+    """Days or, if any has a time of day, timestamps. Null for NaN."""
+    missing, seconds = np.isnan(seconds), np.nan_to_num(seconds)
+    stamps = pa.array(np.round(seconds * 1e6).astype(np.int64), pa.timestamp("us"), mask=missing)
+    return stamps if has_hours or (seconds % DAY).any() else stamps.cast(pa.date32())
 
 
 def may_be_unix(times: np.ndarray) -> bool:

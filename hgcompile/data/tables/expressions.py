@@ -10,18 +10,21 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hgcompile.data.tables.cells import natural, read_numbers, read_times
+from hgcompile.data.tables.cells import as_dates, natural, read_numbers, read_times
 from hgcompile.data.tables.columns import TEXT, Table, clean, find_name
 from hgcompile.data.tables.engine import MISTAKES, connect, reason
+from hgcompile.data.tables.sealed import SIZES, sealed
 from hgcompile.errors import UserError
 
 MAX_LENGTH = 10_000
+DATE = "[12][0-9]{3}-[01]?[0-9]-[0-3]?[0-9]"
 GROUP = "hgcompile group"  # A column of our own: the output row that each input row is for.
 REFUSED_PARTS = {
     "SUBQUERY": "has a subquery; use only this table's columns",
@@ -50,6 +53,7 @@ class Expression:
     place: str  # `file:line:column`
     columns: tuple[str, ...] = ()  # Every column that it reads, as it spells them.
     ordered: tuple[str, ...] = ()  # Those whose values it puts in order.
+    functions: frozenset[str] = frozenset()
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.place}: {self.text[:100]!r} {problem}")
@@ -60,6 +64,8 @@ def parse(text: str, place: str, aggregate: bool = False) -> Expression:
     expression = Expression(text.strip().removesuffix(";"), place)
     if len(text) > MAX_LENGTH:
         raise expression.error(f"is over {MAX_LENGTH:,} characters; split it into `columns`")
+    if date := re.search(rf"\b{DATE}\b", re.sub(r"""'[^']*'|"[^"]*"|--.*""", "", text)):
+        raise expression.error(f"subtracts the parts of {date[0]}; put a date in single quotes")
     changing, aggregates, plain = _catalog()
     try:
         parsed = _tree(expression.text)
@@ -83,13 +89,18 @@ def parse(text: str, place: str, aggregate: bool = False) -> Expression:
             raise expression.error(
                 f"calls {name}(), whose value the row does not decide; use columns and constants"
             )
+        if part.get("class") == "LAMBDA" and (made := _functions(part) & SIZES.keys()):
+            raise expression.error(
+                f"calls {min(made)}() for each item of a list, which may fill the memory; "
+                "compute it in a column of its own"
+            )
         if name in aggregates and not aggregate:
             raise expression.error(
                 f"calls {name}(), which reads other rows; use only the row's own columns"
             )
     columns = tuple(dict.fromkeys(column for _, column, _ in parts if column))
     ordered = tuple(column for _, column, is_ordered in parts if column and is_ordered)
-    return replace(expression, columns=columns, ordered=ordered)
+    return replace(expression, columns=columns, ordered=ordered, functions=_functions(chosen[0]))
 
 
 def evaluate(expression: Expression, table: Table) -> pa.Array:
@@ -118,13 +129,8 @@ def aggregate(
     return _finished(expression, table, values.take(at[:size]))
 
 
-def _sealed() -> Any:
-    """One thread, so that sums are added in one order."""
-    return connect("enable_external_access = false", "threads = 1", "lock_configuration = true")
-
-
 def _tree(text: str) -> Tree:
-    with _sealed() as connection:
+    with sealed() as connection:
         query = "SELECT json_serialize_sql(?::TEXT)"
         [(tree,)] = connection.execute(query, [f"SELECT {text}"]).fetchall()
     return dict(json.loads(tree))
@@ -170,6 +176,10 @@ def _parts(
         yield from _parts(child, bound, ordered)
 
 
+def _functions(tree: Tree) -> frozenset[str]:
+    return frozenset(part.get("function_name", "").lower() for part, _, _ in _parts(tree))
+
+
 def _inputs(expression: Expression, table: Table) -> pa.Table:
     header, columns, padded = list(table.columns), {}, {}
     spelt: dict[str, pa.Array] = {}
@@ -183,7 +193,8 @@ def _inputs(expression: Expression, table: Table) -> pa.Table:
             _refuse_strays(expression, table, column)
         elif cells.type == TEXT and name not in expression.ordered:
             is_whole = pa.types.is_integer(columns[name.lower()].type)
-            if is_whole and pc.match_substring_regex(cells, "^0[0-9]").true_count:
+            is_date = re.search(DATE, expression.text) and _dates(table, column) is not None
+            if is_whole and not is_date and pc.match_substring_regex(cells, "^0[0-9]").true_count:
                 padded[name.lower()] = cells
     # `007` keeps its zeros wherever the expression can take text.
     if padded and _binds(expression, pa.table(columns | padded)):
@@ -191,8 +202,33 @@ def _inputs(expression: Expression, table: Table) -> pa.Table:
     return pa.table(columns or {"hgcompile nothing": pa.nulls(table.size)})
 
 
+def _dates(table: Table, column: str) -> pa.Array | None:
+    """A column as dates, if it is one under the table's `date_format` and `time_unit`."""
+    try:
+        seconds, are_dates = read_times(table, column)[:2]
+    except UserError:
+        return None
+    return as_dates(seconds) if are_dates else None
+
+
+def _with_dates(
+    expression: Expression, table: Table, cells: pa.Table, rows: np.ndarray | None
+) -> Iterator[pa.Table]:
+    """`970131` is a number unless the expression needs a date. Yields `cells` with some such
+    columns as dates, the fewest first."""
+    header, dates = list(table.columns), {}
+    for name in expression.columns:
+        kind, column = cells[name.lower()].type, header[find_name(name, header)[0]]
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        if is_number and (found := _dates(table, column)) is not None:
+            dates[name.lower()] = found if rows is None else found.take(rows)
+    choices = (some for size in range(len(dates)) for some in combinations(dates, size + 1))
+    for some in islice(choices, 64):
+        yield pa.table({n: dates[n] if n in some else cells[n] for n in cells.column_names})
+
+
 def _binds(expression: Expression, cells: pa.Table) -> bool:
-    with _sealed() as connection:
+    with sealed(expression.functions) as connection:
         try:
             connection.register("cells", cells.slice(0, 0))
             connection.execute(f"DESCRIBE SELECT ({expression.text}\n) FROM cells").fetchall()
@@ -223,9 +259,9 @@ def _run(
     rows: np.ndarray | None = None,
 ) -> pa.Table:
     """`rows` has the row of `table` that each row of `cells` is, unless they are the same."""
-    with _sealed() as connection:
+    with sealed(expression.functions) as connection:
 
-        def attempt(size: int) -> pa.Table | str:
+        def attempt(size: int, cells: pa.Table = cells) -> pa.Table | str:
             try:
                 connection.register("cells", cells.slice(0, size))
                 return connection.sql(query).to_arrow_table()
@@ -234,6 +270,9 @@ def _run(
 
         if not isinstance(cause := attempt(len(cells)), str):
             return cause
+        for dated in _with_dates(expression, table, cells, rows):
+            if not isinstance(values := attempt(len(cells), dated), str):
+                return values
         good, bad = -1, len(cells)
         while bad - good > 1:  # Find the first row that it fails on.
             middle = (good + bad) // 2 if good >= 0 else 0
