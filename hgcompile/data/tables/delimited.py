@@ -2,11 +2,12 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -15,12 +16,16 @@ import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Source
 from hgcompile.data.formats.lines import open_text
-from hgcompile.data.tables.columns import TEXT, Table, is_known, make_table
+from hgcompile.data.request import count
+from hgcompile.data.tables.columns import TEXT, Table, fold, is_known, make_table
 from hgcompile.data.tables.engine import MISTAKES, connect, reason
 from hgcompile.data.tables.headers import HEAD_LINES, Header, filled, find_header, pick_from
 from hgcompile.errors import UserError
 
 DELIMITERS = ",\t;|"
+MARK = "\x1f"  # Stands for a `delimiter` that the parsers cannot take: they need one character.
+REST = "..."  # After the last name of a `header`: that column is a list of the row's other cells.
+COMMENT = re.compile(r"[#%]( |$)")
 MAX_ROW_BYTES = 2_000_000
 RULE = re.compile(r"(?=.*--)[-+:,;|\s]*")  # Under the header, as sqlcmd, psql and Markdown have it.
 NO_QUOTES = "if the file's quotes are ordinary characters, set `quotes: false` under `data`"
@@ -35,21 +40,19 @@ def read_delimited(
         if source.header:
             header = _given_header(path, head, source, source.header)
         else:
-            readings = [_reading(head, delimiter, source) for delimiter in DELIMITERS]
+            readings = [
+                _reading(head, delimiter, source) for delimiter in _marks(source, DELIMITERS)
+            ]
             header = find_header(str(path), readings, wanted or optional)
         picked = pick_from(str(path), header, wanted, optional)
         if RULE.fullmatch("".join(head[header.line :][:1])):
             header = replace(header, line=header.line + 1)
-        body, has_quotes = io.BytesIO(), False
-        text = "".join(head[header.line :]) or stream.read(1)
-        while text:
-            has_quotes |= '"' in text
-            body.write(text.encode(errors="replace"))
-            text = stream.read(1 << 22)
-    lines = body.getvalue().count(b"\n") + (body.getbuffer()[-1:] != b"\n") if has_quotes else 0
-    cells = _read_rows(path, source, header, body, picked.values())
-    if source.quotes is None and lines > cells.num_rows:
-        _refuse_swallowed_rows(path, source, header)
+        if _has_rest(source):
+            cells = _read_ragged_rows(path, source, header)
+        else:
+            cells = _read_rows(
+                path, source, header, chain(head[header.line :], _blocks(stream)), picked.values()
+            )
 
     def locate(row: int) -> str:
         line, _ = next(islice(_records(path, source, header), row, None), (f"row {row + 1}", []))
@@ -77,9 +80,39 @@ def _read_head(path: Path, stream: TextIO) -> list[str]:
     return head
 
 
+def _blocks(stream: TextIO) -> Iterator[str]:
+    """Many whole lines at a time."""
+    while text := stream.read(1 << 22):
+        yield text + stream.readline()
+
+
+def _has_rest(source: Source) -> bool:
+    return bool(source.header and source.header[-1].endswith(REST))
+
+
+def _marks(source: Source, usual: str) -> str:
+    """The characters that may part the cells of `_marked` text."""
+    given = {"\\t": "\t", "tab": "\t"}.get(source.delimiter or "", source.delimiter)
+    return usual if given is None else given if re.fullmatch("[!#-~\t]", given) else MARK
+
+
+def _marked(text: str, source: Source) -> str:
+    """Whole lines, with `MARK` for each such delimiter outside quotes. A space is a run of them."""
+    if source.delimiter is None or _marks(source, "") != MARK:
+        return text
+    one = between = re.escape(source.delimiter)
+    if source.delimiter.isspace():
+        one, between = r"[^\S\n]", r"[ \t]+"
+        text = re.sub(r"(?m)^[ \t]+|(?<![ \t])[ \t]++$", "", text)
+    if source.quotes is False or '"' not in text:
+        return re.sub(between, MARK, text)
+    quoted = rf'(?:^|(?<={one}))"(?:[^"\n]|"")*+"'
+    return re.sub(rf"(?m)({quoted})|{between}", lambda found: found[1] or MARK, text)
+
+
 def _reader(lines: Iterable[str], delimiter: str, source: Source, strict: bool = False) -> Any:
     quoting: Any = csv.QUOTE_NONE if source.quotes is False else csv.QUOTE_MINIMAL
-    spaces = delimiter != " "
+    spaces, lines = delimiter != " ", (_marked(line, source) for line in lines)
     return csv.reader(
         lines, delimiter=delimiter, skipinitialspace=spaces, quoting=quoting, strict=strict
     )
@@ -93,27 +126,56 @@ def _reading(head: list[str], delimiter: str, source: Source) -> list[Header]:
     return rows
 
 
-def _given_header(path: Path, head: list[str], source: Source, names: Sequence[str]) -> Header:
+def _given_header(path: Path, head: list[str], source: Source, given: Sequence[str]) -> Header:
     """The delimiter is the one that gives the first row as many cells as there are names."""
-    comments = len(list(takewhile(lambda line: line.startswith(("# ", "#\n")), head)))
-    widths = {}
-    for delimiter in "\t,;| " if len(names) > 1 else "\t,;|":
-        if rows := _reading(head[comments:], delimiter, source):
-            widths[delimiter] = len(rows[0].names)
+    names, is_open = [*given[:-1], given[-1].removesuffix(REST)], _has_rest(source)
+    comments = len(list(takewhile(COMMENT.match, head)))
+    marks, tops = _marks(source, "\t,;| " if names[1:] else "\t,;|"), {}
+    for mark in marks:
+        if rows := _reading(head[comments:], mark, source):
+            is_own = _is_own_header(rows[0].names, names, is_open)
+            below = rows[is_own:] or [Header(names, 0)]
+            width = max(len(row.names) for row in below) if is_open else len(below[0].names)
+            tops[mark] = width, comments + rows[0].line * is_own
     # A space parts cells only where nothing else does.
-    widths = {mark: n for mark, n in widths.items() if n > 1 and mark != " "} or widths
-    fits = [delimiter for delimiter, width in widths.items() if width == len(names)]
-    if widths and not fits:
+    tops = {mark: top for mark, top in tops.items() if top[0] > 1 and mark != " "} or tops
+    for mark, (width, line) in tops.items():
+        if width == len(names) or (is_open and width > len(names)):
+            return Header(names, line, mark)
+    if tops:
         raise UserError(
-            f"{path}: the first row has {max(widths.values())} cells, and `header` has "
-            f"{len(names)} names; give it a name for each column"
+            f"{path}: the first row has {count(max(tops.values())[0], 'cell')}, and `header` has "
+            f"{len(names)} names; give it a name for each column, or set the `delimiter`, such as "
+            '"::", or " " for runs of spaces'
         )
-    return Header(list(names), comments, fits[0] if fits else "\t")
+    return Header(names, comments, marks[0])
+
+
+def _is_own_header(row: list[str], names: Sequence[str], is_open: bool) -> bool:
+    """Whether a file's first row is a header that `header` replaces, for not fitting its rows."""
+    others = {*map(fold, row)} - {*map(fold, names)}
+    return (is_open or len(row) < len(names)) and len(others) <= 1 < len(row)
+
+
+def _read_ragged_rows(path: Path, source: Source, header: Header) -> pa.Table:
+    fixed, rows = len(header.names) - 1, []
+    for line, record in _records(path, source, header):
+        if len(record) < fixed:
+            raise _ragged(path, line, record, source, header)
+        rows.append([*record[:fixed], MARK.join(map(str.strip, record[fixed:])).strip() or None])
+    columns = [pa.array([row[at] for row in rows], TEXT) for at in range(fixed + 1)]
+    columns[-1] = pc.split_pattern(columns[-1], MARK)
+    return pa.table({f"c{at}": cells for at, cells in enumerate(columns)})
 
 
 def _read_rows(
-    path: Path, source: Source, header: Header, body: io.BytesIO, places: Iterable[int]
+    path: Path, source: Source, header: Header, texts: Iterable[str], places: Iterable[int]
 ) -> pa.Table:
+    body, has_quotes = io.BytesIO(), False
+    for text in texts:
+        has_quotes |= '"' in text
+        body.write(_marked(text, source).encode(errors="replace"))
+    lines = body.getvalue().count(b"\n") + (body.getbuffer()[-1:] != b"\n") if has_quotes else 0
     names = [f"c{at}" for at in range(len(header.names))]
     chosen = [names[at] for at in dict.fromkeys(places)] or names[:1]
     if not body.tell():
@@ -144,19 +206,34 @@ def _read_rows(
         except MISTAKES as error:
             rejected = [(None, reason(error))]
     if not rejected:
+        if source.quotes is None and lines > cells.num_rows:
+            _refuse_swallowed_rows(path, source, header)
         return cells
     for line, record in _records(path, source, header):
         if len(record) < len(names) or filled(record[len(names) :]):
-            swallows = any("\n" in cell or header.delimiter in cell for cell in record)
-            raise UserError(
-                f"{path}:{line}: this row has {len(record)} of the header's {len(names)} cells: "
-                f"{header.delimiter.join(record)[:80]!r}; give it a cell for each column, "
-                f"and put quotes round any that holds {header.delimiter!r}"
-                + (f"; or, {NO_QUOTES}" if swallows else "")
-            )
+            raise _ragged(path, line, record, source, header)
     [(line, problem)] = rejected
     where = path if line is None else f"{path}:{header.line + line}"
     raise UserError(f"{where}: {problem}; correct the {'file' if line is None else 'row'}")
+
+
+def _ragged(path: Path, line: int, record: list[str], source: Source, header: Header) -> UserError:
+    mark = source.delimiter if header.delimiter == MARK else header.delimiter
+    remedies = [f"give it a cell for each column, and put quotes round any that holds {mark!r}"]
+    if any("\n" in cell or header.delimiter in cell for cell in record):
+        remedies.append(NO_QUOTES)
+    if len(record) > len(header.names):
+        names = json.dumps([*header.names[:-1], header.names[-1] + REST], ensure_ascii=False)
+        remedies.append(f"if the last name covers all further cells, set `header: {names}`")
+    if len(record) == len(header.names) + 1 and not source.header:  # As R writes a table.
+        names = json.dumps(["row name", *header.names], ensure_ascii=False)
+        remedies.append(f"if the first column has no name, set `header: {names}`")
+    if source.header and not source.delimiter:
+        remedies.append(f"if {mark!r} does not part the cells, set the `delimiter`")
+    return UserError(
+        f"{path}:{line}: this row has {len(record)} of the header's {len(header.names)} cells: "
+        f"{str(mark).join(record)[:80]!r}; {'; or, '.join(remedies)}"
+    )
 
 
 def _records(path: Path, source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
@@ -210,6 +287,8 @@ def _refuse_second_header(table: Table, names: dict[str, str]) -> None:
     """Files that were pasted together would otherwise gain nodes named after the columns."""
     again = None
     for column, name in names.items():
+        if table.columns[column].type != TEXT:
+            return
         same = pc.equal(table.columns[column], name)
         again = same if again is None else pc.and_(again, same)
         if not again.true_count:

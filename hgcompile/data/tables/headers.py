@@ -74,5 +74,9 @@ def pick_from(
     except NoColumn as error:
         if wanted and not set(map(fold, wanted)) & set(map(fold, header.names)):
             hint = "if the file has no header, name all its columns with `header: [a, b, ...]`"
+            if any(fold(wanted[0]) in fold(name) for name in header.names):
+                hint = (
+                    'if a line is many cells, set the `delimiter`, such as "::", or " " for spaces'
+                )
             raise NoColumn(*error.problems, f"{where}: {hint}", column=error.column) from None
         raise

@@ -1,15 +1,17 @@
 """Matching the ids in edges' ends with their nodes', and saying why some do not match."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Key
 from hgcompile.blueprint.schema import Relation
 from hgcompile.data.request import Request, count
-from hgcompile.data.tables.columns import JOINT, Table, is_known, positions
+from hgcompile.data.tables.cells import is_list, read_lists
+from hgcompile.data.tables.columns import JOINT, Table, clean, is_known, positions
 from hgcompile.data.tables.spelling import (
     computed,
     loosely,
@@ -37,6 +39,7 @@ def match_ends(
 ) -> tuple[Table, np.ndarray]:
     """The rows to keep, and their index: complete in the slots whose node type has a table."""
     ends = table.source.ends or ()
+    table = one_id_a_row(table, [column for end in ends for column in end])
     whole = np.logical_and.reduce([is_known(table.columns[name]) for end in ends for name in end])
     kept, index = whole.copy(), np.zeros((len(ends), table.size), dtype=np.int64)
     for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
@@ -72,6 +75,19 @@ def match_ends(
             f"{count(int(whole.sum()), 'row')}; check that `ends` names the right columns, in order"
         )
     return (table, index) if kept.all() else (table.take(np.flatnonzero(kept)), index[:, kept])
+
+
+def one_id_a_row(table: Table, columns: Sequence[str]) -> Table:
+    """A row with a list of ids in one of these columns becomes a row for each id."""
+    for column in [name for name in columns if is_list(table.columns[name])][:1]:
+        lists = read_lists(table, column, "")
+        sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+        rows = np.repeat(np.arange(table.size), sizes.clip(min=1))  # No ids make an empty end.
+        at = pa.array(np.cumsum(sizes[rows] > 0) - 1, mask=sizes[rows] == 0)
+        ids = clean(pc.list_flatten(lists), table.source).take(at)
+        table = table.with_columns({column: pa.nulls(table.size)}).take(rows)
+        table = table.with_columns({column: ids})
+    return table
 
 
 def _are_decimals(table: Table, key: Key) -> bool:

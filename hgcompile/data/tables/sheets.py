@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
+from zipfile import ZipFile
 
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -15,6 +17,7 @@ from hgcompile.data.tables.headers import HEAD_LINES, Header, filled, find_heade
 from hgcompile.errors import UserError, suggest
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 Rows = list[list[Any]]
 
@@ -83,11 +86,34 @@ def _rows(path: Path, name: str) -> Rows:
     with _open(path) as book:
         sheet = book.get_sheet_by_name(name)
         rows: Rows = sheet.to_python(skip_empty_area=False)
-        merged = sheet.merged_cell_ranges or []
+        is_ods = path.suffix.lower() == ".ods"
+        merged = [*_merged_in_ods(path, name)] if is_ods else sheet.merged_cell_ranges or []
     for (top, left), (bottom, right) in merged:  # Cells merged downwards share a value.
         for row in rows[top + 1 : bottom + 1] if left == right < len(rows and rows[0]) else ():
             row[left] = rows[top][left]
     return rows
+
+
+def _merged_in_ods(path: Path, name: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The corners of a sheet's merged cells, which Calamine does not give for this format."""
+
+    def number(element: ElementTree.Element, of: str) -> int:
+        return int(element.get(f"{ODS}number-{of}", 1))
+
+    with ZipFile(path) as archive, archive.open("content.xml") as content:
+        sheet, top = None, 0
+        for event, element in ElementTree.iterparse(content, ("start", "end")):
+            if (event, element.tag) == ("start", f"{ODS}table"):
+                sheet, top = element.get(f"{ODS}name"), 0
+            elif (event, element.tag) == ("end", f"{ODS}table-row"):
+                left = 0
+                for cell in element if sheet == name else ():
+                    down, across = number(cell, "rows-spanned"), number(cell, "columns-spanned")
+                    if down > 1:
+                        yield (top, left), (top + down - 1, left + across - 1)
+                    left += number(cell, "columns-repeated")
+                top += number(element, "rows-repeated")
+                element.clear()
 
 
 def _head(rows: Rows) -> list[Header]:
