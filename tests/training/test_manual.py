@@ -5,8 +5,6 @@ import shutil
 from dataclasses import fields
 from pathlib import Path
 
-import pytest
-
 from hgcompile.blueprint import parse_blueprint
 from hgcompile.blueprint.settings import Settings
 from hgcompile.training.runs import plots
