@@ -1,7 +1,7 @@
 """What layers and HALO share: checks of their input, and checkpoints that know their schema."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,20 @@ RowWeights = Mapping[str, Tensor] | None  # For some edge types, `[rows]`.
 Key = TypeVar("Key")
 
 
+class Fact(NamedTuple):
+    """Whole numbers that describe a module."""
+
+    numbers: list[int]
+    otherwise: str  # Where a `state_dict` with other numbers came from.
+
+    def agrees_with(self, stored: Tensor) -> bool:
+        """Up to the rounding of a weighted mean, or of a cast to half precision."""
+        expected = torch.tensor(self.numbers, device=stored.device).to(stored.dtype)
+        return stored.shape == expected.shape and bool(((stored - expected).abs() < 0.1).all())
+
+
 class SchemaModule(nn.Module):
-    """A module of one schema. It refuses a `state_dict` from any other, or of other widths.
+    """A module of one schema. It refuses a `state_dict` that would mean something else in it.
 
     Fused weights have the same shapes under many schemas, so loading by shape alone could move
     weights between relations in silence.
@@ -25,27 +37,30 @@ class SchemaModule(nn.Module):
 
     def __init__(self, *widths: Mapping[str, int]) -> None:
         super().__init__()
-        self._expected = {
-            "fingerprint": list(self.graph_class.fingerprint.encode()),
-            "widths": [width for by_type in widths for width in by_type.values()],
+        self._widths = [width for by_type in widths for width in by_type.values()]
+
+    def _facts(self) -> dict[str, Fact]:
+        """What a `state_dict` says of its module, beside the weights."""
+        return {
+            "fingerprint": Fact(list(self.graph_class.fingerprint.encode()), "another schema"),
+            "widths": Fact(self._widths, "a module of other widths"),
         }
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        """They are no buffers, which weight averaging and `to_empty` would change."""
+        """Facts are no buffers, which `to_empty` would change, and floats, which have a mean."""
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name, values in self._expected.items():
-            destination[prefix + name] = torch.tensor(values, dtype=torch.int64, device="cpu")
+        for name, fact in self._facts().items():
+            destination[prefix + name] = torch.tensor(fact.numbers, device="cpu").float()
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        for name, expected in self._expected.items():
+        for name, fact in self._facts().items():
             stored = state_dict.pop(prefix + name, None)
-            if stored is not None and stored.tolist() != expected:
-                what = "another schema" if name == "fingerprint" else "a module of other widths"
+            if stored is not None and not fact.agrees_with(stored):
                 raise RuntimeError(
-                    f"this state_dict was saved from {what} ({prefix}{name} differs); carry "
-                    "weights over with operator_state() or compatibility_state()"
+                    f"this state_dict was saved from {fact.otherwise} ({prefix}{name} differs); "
+                    "carry weights over with operator_state() or compatibility_state()"
                 )
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
