@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import torch
 from torch import Tensor, nn
 
 _DIGITS = (1, 2**8, 2**16, 2**24)
