@@ -22,7 +22,7 @@ from hgcompile.training.runs import formats
 STORED = Path(__file__).parent / "stored"
 TABLES = STORED / "tables"
 RUNS_1, RUNS_2 = STORED / "runs-1", STORED / "runs-2"
-CLUBS = RUNS_1 / "clubs"
+CLUBS, ORDERS = RUNS_1 / "clubs", RUNS_2 / "orders"
 
 # Dense, matched, masked and low-rank weights, with unequal widths.
 SCHEMA_1 = """
@@ -100,7 +100,8 @@ def unpacked(name, folder, runs=RUNS_1):
 def assert_predicts_as_stored(run, name, runs=RUNS_1, tolerance=1e-4, relative=0):
     options = {"top": 3} if "links" in name else {}
     options = {"candidates": CLUBS / "rates.csv"} if name == "pooled-links" else options
-    found = run.predict(data=RUNS_1 / "toy" if name == "graphs" else CLUBS, **options).to_pydict()
+    data = ORDERS if run._blueprint.data.path == "orders" else CLUBS
+    found = run.predict(data=RUNS_1 / "toy" if name == "graphs" else data, **options).to_pydict()
     expected = pq.read_table(runs / f"{name}.parquet").to_pydict()
     assert list(found) == list(expected)
     for column, values in expected.items():
@@ -216,3 +217,15 @@ def test_the_weights_of_a_model_load_into_a_new_build(name):
     model.load_state_dict(load_file(RUNS_1 / f"{name}.safetensors"))
     y = model(data.x_dict, data.graph, *[data.split["test"]] * (name == "link-model"))
     assert_close(y, load_file(RUNS_1 / f"{name}-outputs.safetensors")["y"], atol=1e-4, rtol=1e-4)
+
+
+def test_a_halo_on_the_default_step_of_format_1_gives_its_outputs(tmp_path):
+    data = hgcompile.load_data(
+        unpacked("halo-default", tmp_path, RUNS_2) / "blueprint.yaml", data=ORDERS
+    )
+    halo = data.package.Halo(3)
+    halo.load_state_dict(load_file(RUNS_2 / "halo-default.safetensors"))
+    counts = data.graph.num_nodes.items()
+    f = {t: torch.arange(n * 3).add(ord(t[0])).cos().view(n, 3) for t, n in counts}
+    expected = load_file(RUNS_2 / "halo-default-outputs.safetensors")
+    assert_close(halo(f, data.graph), expected, atol=1e-4, rtol=1e-4)
