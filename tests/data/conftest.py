@@ -4,6 +4,7 @@ import pytest
 
 from hgcompile.blueprint import load_blueprint
 from hgcompile.data import load_dataset
+from hgcompile.data.drafting import draft_from_path
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"
 
@@ -32,6 +33,27 @@ def load(write):
         )
 
     return load
+
+
+@pytest.fixture
+def draft(write):
+    """Draft a blueprint for such files, and load it with the task that it proposes."""
+
+    def draft(files):
+        folder = write(files)
+        text = draft_from_path(folder, ".")
+        for name, content in files.items():
+            assert name in text
+            is_headed = name.endswith(".csv") and "header:" not in text
+            assert not is_headed or all(c in text for c in content.split("\n")[0].split(","))
+        write({"b.yaml": text.replace("\n# task:", "\ntask:")})
+        blueprint = load_blueprint(folder / "b.yaml")
+        dataset = load_dataset(blueprint)
+        assert dataset.target is not None
+        assert not [note for note in dataset.notes if note.startswith("warning")]
+        return blueprint, dataset
+
+    return draft
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from click.testing import CliRunner
 from hgcompile import UserError
 from hgcompile.blueprint import load_blueprint
 from hgcompile.cli import main
-from hgcompile.data import load_dataset
 from hgcompile.data.drafting import draft_from_path
 
 
@@ -26,25 +25,6 @@ def table(header, row, size=60, mark=","):
 
 def day(number):
     return date(2020, 1, 1) + timedelta(number)
-
-
-@pytest.fixture
-def draft(write):
-    def draft(files):
-        folder = write(files)
-        text = draft_from_path(folder, ".")
-        for name, content in files.items():
-            assert name in text
-            is_headed = name.endswith(".csv") and "header:" not in text
-            assert not is_headed or all(c in text for c in content.split("\n")[0].split(","))
-        write({"b.yaml": text.replace("\n# task:", "\ntask:")})
-        blueprint = load_blueprint(folder / "b.yaml")
-        dataset = load_dataset(blueprint)
-        assert dataset.target is not None
-        assert not [note for note in dataset.notes if note.startswith("warning")]
-        return blueprint, dataset
-
-    return draft
 
 
 def types_of(blueprint):

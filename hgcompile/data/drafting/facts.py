@@ -10,7 +10,7 @@ from hgcompile.blueprint.data import RELATION_TYPE
 from hgcompile.blueprint.schema import MAX_SLOTS
 from hgcompile.data.drafting.draft import Draft
 from hgcompile.data.drafting.gathering import PROSE
-from hgcompile.data.drafting.layouts import first_rows, has_no_header
+from hgcompile.data.drafting.layouts import are_neighbours, first_rows, has_no_header
 from hgcompile.data.formats.fact_files import (
     HEADER_WORDS,
     SUFFIXES,
@@ -29,16 +29,15 @@ def holds_facts(path: Path, encoding: str) -> bool:
     """Whether `path` is a file of facts, or a folder with one to train on."""
     try:
         file = fact_files(path)["train"]
-        lines = (
-            first_rows(file, encoding)
-            if file.name.lower().removesuffix(".gz").endswith(SUFFIXES)
-            else []
-        )
+        is_text = file.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+        lines, mark = first_rows(file, encoding) if is_text else ([], "")
     except UserError:
         return False
     others = [name for name in _others(path, [file]) if not re.search(PROSE, name)]
     rows = [cells for cells in lines if len(cells) > 1]
     if (others and "train" not in file.name.lower()) or len(rows) < max(2, len(lines) - 2):
+        return False
+    if mark == "::" or are_neighbours(lines):
         return False
     widths, names = set(map(len, rows)), {cell.lower() for cell in rows[0]}
     if widths == {3} and names <= HEADER_WORDS - {"source", "target"}:

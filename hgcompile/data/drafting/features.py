@@ -38,8 +38,18 @@ def may_be_label(sheet: Sheet, column: str) -> bool:
     said = words(column)
     if said == ["y"] and "x" in map(str.lower, sheet.table.columns):  # A coordinate?
         return len(sheet.distinct(column)) <= FEW_CLASSES
+    if column.endswith(":token_seq") or (said == ["label"] and _names_rows(sheet, column)):
+        return False
     is_named = "".join(said[said[:1] == ["is"] :]) in LABEL_NAMES or said[1:] == ["label"]
     return (is_named or said[:1] == ["will"]) and len(sheet.distinct(column)) > 1
+
+
+def _names_rows(sheet: Sheet, column: str) -> bool:
+    """Whether a `label` is what a drawing shows beside a node or an edge, as Gephi's is."""
+    cells, many = sheet.table.text(column), len(sheet.distinct(column))
+    if sheet.is_numeric(column):
+        return many == len(cells) and cells.equals(sheet.table.text(sheet.plain_columns[0]))
+    return many > 0.9 * (len(cells) - cells.null_count) and not sheet.share_like(column, r"\|")
 
 
 def label_kind(sheet: Sheet, column: str) -> str:
@@ -121,15 +131,23 @@ def _kind(table: Table, column: str, stamps: Mapping[str, Stamps]) -> tuple[Any,
     cells = table.columns[column].drop_null()
     if len(cells) <= table.size / 10:
         raise Unfit("mostly empty")
+    if column.endswith((":token_seq", ":float_seq")):
+        return {"split": " "} if column.endswith(":token_seq") else "vector", {}
     if is_list(cells):
         inner = cells.type.value_type
-        if pa.types.is_floating(inner) and len(pc.unique(pc.list_value_length(cells))) == 1:
+        is_measure = inner == TEXT and not np.isnan(try_numbers(cells[:99].flatten(), ".")).any()
+        is_measure = is_measure and pc.match_substring(cells[:99].flatten(), ".").true_count
+        if (is_measure or pa.types.is_floating(inner)) and len(
+            pc.unique(pc.list_value_length(cells))
+        ) == 1:
             return "vector", {}
         if not pa.types.is_nested(inner) and not pa.types.is_floating(inner):
             return {"split": "|"}, {}
     if pa.types.is_nested(cells.type) or pa.types.is_duration(cells.type):
         raise Unfit("of a type that has no encoder")
     values = pc.unique(table.text(column)).drop_null()
+    if words(column) == ["label"] and len(values) == len(cells):
+        raise Unfit("the rows' names")
     if len(values) == 1 and len(cells) == table.size:
         raise Unfit("constant")
     if column in stamps:
@@ -152,7 +170,7 @@ def _refuse_by_name(table: Table, column: str) -> None:
     years = (words(other) for other in table.columns)
     if said[-1:] in (["day"], ["month"]) and said[:-1] and [*said[:-1], "year"] in years:
         raise Unfit("parts of a date whose year is known")
-    if said in ([], ["index"], ["unnamed", "0"], ["index", "level", "0"]):
+    if said in ([], ["index"], ["unnamed", "0"], ["index", "level", "0"], ["row", "name"]):
         raise Unfit("row numbers")
 
 

@@ -9,13 +9,16 @@ from typing import Any
 
 from hgcompile.blueprint.data import Source
 from hgcompile.data.drafting.draft import Draft
-from hgcompile.data.drafting.layouts import column_names, first_rows, has_no_header
+from hgcompile.data.drafting.layouts import NEIGHBOURS, reading_keys
 from hgcompile.data.drafting.mending import mended
 from hgcompile.data.drafting.names import words
 from hgcompile.data.drafting.sheets import Sheet
 from hgcompile.data.formats.fact_files import PART_WORDS
 from hgcompile.data.tables.columns import stack
 from hgcompile.data.tables.delimited import NO_QUOTES
+from hgcompile.data.tables.files import PARQUET
+from hgcompile.data.tables.json_lines import JSON
+from hgcompile.data.tables.matching import one_id_a_row
 from hgcompile.data.tables.sheets import SPREADSHEETS, sheet_names
 from hgcompile.data.tables.sqlite import is_sqlite, open_sqlite
 from hgcompile.data.tables.stores import Store, stem
@@ -23,7 +26,7 @@ from hgcompile.errors import UserError
 
 PROSE = r"(?i)^(readme|licen[cs]e|notes?|changelog|citation)|\.(md|rst|html?|pdf|ya?ml|py|ipynb)$"
 EDGE_LISTS = (".sif", ".txt", ".dat", ".tab", ".edges", ".edgelist", ".cites")
-DELIMITED = (".csv", ".tsv", *EDGE_LISTS)
+NOT_DELIMITED = (*PARQUET, *JSON, *SPREADSHEETS)
 SHADOWS = "_(data|idx|content|docsize|config|segments|segdir|stat|node|parent|rowid)"
 FEW_ROWS = 20  # Beside a database, a file with so few is a note about it.
 
@@ -41,6 +44,7 @@ def gather(path: Path, encoding: str, draft: Draft) -> tuple[dict[str, Sheet], P
     sheets, others = list[Sheet](), list[str]()
     for file in (file for file in files if file not in databases):
         is_text = file.name.lower().removesuffix(".gz").endswith(EDGE_LISTS)
+        is_text = is_text or (file.name not in known and _is_tabbed(file))
         if re.search(PROSE, file.name) and (is_text or file.name not in known):
             others.append(file.name)
         elif file.name in known or (is_text and file.is_file()):
@@ -56,6 +60,22 @@ def gather(path: Path, encoding: str, draft: Draft) -> tuple[dict[str, Sheet], P
     draft.left_out += [f"{file.name}: a database; draft from it alone" for file in databases]
     joined = _joined(sheets, path.resolve().stem, draft)
     return {sheet.origin: mended(sheet) for sheet in joined}, None
+
+
+def _is_tabbed(file: Path) -> bool:
+    """Whether a file begins with lines of equally many tabbed cells, whatever its suffix."""
+    try:
+        with file.open("rb") as stream:
+            lines = stream.read(2**16).split(b"\n")[:-1]
+    except OSError:
+        return False
+    tabs = {-1 if b"\0" in line else line.count(b"\t") for line in lines if line.strip()}
+    return len(lines) > 1 and len(tabs) == 1 and tabs.pop() > 0
+
+
+def _has_namesakes(file: Path) -> bool:
+    """As `films.user` has in `films.item`: then the suffix says what it holds."""
+    return any(other.stem == file.stem and other != file for other in file.parent.iterdir())
 
 
 def _of_database(path: Path, draft: Draft) -> dict[str, Sheet]:
@@ -81,13 +101,14 @@ def _of_file(store: Store, file: Path, encoding: str, draft: Draft) -> list[Shee
     """A file's table, or one for each sheet of a workbook."""
     name, source, sheets = file.name, Source(encoding=encoding), []
     title = stem(name) if stem(name) != name else name.split(".")[0]
+    if stem(name) == name and file.suffix not in (*EDGE_LISTS, ".gz", "") and _has_namesakes(file):
+        title = file.suffix[1:]
     try:
         readings: list[dict[str, Any]] = [{}]
         if name.lower().endswith(SPREADSHEETS) and (names := sheet_names(file))[1:]:
             readings = [{"sheet": sheet} for sheet in names]
-        elif file.is_file() and name.lower().removesuffix(".gz").endswith(DELIMITED):
-            rows = first_rows(file, encoding)
-            readings = [{"header": column_names(rows)} if has_no_header(rows) else {}]
+        elif file.is_file() and not name.lower().removesuffix(".gz").endswith(NOT_DELIMITED):
+            readings = [reading_keys(file, encoding)]
     except UserError as error:
         draft.left_out.append(_unread(name, error))
         return []
@@ -125,6 +146,8 @@ def _read(store: Store, name: str, title: str, source: Source, keys: dict[str, A
             table = store.read(name, replace(source, **keys), None)
         except UserError:
             raise error from None
+    if keys.get("header") == NEIGHBOURS:
+        table = one_id_a_row(table, ["right"])
     sheet = Sheet(name, title, table, {"from": name, **keys})
     for column in sheet.plain_columns:
         table.text(column)

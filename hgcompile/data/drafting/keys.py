@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 from hgcompile.blueprint.data import Key
 from hgcompile.data.drafting.names import ID_WORDS, PAIR_WORDS, names_an_id, says, subject, words
 from hgcompile.data.drafting.sheets import Reference, Sheet
+from hgcompile.data.tables.cells import try_numbers
 from hgcompile.data.tables.columns import find_name
 from hgcompile.data.tables.sqlite import open_sqlite
 
 # A table with such a name says more about the rows of another.
 ANNEX_WORDS = {"label", "target", "feature", "class", "split", "train", "valid", "test"}
+NODE_WORDS = {"node", "vertex", "atom", "index", "idx"}
 SELF_WORDS = {"manager", "boss", "supervisor"}
 
 
@@ -67,11 +69,18 @@ def guess_keys(sheets: Mapping[str, Sheet]) -> None:
                 r.guess != "name",
                 -len(r.columns),
                 -sheet.share_in(r.columns, sheets[r.table]),
+                sheets[r.table] is sheet and len(paired(sheet)) > 1,  # Edges that are numbered.
             )
         )
         for reference in found:
             if not any(set(reference.columns) <= set(taken.columns) for taken in sheet.references):
                 sheet.references.append(reference)
+        # The molecule that two atoms are numbered in is no third end of their bond.
+        sheet.references = [
+            r
+            for r in sheet.references
+            if sum(set(r.columns) < set(other.columns) for other in sheet.references) < 2
+        ]
         first = sheet.plain_columns[:1]
         if len(sheet.references) > 2 and sheet.is_unique(tuple(first)):  # A row number, by chance.
             sheet.references = [r for r in sheet.references if list(r.columns) != first]
@@ -119,6 +128,17 @@ def _possible_keys(sheet: Sheet) -> Iterator[Key]:
     for pair in combinations([column for column in columns if names_an_id(column)][:8], 2):
         if set(pair) & set(own):
             yield pair
+    if columns[1:] and _is_numbered_within(sheet, columns[0], columns[1]):
+        yield columns[0], columns[1]
+
+
+def _is_numbered_within(sheet: Sheet, scope: str, column: str) -> bool:
+    """Whether `column` counts the nodes of each graph from 0 or 1, as `atom_index` does."""
+    if not says(column, NODE_WORDS) or sheet.table.columns[scope].null_count:
+        return False
+    graphs = np.asarray(sheet.table.text(scope).dictionary_encode().indices)
+    numbers = try_numbers(sheet.table.text(column), ".")
+    return bool(len(graphs) and (numbers - numbers.min() < np.bincount(graphs)[graphs]).all())
 
 
 def _references(sheet: Sheet, other: Sheet, even_its_key: bool = False) -> Iterator[Reference]:
@@ -131,9 +151,13 @@ def _references(sheet: Sheet, other: Sheet, even_its_key: bool = False) -> Itera
     for column in columns if all(shared) else ():
         key, about = (*shared, column), subject(column)
         exact = about in names or words(column) == ["".join(other.words) + "id"]
-        partly = any(set(name) <= set(about) for name in names) and says(column, ID_WORDS)
+        stems = {word.rstrip("0123456789") for word in about} if scope else set()
+        partly = any(set(name) <= {*about, *stems} for name in names)
+        partly = partly and (says(column, ID_WORDS) or bool(scope))
         if exact or partly:
             guess, enough = "name", 0.5 if exact else 0.9
+        elif scope and column not in shared and column in paired(sheet):
+            guess, enough = "values", 1.0
         elif scope or column in sheet.stamps or (key == sheet.key and not even_its_key):
             continue
         elif sheet.is_numeric(column):  # Small numbers are keys of every table, by chance.

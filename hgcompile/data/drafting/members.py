@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Key
+from hgcompile.data.drafting.kinds import names_a_kind
 from hgcompile.data.drafting.names import subject, words
 from hgcompile.data.drafting.sheets import Reference, Sheet
 from hgcompile.data.drafting.times import DAY, YEAR, Stamps, is_later, row_time
@@ -97,6 +99,12 @@ def undirected(member: Member) -> str | None:
     """Why an edge type seems to hold in both directions, if it does."""
     if len(member.slots) != 2 or member.slots[0] != member.slots[1] or not len(member.rows):
         return None
+    for column in filter(names_a_kind, member.sheet.plain_columns):  # Gephi's `Type`.
+        stated = pc.unique(pc.utf8_lower(member.table.text(column))).to_pylist()
+        if stated == ["undirected"]:
+            return f"It is symmetric, as {column} says."
+        if stated == ["directed"]:
+            return None
     one, two = (end.columns for end in member.ends)
     # A payment that is answered by another on a later day has a direction.
     time = row_time(member.sheet.stamps, None) if member.is_row else None

@@ -12,11 +12,12 @@ PAIR_WORDS |= {"sender", "receiver", "recipient", "follower", "followee"}
 AMOUNT_WORDS = ("amount", "salary", "revenue", "sales", "total", "spend", "points", "quantity")
 MEASURE_WORDS = {*AMOUNT_WORDS, "age", "count", "price", "rank", "rating", "score", "stars"}
 MEASURE_WORDS |= {"value", "weight", "qty", "cost", "level", "size", "duration", "position"}
+FIELD_TYPE = ":(token|float)(_seq)?$"  # After the name of a column, as RecBole writes it.
 
 
 def words(name: str) -> list[str]:
     """`teamIDwinner`, `team_id_winner` -> team, id, winner."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z]ID)(?=[A-Za-z])", " ", name)
+    spaced = re.sub(rf"(?<=[a-z])(?=[A-Z])|(?<=[a-z]ID)(?=[A-Za-z])|{FIELD_TYPE}", " ", name)
     return re.findall(r"[^\W_]+", spaced.lower())
 
 

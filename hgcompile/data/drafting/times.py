@@ -75,6 +75,14 @@ def _stamps(table: Table, column: str) -> Stamps | None:
         return None
     if (packed := packed_dates(numbers)) is not None:
         return Stamps(column, spread(packed), "date")
+    if all_match("^[0-9]{6}$") and says(column, {"date", "day", "dt"} | BEGINNINGS):
+        # Where several layouts fit, a wrong one takes days for years, and spans decades.
+        are_months = 1900_00 < low <= high < 2100_00 and (numbers % 100 <= 12).all()
+        layouts = ["%Y%m"] if are_months else ["%y%m%d", "%d%m%y", "%m%d%y"]
+        readings = [(layout, try_dates(values, layout)) for layout in layouts]
+        if readings := [reading for reading in readings if not np.isnan(reading[1]).any()]:
+            layout, dates = min(readings, key=lambda reading: np.ptp(reading[1]))
+            return Stamps(column, spread(dates), "date", {"date_format": layout})
     unit = likely_unit(low)
     if unit and unit == likely_unit(high) and (unit != "excel" or says(column, {"date", "day"})):
         return Stamps(column, spread(in_seconds(numbers, unit)), "date", {"time_unit": unit})

@@ -106,6 +106,11 @@ def read_facts(files: Mapping[str, Path], encoding: str, column: int | None = No
         first = _without_first_column(first, notes)
     column = column or _relation_column(first)
     known = pc.unique(first.column(min(column, first.widths.min()) - 1))
+    if len(known) == len(first.cells) > 20:
+        raise UserError(
+            f"{first.path}: no two lines have the same relation; if each is a node and its "
+            "neighbours, read the file as a table, with `header: [user, item...]`"
+        )
     parts = [first]
     for lines in others:
         shifted = len(lines.cells) and lines.widths.min() > column

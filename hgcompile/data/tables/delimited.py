@@ -153,7 +153,7 @@ def _given_header(path: Path, head: list[str], source: Source, given: Sequence[s
 
 def _is_own_header(row: list[str], names: Sequence[str], is_open: bool) -> bool:
     """Whether a file's first row is a header that `header` replaces, for not fitting its rows."""
-    others = {*map(fold, row)} - {*map(fold, names)}
+    others = [cell for cell in row if fold(cell) not in map(fold, names)]
     return (is_open or len(row) < len(names)) and len(others) <= 1 < len(row)
 
 
