@@ -36,7 +36,7 @@ def peak_bytes(run: Pass) -> int:
     """
     for name, module in list(sys.modules.items()):
         if name.endswith("runtime.kernels.memory"):
-            module._idle.clear()
+            module._kept.clear()
     with profile(profile_memory=True) as record:
         run()
     events = [e for e in record.profiler.kineto_results.events() if e.name() == "[memory]"]

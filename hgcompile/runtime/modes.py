@@ -1,15 +1,34 @@
 """What torch is doing around a call. Private calls stand here alone, each with a safe fallback."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
 
-_is_transformed = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
-_untransformed = getattr(torch._C, "_DisableFuncTorch", nullcontext)
+
+def _private(name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
+    """A call that torch is free to remove. Its fallback gives up speed, so the user is told."""
+    try:
+        return reduce(getattr, name.split("."), torch)  # type: ignore[arg-type]
+    except AttributeError:
+        warnings.warn(
+            f"torch {torch.__version__} has no torch.{name}, which this package needs to run at "
+            "full speed; upgrade hgcompile and build the package again",
+            stacklevel=2,
+        )
+        return fallback
+
+
+_is_transformed = _private("_C._are_functorch_transforms_active", lambda: True)
+_untransformed = _private("_C._DisableFuncTorch", nullcontext)
+_dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
+_has_global_hooks = _private("nn.modules.module._has_any_global_hook", lambda: True)
+storage_users = _private("_C._storage_Use_Count", lambda _: None)
 _is_jit_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
-_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
 
 
 def lacks_bags() -> bool:
@@ -26,6 +45,12 @@ def is_traced() -> bool:
 def is_watched() -> bool:
     """Whether a tool such as `make_fx` records torch's calls. It would miss what C computes."""
     return _dispatch_modes() > 0 or _is_jit_tracing()
+
+
+def is_hooked(module: torch.nn.Module) -> bool:
+    """Whether a hook waits to see the module's own inputs or outputs."""
+    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    return bool(_has_global_hooks()) or any(getattr(module, kind) for kind in kinds)
 
 
 def is_autocast(device: torch.device) -> bool:

@@ -10,7 +10,7 @@ import hgcompile
 from hgcompile.audit.reference import layer_output
 from hgcompile.audit.samples import Sample, random_graph, random_graphs
 from hgcompile.runtime.graph.examples import with_examples
-from hgcompile.runtime.kernels import rows
+from hgcompile.runtime.kernels import rows, scans
 from hgcompile.runtime.kernels.blockwise import Blocks
 
 POOLS = ["sum", "mean", "max"]
@@ -96,6 +96,31 @@ def test_no_digit_of_a_row_depends_on_a_later_one(build, pool, poison):
     before, after = layer(x, graph), layer(spoilt, graph)
     assert all(before[name][~late[name]].equal(after[name][~late[name]]) for name in x)
     assert not before["p"].equal(after["p"])
+
+
+def test_a_huge_later_value_moves_no_earlier_row_of_an_exported_layer(build):
+    schema, package = build("nodes: [u, v]\nedges: {p: [u, v]}")
+    sample = random_graph(schema, 6, 80).timed()
+    layer, graph = drawn(package.Encoder(2, 2)).float(), sample.graph(package).tensors()
+    x = {name: value.float() for name, value in sample.features(2).items()}
+    program, is_late = torch.export.export(layer, (x, graph)).module(), sample.time_of("p")
+    is_late = is_late == is_late.max()
+    assert_close(
+        program(x | {"p": x["p"].masked_fill(is_late[:, None], 1e15)}, graph),
+        program(x, graph),
+        rtol=0,
+        atol=0,
+    )
+
+
+@pytest.mark.parametrize("blocks", [scans.BLOCKS, (2, 3)])
+def test_running_sums_start_afresh_at_each_key(monkeypatch, blocks):
+    monkeypatch.setattr(scans, "BLOCKS", blocks)
+    first = torch.tensor([0] * 9 + [9] + [10] * 71 + [81] * 15)
+    x = torch.arange(192.0).view(96, 2)
+    x[9] = torch.tensor([1e30, torch.nan])
+    expected = torch.stack([x[start : i + 1].sum(0) for i, start in enumerate(first)])
+    assert_close(scans.running_sums(x, first), expected.double(), rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_sample_of_a_timed_graph_is_causal_too(build):

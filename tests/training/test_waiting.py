@@ -11,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from hgcompile.audit.samples import random_graph
 from hgcompile.blueprint import load_blueprint
 from hgcompile.data import load_dataset
-from hgcompile.runtime.kernels import scans
 from hgcompile.training.network import Network
 from hgcompile.training.preparing import task_of
 from hgcompile.training.sampling.steps import Steps
@@ -78,12 +77,6 @@ def waits_of_a_step(build, path):
 def test_a_step_on_a_fresh_graph_waits_only_for_its_loss(build, world, task, train):
     places = waits_of_a_step(build, world.blueprint(task, train=train))
     assert len(places) == 1, places
-
-
-def test_the_scan_for_a_gpu_equals_that_for_a_cpu():
-    first = torch.tensor([0] * 9 + [9] + [10] * 23)
-    x = torch.arange(66.0).view(33, 2)
-    assert scans._by_doubling(x, torch.arange(33) - first).equal(scans.running_sums(x, first))
 
 
 def test_a_graph_that_leaves_the_cpu_gets_the_plans_made_there(library):

@@ -8,19 +8,38 @@ of that, and using a block again removes the rest.
 import ctypes
 import mmap
 import sys
-import weakref
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..modes import storage_users
+
 LARGE_BYTES = 2**25  # From this size on, glibc never reuses freed memory.
 REUSED_BYTES = range(2**20, 2**26)
-MOST_IDLE_BYTES = 2**28
+MOST_KEPT_BYTES = 2**28
 
+
+class _Block(NamedTuple):
+    storage: torch.UntypedStorage
+    size: int
+
+    def readers(self) -> tuple[int | None, int]:
+        """Its references from tensors, and from Python."""
+        return storage_users(self.storage._cdata), sys.getrefcount(self.storage)
+
+    def is_idle(self) -> bool:
+        """Its last user may have resized it, fixed its size for NumPy, or shared it."""
+        is_unread = self.readers() == _UNREAD
+        is_unchanged = self.storage.nbytes() == self.size and self.storage.resizable()
+        return is_unread and is_unchanged and not self.storage.is_shared()
+
+
+_UNREAD = _Block(torch.UntypedStorage(1, device="cpu"), 1).readers()
+_kept: dict[int, _Block] = {}  # The latest to be lent comes last.
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
-_idle: dict[int, tuple[int, Tensor]] = {}  # Sizes and blocks, the latest to be freed last.
 
 
 def is_large(like: Tensor, shape: Sequence[int]) -> bool:
@@ -37,32 +56,28 @@ def fresh(like: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def reused(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """`fresh`, in a block that serves again once no tensor reads it."""
+    """`fresh`, in the storage of an earlier result of the same size that nothing reads any more."""
     size = prod(shape) * like.itemsize
-    if size not in REUSED_BYTES:
+    if size not in REUSED_BYTES or _UNREAD[0] is None:
         return fresh(like, shape)
-    step = 1 << size.bit_length() - 4  # Eight sizes to a doubling, so that samples find a fit.
-    size = -(-size // step) * step
-    # Other threads and finalizers change `_idle` at any time, so each access is a single call.
-    keys = [key for key, (length, _) in _idle.copy().items() if length == size]
-    found = _idle.pop(keys[-1], None) if keys else None
-    if found is None:  # Idle blocks make way, so that the most ever held is the most ever in use.
-        _keep_idle(sum(length for length, _ in _idle.copy().values()) - size)
-    block = found[1] if found else fresh(like, [size // like.itemsize])
-    loan = (ctypes.c_char * size).from_address(block.data_ptr())
-    weakref.finalize(loan, _take_back, size, block).atexit = False
-    storage = torch.frombuffer(loan, dtype=like.dtype).untyped_storage()
-    return like.new_empty(0).set_(storage, 0, shape)  # type: ignore[call-overload]
+    # Other threads change `_kept` at any time, and whoever pops a block has it.
+    for key, block in reversed(_kept.copy().items()):
+        if block.size == size and block.is_idle() and _kept.pop(key, None) and block.is_idle():
+            result = like.new_empty(0).set_(block.storage, 0, shape)  # type: ignore[call-overload]
+            break
+    else:
+        _make_way(size)
+        result = fresh(like, shape)
+        block = _Block(result.untyped_storage(), size)
+    _kept[id(block)] = block
+    return result
 
 
-def _take_back(size: int, block: Tensor) -> None:
-    _idle[id(block)] = size, block
-    _keep_idle(MOST_IDLE_BYTES)
-
-
-def _keep_idle(most: int) -> None:
-    total = 0
-    for key, (length, _) in reversed(_idle.copy().items()):
-        total += length
-        if total > most:
-            _idle.pop(key, None)
+def _make_way(size: int) -> None:
+    """Let idle blocks go for a new one, so that the most ever held is the most ever in use."""
+    total, wanted = size + sum(block.size for block in _kept.copy().values()), size
+    for key, block in _kept.copy().items():
+        is_idle = block.is_idle()
+        if total > MOST_KEPT_BYTES or (is_idle and wanted > 0):
+            _kept.pop(key, None)
+            total, wanted = total - block.size, wanted - is_idle * block.size

@@ -18,6 +18,7 @@ from ..graph.timeline import maxima_so_far
 from ..halo.plans import HaloPlan
 from ..halo.terms import Update
 from ..modes import widened
+from .scans import running_sums
 
 States = Mapping[str, Tensor]
 
@@ -43,14 +44,7 @@ def running(pooled: Tensor, run: Run, how: str) -> Tensor:
     """In a graph with times: from the sum or maximum at each time, the pool of all up to it."""
     if how == "max":
         return maxima_so_far(pooled, run.first)
-
-    def since_first(x: Tensor) -> Tensor:
-        totals = x.cumsum(0)
-        return totals - F.pad(totals, (0, 0, 1, 0)).index_select(0, run.first)
-
-    is_finite = pooled.isfinite()  # Anything else would spoil every total after it.
-    sums = since_first(pooled.where(is_finite, 0).double())
-    sums = sums.where(since_first(~is_finite) == 0, torch.nan)
+    sums = running_sums(pooled, run.first)
     return (sums / run.counts[:, None] if how == "mean" else sums).to(pooled.dtype)
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..graph.as_of import Run
 from ..graph.plans import Keys, Matches
 from ..graph.sparse import Sparse
 from ..halo.plans import HaloPlan
@@ -17,10 +16,9 @@ from .bags import multiply, sum_bags
 from .dense import joined, parted, product, summed_outer
 from .memory import fresh, is_large
 from .plain import States
-from .scans import running_sums
 
 layer_plan, halo_plan, first_states = plain.layer_plan, plain.halo_plan, plain.first_states
-taken = plain.taken
+running, taken = plain.running, plain.taken
 
 
 class Spare(NamedTuple):
@@ -52,13 +50,6 @@ def pool(
     elif how == "sum" and keys.weights is not None:
         pooled = pooled * keys.weights
     return None if own is None else Spare(own), parted(pooled.to(x.dtype), keys.sizes)
-
-
-def running(pooled: Tensor, run: Run, how: str) -> Tensor:
-    if how == "max":
-        return plain.running(pooled, run, how)
-    sums = running_sums(widened(pooled), run.first)
-    return (sums / run.counts[:, None] if how == "mean" else sums).to(pooled.dtype)
 
 
 def mix(parts: Sequence[Tensor], weight: Tensor, widths: list[int]) -> Sequence[Tensor]:

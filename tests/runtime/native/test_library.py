@@ -1,9 +1,13 @@
 """Compiling and loading, whatever the machine lacks. A one-line source keeps these quick."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
+import subprocess
 import warnings
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 import torch
@@ -137,3 +141,39 @@ def test_forked_workers_after_threads_have_run(build, monkeypatch):
         assert_close(list(loader), [expected] * 2)
     finally:
         torch.set_num_threads(threads)
+
+
+def test_a_compiler_that_does_not_take_march_native(folder, tmp_path, monkeypatch):
+    script = tmp_path / "apple.sh"
+    script.write_text('case "$*" in *=native*) exit 1;; esac\nexec cc "$@"\n')
+    monkeypatch.setenv("CC", f"sh {script}")
+    assert answer() == 42
+
+
+def test_an_openmp_runtime_that_is_not_loaded_for_all_to_see(folder, monkeypatch):
+    load = ctypes.CDLL
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: load(name) if name else object())
+    assert answer() == 42 and library._loaded()[1]
+
+
+def test_every_struct_is_declared_alike_in_c_and_in_python(tmp_path):
+    home = Path(library.__file__).parent
+    structs = {
+        kind
+        for path in home.glob("[!_]*.py")
+        for kind in vars(import_module(f"{library.__package__}.{path.stem}")).values()
+        if isinstance(kind, type) and library.Struct in kind.__bases__
+    }
+    assert library.Team in structs
+    checks = {}
+    for kind in structs:
+        name = kind.__name__
+        (source,) = [path for path in library.SOURCES if f"}} {name};" in path.read_text()]
+        claims = [f"offsetof({name}, {f}) == {getattr(kind, f).offset}" for f, _ in kind._fields_]
+        checks.setdefault(source, []).extend([*claims, f"sizeof({name}) == {ctypes.sizeof(kind)}"])
+    for source, claims in checks.items():
+        lines = [f'_Static_assert({claim}, "{claim}");' for claim in claims]
+        (tmp_path / "check.c").write_text(
+            "\n".join([f'#include "{source}"', "#include <stddef.h>", *lines])
+        )
+        subprocess.run(["cc", "-fsyntax-only", tmp_path / "check.c"], check=True)

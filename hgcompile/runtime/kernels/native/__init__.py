@@ -4,7 +4,7 @@ from .. import plain
 from .halo import step, steps
 from .layers import mix, mix_matched, pool, spread
 from .sorting import sorted_bags
-from .sweeps import suits
+from .tensors import suits
 from .times import running, taken
 
 layer_plan, halo_plan, first_states = plain.layer_plan, plain.halo_plan, plain.first_states

@@ -16,15 +16,41 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, TypeVar, cast
 
 import torch
 
 SOURCES = sorted(Path(__file__).parent.glob("*.[ch]"))
-FLAGS = ["-O3", "-std=gnu11", "-march=native", "-ffp-contract=fast", "-fPIC"]
+FLAGS = ["-O3", "-std=gnu11", "-ffp-contract=fast", "-fPIC"]
+# The first that the compiler takes names this processor. Some compilers for Arm take neither flag.
+PROCESSORS = (["-march=native"], ["-mcpu=native"], [])
 # Below this many values, a compiler's second would never be repaid.
 FEWEST_VALUES = 2**15
 
+Address = int
+Declared = TypeVar("Declared", bound=type)
+
 _is_forked = False
+
+
+class Struct(ctypes.Structure):
+    __slots__ = ()  # A misspelt field is then an error.
+
+
+def struct(declared: Declared) -> Declared:
+    """The C struct of the same name, from a class's annotations. Fields left out are 0."""
+    scalars = {int: ctypes.c_int64, float: ctypes.c_double}
+    fields = [(name, scalars.get(kind, kind)) for name, kind in declared.__annotations__.items()]
+    members = {"_fields_": fields, "__slots__": (), "__module__": declared.__module__}
+    return cast(Declared, type(declared.__name__, (Struct,), members))
+
+
+@struct
+class Team(Struct):
+    """torch's own threads."""
+
+    parallel: Address
+    size: int
 
 
 def is_wanted(values: int) -> bool:
@@ -41,11 +67,17 @@ def is_loaded() -> bool:
     return _loaded.cache_info().currsize > 0 and os.environ.get("HGCOMPILE_KERNELS") != "torch"
 
 
-def call(function: str, *words: int) -> None:
-    """Call a C function on one struct: torch's threads, and then `words`."""
+def call(function: str, job: Any, *words: int) -> None:
+    """Call a C function on a struct, whose `team` is filled in here."""
     library, parallel = _loaded()
-    struct = array("q", (parallel, 1 if _is_forked else torch.get_num_threads(), *words))
-    error = getattr(library, function)(ctypes.c_void_p(struct.buffer_info()[0]))
+    team = Team(parallel, 1 if _is_forked else torch.get_num_threads())
+    if isinstance(job, Struct):
+        job.team = team
+    else:
+        job = (ctypes.c_int64 * (len(words) + 3)).from_buffer(
+            array("q", (parallel, team.size, job, *words))
+        )
+    error = getattr(library, function)(ctypes.byref(job))
     if error == 1:
         raise IndexError("a plan or a sparse feature names a row that is not there")
     if error:
@@ -64,22 +96,35 @@ def _is_available() -> bool:
 @cache
 def _loaded() -> tuple[ctypes.CDLL, int]:
     """The library, and the entry to the OpenMP runtime that torch has loaded."""
-    compiler = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS]
-    try:
-        if os.name != "posix":
-            raise OSError("they need Linux or macOS")
-        parallel = ctypes.cast(ctypes.CDLL(None).GOMP_parallel, ctypes.c_void_p).value or 0
-        return _library(compiler), parallel
-    except (OSError, AttributeError) as error:
+    try:  # Through torch's own handle, since not every wheel loads its runtime for all to see.
+        parallel = ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p)
+    except (OSError, AttributeError):
         raise RuntimeError(
-            f"the native kernels cannot be had ({error}); install gcc or clang, name one in CC, "
-            "or set HGCOMPILE_KERNELS=torch"
+            "the native kernels need a torch for Linux or macOS that was built with OpenMP; "
+            "install one, or set HGCOMPILE_KERNELS=torch"
+        ) from None
+    try:
+        return _library(*_compiler()), parallel.value or 0
+    except OSError as error:
+        raise RuntimeError(
+            f"the native kernels cannot be compiled ({error}); install gcc or clang, name one in "
+            "CC, or set HGCOMPILE_KERNELS=torch"
         ) from None
 
 
-def _library(compiler: list[str]) -> ctypes.CDLL:
+def _compiler() -> tuple[list[str], bytes]:
+    """The command, and the macros that it defines, which tell its version and the processor."""
+    for processor in PROCESSORS:
+        command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS, *processor]
+        try:
+            return command, _run([*command, "-E", "-dM", "-x", "c", os.devnull])
+        except OSError as error:
+            refusal = error
+    raise refusal
+
+
+def _library(compiler: list[str], macros: bytes) -> ctypes.CDLL:
     """A file's name holds the hash of its bytes, as loading a damaged one could crash."""
-    macros = _run([*compiler, "-E", "-dM", "-x", "c", os.devnull])  # Its version, and the CPU's.
     # Without the lines that name the package, so that all packages share one library.
     source = re.sub(rb"(?m)^//.*\n", b"", b"".join(map(Path.read_bytes, SOURCES)))
     key = _hash(ascii(compiler).encode() + macros + source)
@@ -93,15 +138,8 @@ def _library(compiler: list[str]) -> ctypes.CDLL:
     def build(parent: Path | None) -> ctypes.CDLL:
         with TemporaryDirectory(dir=parent) as work:
             path = Path(work, "kernels.so")
-            _run(
-                [
-                    *compiler,
-                    "-shared",
-                    "-o",
-                    str(path),
-                    *(str(s) for s in SOURCES if s.suffix == ".c"),
-                ]
-            )
+            units = [str(source) for source in SOURCES if source.suffix == ".c"]
+            _run([*compiler, "-shared", "-o", str(path), *units])
             if parent is not None:  # In one step, so that no process sees half a file.
                 path = path.replace(parent / f"kernels-{key}-{_hash(path.read_bytes())}.so")
             return ctypes.CDLL(str(path))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...modes import is_watched
 from .library import call, is_loaded, is_wanted
-from .sweeps import address
+from .tensors import address
 
 
 def sorted_bags(owner: Tensor, index: Tensor, size: int, limit: int) -> list[Tensor] | None:

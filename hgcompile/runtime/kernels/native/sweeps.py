@@ -1,19 +1,18 @@
 """Describes a sweep to sweep.c. Shapes and dtypes are checked here, and indices there."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...graph.sparse import Bags, Sparse
-from ...modes import is_plain, is_watched
-from ..memory import reused
-from .library import call, is_wanted
+from .library import call
+from .tensors import address, empty
+from .tensors import can_read as can_read
+from .tensors import refuse as _refuse
 
 MOST_TABLES = 8  # Each entry searches them in turn.
-_CLASSES = (Tensor, torch.nn.Parameter)
-_FLOAT = torch.empty(0, dtype=torch.float32, device="cpu")
 
 
 class Sums(NamedTuple):
@@ -58,21 +57,6 @@ class Output(NamedTuple):
     total: Tensor | None = None  # The output is added to this as well.
     residual: Tensor | None = None  # Added after ReLU.
     passes: Tensor | None = None  # `bits`, which receive where ReLU passes a gradient.
-
-
-def suits(inputs: Sequence[Tensor]) -> bool:
-    """Whether the kernels are to compute with these: they can, and there is enough to do."""
-    if not can_read(inputs):
-        return False
-    # Narrow rows count as 32 values, since they are mostly on their way to being wider.
-    return is_wanted(sum([max(x.numel(), 32 * x.shape[0] if x.dim() == 2 else 0) for x in inputs]))
-
-
-def can_read(tensors: Sequence[Tensor]) -> bool:
-    for x in tensors:
-        if type(x) not in _CLASSES or x.dtype is not torch.float32 or not x.is_cpu:
-            return False
-    return bool(tensors) and is_plain(tensors[0]) and not is_watched()
 
 
 def reaches(matrix: Sparse) -> bool:
@@ -142,10 +126,6 @@ class Later(list[tuple[list[int], object]]):
             call("sweep", *words)
 
 
-def empty(rows: int, width: int) -> Tensor:
-    return reused(_FLOAT, (rows, width))
-
-
 def bits(rows: int, width: int) -> Tensor:
     """Room for a mask: 16 bits for each vector, which has at least 4 floats."""
     return torch.empty(rows * -(-width // 4), dtype=torch.int16, device="cpu")
@@ -162,12 +142,6 @@ def matrix(x: Tensor | None, rows: int, width: int, held: list[Tensor]) -> tuple
         held.append(x := empty(rows, width).copy_(x))
         return x.data_ptr(), width
     return start, stride
-
-
-def address(x: Tensor, dtype: torch.dtype = torch.int32) -> int:
-    if x.dtype is not dtype or not x.is_cpu or not x.is_contiguous():
-        _refuse(x)
-    return x.data_ptr()
 
 
 def _term(term: Term, rows: int, held: list[Tensor]) -> tuple[int, ...]:
@@ -224,10 +198,3 @@ def _bits(passes: Tensor | None, rows: int, width: int) -> int:
 
 def _width(terms: Sequence[Term]) -> int:
     return sum([term.tables[0].shape[1] for term in terms])
-
-
-def _refuse(x: Tensor) -> NoReturn:
-    raise RuntimeError(
-        f"a tensor of shape {list(x.shape)} ({x.dtype}, on {x.device}) does not fit the other "
-        "inputs; give the module, its inputs and the graph one dtype and one device"
-    )
