@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..checks import as_count, check_names
 from ..graph.base import GraphLike
 from ..kernels.choice import back_end
-from ..module import Channels, RowWeights, SchemaModule, copy_state
+from ..module import Channels, Fact, RowWeights, SchemaModule, copy_state
 from ..views import signature
 from ..wiring import WHOLE_GRAPH, Wiring
 from .primitives import Primitives
@@ -183,6 +183,11 @@ class Layer(SchemaModule):
         for mix in self._mixes() if self._frozen else ():
             for name, weight in mix.stored().items():
                 weight.data.copy_(mix.live(name))
+
+    def _facts(self) -> dict[str, Fact]:
+        pools = [POOLS.index(self.pool_of(source)) for source in self.wiring.sources]
+        otherwise = f"a layer with another `pool` than this one's {self.pool!r}"
+        return super()._facts() | {"pools": Fact(pools, otherwise)}
 
     def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._settle()

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from ..graph.plans import operator_grid
+from ..indices import Indexed
 from ..wiring import Carrier
 
 Block = tuple[int, int, Tensor]  # A contraction, an expansion, and their operator's [in, out].
 
 
-class Mix(nn.Module):
+class Mix(Indexed):
     """A carrier's grid of operators.
 
     With a `rank`, an operator is the product of its contraction's `[in, rank]` factor and its
@@ -32,14 +33,13 @@ class Mix(nn.Module):
             self.right = nn.Parameter(torch.empty(rank, sum(self.outs)))
 
     def _layout(self) -> Mapping[str, Tensor | None]:
-        """The buffers, on the CPU. They follow from the carrier, so no checkpoint holds them."""
+        """The indices, on the CPU. They follow from the carrier, so no checkpoint holds them."""
         raise NotImplementedError
 
     def _lay_out(self, device: torch.device) -> None:
-        """Also after a reset or a load, since `to_empty` leaves buffers without values."""
-        for name, buffer in self._layout().items():
-            moved = None if buffer is None else buffer.to(device)
-            self.register_buffer(name, moved, persistent=False)
+        """Also after a reset or a load, since `to_empty` leaves them without values."""
+        for name, index in self._layout().items():
+            self.register_index(name, None if index is None else index.to(device))
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
