@@ -4,6 +4,8 @@ The new content is made beside the old, and takes its place by a rename.
 """
 
 import ctypes
+import errno
+import hashlib
 import os
 import shutil
 import sys
@@ -18,6 +20,69 @@ from typing import BinaryIO
 from hgcompile.errors import UserError
 
 PARTIAL = ".partial"
+CHECKSUMS = ".hgcompile"  # A folder beside the outputs, with a checksum of each.
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+
+# Files that a command reads, each after what to call it, such as "the data".
+Inputs = Iterable[tuple[str, Path | None]]
+
+
+class Output:
+    """A file that the user named. Making one stops unless the file may be written.
+
+    An earlier file is replaced only if it is empty, if its bytes are those that `command` last
+    wrote there, or with `force`. One of the `inputs` never is.
+    """
+
+    def __init__(self, path: Path, command: str, force: bool = False, inputs: Inputs = ()) -> None:
+        self.path, self._command, self._force = path, command, force
+        real = Path(os.path.realpath(path))
+        self._record = real.parent / CHECKSUMS / f"{real.name}.sha256"
+        refuse_inputs(path, inputs)
+        self._refuse_other_bytes()
+
+    def write(self, content: bytes) -> None:
+        with self.open() as stream:
+            stream.write(content)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        with whole_file(self.path) as stream:
+            yield stream
+            self._refuse_other_bytes()  # It may have been edited while the command ran.
+        if not _is_stream(self.path):
+            with suppress(OSError, UserError):  # With no record, the next run asks for --force.
+                write_whole(self._record, self._checksum())
+                self._record.with_name(".gitignore").write_text("*\n")
+
+    def _refuse_other_bytes(self) -> None:
+        path = self.path
+        with writing(path):
+            if self._force or _is_stream(path) or not path.exists() or not path.stat().st_size:
+                return
+            with suppress(OSError):
+                if self._record.read_bytes() == self._checksum():
+                    return
+        raise UserError(
+            f"{path}: this is not a file as `hgcompile {self._command}` left it, so it was kept; "
+            "choose another name, or replace it with --force"
+        )
+
+    def _checksum(self) -> bytes:
+        with self.path.open("rb") as file:
+            return f"{hashlib.file_digest(file, 'sha256').hexdigest()} {self._command}\n".encode()
+
+
+def refuse_inputs(path: Path, inputs: Inputs) -> None:
+    """Stop if `path` is a folder or one of the `inputs`, under any name."""
+    with writing(path):
+        if _is_stream(path) or not path.exists():
+            return
+        for what, file in inputs:
+            if file is not None and os.path.exists(file) and path.samefile(file):
+                raise UserError(f"{path}: this would overwrite {what}; choose another file")
+        if path.is_dir():
+            raise UserError(f"{path}: this is a folder; name a file")
 
 
 @dataclass(frozen=True)
@@ -35,15 +100,9 @@ def check_output(
 
     Each input is a file that the command reads, after what to call it, such as "the data".
     """
+    refuse_inputs(path, inputs)
     with writing(path):
-        if _is_stream(path) or not path.exists():
-            return
-        for what, file in inputs:
-            if file is not None and os.path.exists(file) and path.samefile(file):
-                raise UserError(f"{path}: this would overwrite {what}; choose another file")
-        if path.is_dir():
-            raise UserError(f"{path}: this is a folder; name a file")
-        if kind is not None and path.stat().st_size and not kind.matches(path):
+        if kind is not None and path.is_file() and path.stat().st_size and not kind.matches(path):
             problem = f"this file is not {kind.name}, so it was left alone"
             raise UserError(f"{path}: {problem}; choose another file, or remove it first")
 
@@ -106,22 +165,34 @@ def recover_folder(folder: Path) -> None:
 
 @contextmanager
 def locked(lock: Path, problem: str) -> Iterator[None]:
-    """Hold a lock file, which the system frees if the process dies. Raises if another holds it."""
-    from filelock import FileLock, Timeout  # Not for every command: it loads asyncio.
-
+    """Hold a lock file, and then remove it. Raises if another process holds it."""
     with ExitStack() as stack:
         with writing(lock.parent):
             lock.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with suppress(NotImplementedError):  # Some network file systems have no locks.
-                    stack.enter_context(FileLock(lock, timeout=0))
-            except Timeout:
+                stack.enter_context(file_lock(lock, timeout=0))
+            except TimeoutError:
                 raise UserError(f"{problem}; wait for it, or choose another --out") from None
         try:
             yield
         finally:
             with suppress(OSError):
                 lock.unlink()
+
+
+@contextmanager
+def file_lock(lock: Path, timeout: float = -1) -> Iterator[None]:
+    """A lock that the system frees if the process dies, or none where the file system has none,
+    as on some network mounts. Raises `OSError`."""
+    from filelock import FileLock  # Not for every command: it loads asyncio.
+
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(lock, timeout=timeout, fallback_to_soft=False))
+        except OSError as error:
+            if error.errno not in NO_LOCKS:
+                raise
+        yield
 
 
 def renamed_as_old(file: Path) -> Path:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -16,7 +15,6 @@ from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair, enumerate_schema
 from hgcompile.compiler.type_graph import reach_warnings
 from hgcompile.compiler.wording import arithmetic, declaration, describe, display
-from hgcompile.outputs import Kind, check_output, write_whole
 from hgcompile.resources import TEMPLATES
 from hgcompile.version import __version__
 
@@ -25,7 +23,6 @@ if TYPE_CHECKING:
 
 MAX_LABEL = 24
 EXAMPLE_NODES, EXAMPLE_ROWS = 10_000, 50_000
-MARK = b'<meta name="generator" content="hgcompile '
 
 
 def render_report(
@@ -69,21 +66,6 @@ def render_report(
         run=run,
         data=data,
     )
-
-
-def check_report(path: Path) -> None:
-    """A report may replace an earlier report, but no other file."""
-    check_output(path, Kind("a report", _is_report))
-
-
-def write_report(page: str, path: Path) -> None:
-    check_report(path)
-    write_whole(path, page.encode())
-
-
-def _is_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return MARK in file.read(400)
 
 
 def _types(schema: Schema, pairs: Sequence[Pair], rows: Mapping[str, int]) -> dict[str, Any]:

@@ -5,9 +5,11 @@ from pathlib import Path
 import click
 
 from hgcompile.blueprint import load_blueprint
-from hgcompile.cli.build import BLUEPRINT, out_dir_option
+from hgcompile.cli.build import BLUEPRINT, force_option, out_dir_option
+from hgcompile.cli.train import refuse_to_replace_run
 from hgcompile.compiler.naming import package_name
 from hgcompile.errors import UserError
+from hgcompile.outputs import Output
 
 
 @click.command()
@@ -57,7 +59,8 @@ def verify(path: Path, out_dir: Path) -> None:
     metavar="PATH",
     help="Where a run's data is, if it has moved.",
 )
-def report(path: Path, out: Path | None, width: int | None, data: Path | None) -> None:
+@force_option
+def report(path: Path, out: Path | None, width: int | None, data: Path | None, force: bool) -> None:
     """Write an HTML page about a blueprint or a run.
 
     The page shows the schema, its operators and their cost. It is one file and needs no network.
@@ -69,7 +72,7 @@ def report(path: Path, out: Path | None, width: int | None, data: Path | None) -
       hgcompile report library.yaml --width 128
       hgcompile report runs/dblp -o dblp.html
     """
-    from hgcompile.audit.report import check_report, render_report, write_report
+    from hgcompile.audit.report import render_report
 
     if path.is_dir():
         from hgcompile.audit.run_summary import summarise
@@ -82,10 +85,12 @@ def report(path: Path, out: Path | None, width: int | None, data: Path | None) -
     else:
         blueprint = load_blueprint(path)
     out = out or Path(f"{package_name(blueprint.name)}.html")
-    check_report(out)
+    if path.is_dir():
+        refuse_to_replace_run(out, path, data)
+    page = Output(out, "report", force, [("the blueprint", path)])
     weights, summary = [], None
     if path.is_dir():
         run = open_run(path)
         weights, summary = weight_shares(run.model, blueprint.schema), summarise(run, data, True)
-    write_report(render_report(blueprint, width or blueprint.train.width, weights, summary), out)
+    page.write(render_report(blueprint, width or blueprint.train.width, weights, summary).encode())
     click.echo(f"Wrote {out}")

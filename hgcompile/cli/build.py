@@ -27,6 +27,9 @@ out_dir_option = click.option(
     metavar="DIR",
     help="The folder that holds generated packages.",
 )
+force_option = click.option(
+    "--force", is_flag=True, help="Replace a file even if it is not as this command left it."
+)
 
 
 @click.command()

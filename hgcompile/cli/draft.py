@@ -5,12 +5,10 @@ from pathlib import Path
 
 import click
 
-from hgcompile.blueprint.editing import BLUEPRINT_FILE
+from hgcompile.cli.build import force_option
 from hgcompile.errors import UserError
-from hgcompile.outputs import check_output, write_whole
+from hgcompile.outputs import Output, write_whole, writing
 from hgcompile.resources import SCHEMAS
-
-force_option = click.option("--force", is_flag=True, help="Overwrite files that are already there.")
 
 
 @click.command()
@@ -43,10 +41,11 @@ def infer(path: Path, out: Path | None, encoding: str | None, force: bool) -> No
     if out is None:
         click.echo(draft_from_path(path, path.as_posix(), encoding).encode(), nl=False)
         return
-    check_output(out, BLUEPRINT_FILE, [("the data", path)])
-    _refuse_existing([out], force)
+    is_in_data = out.resolve().is_relative_to(path.resolve())
+    is_data = is_in_data and out.resolve().suffix.lower() not in (".yaml", ".yml")
+    draft = Output(out, "infer", force, [("the data", out if is_data else path)])
     text = draft_from_path(path, _seen_from(out, path).as_posix(), encoding)
-    write_whole(out, text.encode())
+    draft.write(text.encode())
     if "\n# Left out:" in text:
         click.echo(text[text.index("\n# Left out:") :].replace("\n# ", "\n").strip())
     first, then = "Check it", f"train {out} --out run"
@@ -86,14 +85,12 @@ def init(folder: Path, example: str, force: bool) -> None:
       hgcompile init && hgcompile train shop.yaml --out run
     """
     files = [SCHEMAS / f"{example}.yaml", *sorted((SCHEMAS / example).glob("*.csv"))]
-    copies = {folder / file.relative_to(SCHEMAS): file for file in files}
-    _refuse_existing(list(copies), force)
-    for copy, file in copies.items():
-        write_whole(copy, file.read_bytes())
+    copies = {folder / file.relative_to(SCHEMAS): file.read_bytes() for file in files}
+    with writing(folder):
+        found = [path for path in copies if path.exists() and path.read_bytes() != copies[path]]
+    if found and not force:
+        raise UserError(*(f"{path} already exists; pass --force to overwrite it" for path in found))
+    for copy, content in copies.items():
+        write_whole(copy, content)
         click.echo(f"Wrote {copy}")
     click.echo(f"Next: hgcompile train {folder / files[0].name} --out {folder / 'run'}")
-
-
-def _refuse_existing(paths: list[Path], force: bool) -> None:
-    if not force and (found := [path for path in paths if path.exists()]):
-        raise UserError(*(f"{path} already exists; pass --force to overwrite it" for path in found))

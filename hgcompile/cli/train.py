@@ -13,7 +13,9 @@ import click
 from hgcompile.blueprint import load_blueprint
 from hgcompile.blueprint.editing import setting
 from hgcompile.blueprint.settings import Model
+from hgcompile.cli.build import force_option
 from hgcompile.errors import UserError
+from hgcompile.outputs import refuse_inputs
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -129,7 +131,10 @@ def train(
     help="With folds: each row as the fold that tested it predicted it.",
 )
 @device_option
-def predict(folder: Path, out: Path, device: str, out_of_fold: bool, **options: Any) -> None:
+@force_option
+def predict(
+    folder: Path, out: Path, device: str, out_of_fold: bool, force: bool, **options: Any
+) -> None:
     """Write a run's predictions, under your own ids.
 
     \b
@@ -140,25 +145,19 @@ def predict(folder: Path, out: Path, device: str, out_of_fold: bool, **options: 
       hgcompile predict runs/shop --explain C001 --out why.csv
     """
     keep_freed_memory()
-    from hgcompile.data import write_predictions
-    from hgcompile.data.predictions import check_destination, refuse_to_replace_data
-    from hgcompile.training.runs.folder import OUT_OF_FOLD
+    from hgcompile.data.predictions import destination, write_predictions
     from hgcompile.training.runs.run import open_run
 
     run = open_run(folder, device)
-    for data in (options["data"], run._record["data"]):
-        refuse_to_replace_data(out, run._blueprint, data)
-    check_destination(
-        out,
-        [("the candidates", options["candidates"]), ("the run's own file", folder / OUT_OF_FOLD)],
-    )
+    refuse_to_replace_run(out, folder, options["data"])
+    destination(out, force, [("the candidates", options["candidates"])])
     if out_of_fold and run.out_of_fold is None:
         remedy = "train a task with labels and `split: {folds: 5}`"
         raise UserError(f"{folder} has no out-of-fold predictions; {remedy}")
     if out_of_fold and any(options.values()):
         raise UserError("--out-of-fold writes what training stored; give no option but --out")
     table: Any = run.out_of_fold if out_of_fold else run.predict(progress=True, **options)
-    write_predictions(out, table)
+    write_predictions(out, table, force)
     click.echo(f"Wrote {len(table):,} rows to {out}")
 
 
@@ -168,8 +167,9 @@ def predict(folder: Path, out: Path, device: str, out_of_fold: bool, **options: 
 @data_option(help="Other data than the run was trained on.")
 @click.option("--inputs", type=FILE, help="Also save the data's inputs, as a safetensors file.")
 @click.option("--readable", is_flag=True, help="Name the graph's inputs in words, not by number.")
+@force_option
 def export(
-    folder: Path, out: Path | None, data: Path | None, inputs: Path | None, readable: bool
+    folder: Path, out: Path | None, data: Path | None, inputs: Path | None, **options: bool
 ) -> None:
     """Write a run's model as a torch.export program.
 
@@ -183,8 +183,25 @@ def export(
     from hgcompile.training.runs.run import open_run
 
     out = out or folder / PROGRAM
-    open_run(folder).export(out, data=data, inputs=inputs, readable=readable)
+    run = open_run(folder)
+    for file in filter(None, (out, inputs)):
+        refuse_to_replace_run(file, folder, data)
+    run.export(out, data=data, inputs=inputs, frames=None, **options)
     click.echo(f"Wrote {out}" + (f" and {inputs}" if inputs else ""))
+
+
+def refuse_to_replace_run(out: Path, folder: Path, data: Path | None) -> None:
+    """Stop if `out` is a file of the run in `folder`, of its data, or of the other `data`."""
+    from hgcompile.data.predictions import refuse_to_replace_data
+    from hgcompile.training.runs import folder as files
+    from hgcompile.training.runs.run import trained_blueprint
+    from hgcompile.training.runs.writer import OWN_FILES
+
+    home = files.home_of(folder)
+    own = [home / name for name in (files.RECORD, *OWN_FILES)] + list((home / files.IDS).glob("*"))
+    refuse_inputs(out, (("the run's own file", file) for file in own))
+    for path in (data, files.read_record(home)["data"]):
+        refuse_to_replace_data(out, trained_blueprint(folder), path)
 
 
 def keep_freed_memory() -> None:

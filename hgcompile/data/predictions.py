@@ -1,9 +1,6 @@
 """The tables that `predict` writes."""
 
 import gzip
-import re
-import zlib
-from collections.abc import Iterable
 from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
@@ -17,34 +14,29 @@ import pyarrow.parquet as pq
 from hgcompile.blueprint.data import Data
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.data.tables.cells import NUMBER, is_list
-from hgcompile.data.tables.columns import (
-    TEXT,
-    joined_ids,
-)
+from hgcompile.data.tables.columns import TEXT, joined_ids
 from hgcompile.data.tables.files import SUFFIXES
 from hgcompile.data.tables.sheets import SPREADSHEETS
 from hgcompile.data.tables.stores import named_files
 from hgcompile.errors import UserError
-from hgcompile.outputs import Kind, check_output, whole_file
+from hgcompile.outputs import Inputs, Output, refuse_inputs
 
 SHOWN_JOINT = "|"
-MARK = {b"hgcompile": b"predictions"}
-OWN_COLUMNS = rb'[,\t]("prediction[":]|"score"$|"state_0"|"effect"[,\t]"explains")'
 FORMULA = r"^'*[=+\-@\t\r\n]"  # With the apostrophes, so that the escape can always be undone.
 
 
-def write_predictions(path: str | PathLike[str], table: pa.Table) -> None:
+def write_predictions(path: str | PathLike[str], table: pa.Table, force: bool = False) -> None:
     """Write a table, whole or not at all, in the format that the name says: by default CSV."""
-    path = Path(path)
-    _refuse_spreadsheet(path)
-    with whole_file(path) as stream:
-        _write(stream, path.name.lower(), table)
+    out = destination(Path(path), force)
+    with out.open() as stream:
+        _write(stream, out.path.name.lower(), table)
 
 
-def check_destination(path: Path, inputs: Iterable[tuple[str, Path | None]]) -> None:
-    """Stop unless predictions may be written to `path`. They replace only earlier ones."""
-    _refuse_spreadsheet(path)
-    check_output(path, Kind("a table of predictions", _holds_predictions), inputs)
+def destination(path: Path, force: bool = False, inputs: Inputs = ()) -> Output:
+    """Stop unless predictions may be written to `path`."""
+    if path.suffix.lower() in SPREADSHEETS:
+        raise UserError(f"{path}: spreadsheets are not written; name a .csv file, which they open")
+    return Output(path, "predict", force, inputs)
 
 
 def refuse_to_replace_data(out: Path, blueprint: Blueprint, path: str | Path | None) -> None:
@@ -57,36 +49,16 @@ def refuse_to_replace_data(out: Path, blueprint: Blueprint, path: str | Path | N
         files = named_files(blueprint, path)
         if data.format != "tables":  # Their own files have names that no table has.
             files += [file for file in path.iterdir() if not file.name.lower().endswith(SUFFIXES)]
-    check_output(out, None, (("the data", file) for file in files))
-
-
-def _refuse_spreadsheet(path: Path) -> None:
-    if path.suffix.lower() in SPREADSHEETS:
-        raise UserError(f"{path}: spreadsheets are not written; name a .csv file, which they open")
-
-
-def _holds_predictions(path: Path) -> bool:
-    """Many tables have a `score` or a `prediction`, so those count only as we write them: with
-    quotes round every name and round the first id. A Parquet file says who wrote it."""
-    try:
-        if path.name.lower().endswith((".parquet", ".pq")):
-            return MARK.items() <= (pq.read_schema(path).metadata or {}).items()
-        with (gzip.open if path.name.lower().endswith(".gz") else open)(path, "rb") as stream:
-            header, first = stream.readline(2**24).rstrip(), stream.read(1)
-    except (pa.ArrowException, gzip.BadGzipFile, EOFError, zlib.error):
-        return False
-    is_quoted = re.fullmatch(rb'("[^"]++"[,\t]?)++', header) and first in b'",\t'
-    return bool(is_quoted and re.search(OWN_COLUMNS, header))
+    refuse_inputs(out, (("the data", file) for file in files))
 
 
 def _write(stream: BinaryIO, name: str, table: pa.Table) -> None:
     if name.endswith((".parquet", ".pq")):
-        pq.write_table(table.replace_schema_metadata((table.schema.metadata or {}) | MARK), stream)
+        pq.write_table(table, stream)
         return
     # No text may be a formula to a spreadsheet.
     names = _inert(pa.array(table.column_names, TEXT)).to_pylist()
     flat = pa.table([as_written(column.combine_chunks()) for column in table.columns], names=names)
-    flat = flat.set_column(0, names[0], flat[0].cast(TEXT))  # In quotes: see `_holds_predictions`.
     delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
     with gzip.open(stream, "wb") if name.endswith(".gz") else nullcontext(stream) as sink:
         pyarrow.csv.write_csv(flat, sink, pyarrow.csv.WriteOptions(delimiter=delimiter))

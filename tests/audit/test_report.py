@@ -10,8 +10,8 @@ import torch
 from click.testing import CliRunner
 from torch.utils.flop_counter import FlopCounterMode
 
-from hgcompile import UserError, load_run
-from hgcompile.audit.report import render_report, write_report
+from hgcompile import load_run
+from hgcompile.audit.report import render_report
 from hgcompile.audit.run_summary import summarise
 from hgcompile.audit.weights import weight_shares
 from hgcompile.blueprint import load_blueprint, parse_blueprint
@@ -40,7 +40,7 @@ def show(browser, tmp_path):
     path = tmp_path / "report.html"
 
     def show(text):
-        write_report(text, path)
+        path.write_text(text, "utf-8")
         page.goto(path.as_uri())
         return page
 
@@ -253,14 +253,3 @@ def test_a_run_opens_with_its_scores_and_ranks_a_random_relation_last(show, tmp_
 
     (tmp_path / "user.csv").unlink()
     assert "They were not ranked" in summarise(run).relations_note
-
-
-def test_a_report_replaces_a_report_but_no_other_file(tmp_path):
-    path, report = tmp_path / "page.html", render_report(parse_blueprint("nodes: [a]"), 8)
-    write_report(report, path)
-    write_report(report + "new", path)
-    assert path.read_text("utf-8").endswith("new")
-    path.write_text("mine")
-    with pytest.raises(UserError, match="this file is not a report"):
-        write_report(report, path)
-    assert path.read_text() == "mine"

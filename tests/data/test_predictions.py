@@ -8,7 +8,7 @@ import pytest
 from hgcompile import UserError
 from hgcompile.blueprint import parse_blueprint
 from hgcompile.data import read_candidates, write_predictions
-from hgcompile.data.predictions import check_destination, refuse_to_replace_data
+from hgcompile.data.predictions import refuse_to_replace_data
 
 BLUEPRINT = """
 nodes: [user, item]
@@ -68,7 +68,7 @@ def test_ids_come_back_as_typed_and_formulas_stay_text(tmp_path):
     assert header == ["id", "'=key", "labels"]
     assert [row[0] for row in rows] == [*ids[:5], "'=1+1", "'@x", "'-1+2", "''=x"]
     assert rows[0][1:] == ["'+x|y", "u|v"]
-    assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".hgcompile", "out.csv"]
 
 
 PAIRS = """
@@ -127,12 +127,3 @@ def test_predictions_replace_no_data(write):
     for path in (folder, folder / "buys.csv"):
         with pytest.raises(UserError, match="would overwrite the data"):
             refuse_to_replace_data(folder / "buys.csv", blueprint, path)
-
-
-@pytest.mark.parametrize("columns", ["prediction split", "score", "state_0", "effect explains"])
-@pytest.mark.parametrize("ids", [["a"], [7], [None], []])
-def test_whatever_predict_writes_may_be_written_again(tmp_path, columns, ids):
-    table = pa.table({"id": ids} | dict.fromkeys(columns.split(), [0.5] * len(ids)))
-    for name in ("a.csv", "a.tsv.gz", "a.parquet"):
-        write_predictions(tmp_path / name, table)
-        check_destination(tmp_path / name, [])

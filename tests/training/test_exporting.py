@@ -9,9 +9,9 @@ import torch
 from click.testing import CliRunner
 from safetensors.torch import save_file
 
+from hgcompile import UserError
 from hgcompile.cli import main
 from hgcompile.training.runs import onnx_files, plots
-from hgcompile.training.runs.exporting import PROGRAM
 
 ELSEWHERE = """
 import sys, torch
@@ -59,7 +59,10 @@ operators: {max_shared: 1}
 data: {path: ., types: {tags: {from: tags.csv, ends: [user, item, tag]}}}
 """
     run = world.train("{predict: link, target: tags}", schema, model="halo", steps=1)
-    run.export(tmp_path / "model.pt2", readable=True)
+    (tmp_path / "model.pt2").write_text("mine")
+    with pytest.raises(UserError, match="--force"):
+        run.export(tmp_path / "model.pt2")
+    run.export(tmp_path / "model.pt2", readable=True, force=True)
     program, frames = torch.export.load(tmp_path / "model.pt2"), {"tags": world.tables["tags"][:60]}
     inputs = run.inputs(frames=frames, readable=True)
     assert inputs["graph_edges_tags"].shape[0] == 3 and "graph_halo_user_degree" in inputs
@@ -71,7 +74,6 @@ data: {path: ., types: {tags: {from: tags.csv, ends: [user, item, tag]}}}
 def test_a_model_runs_in_onnx_runtime_on_a_graph_of_another_size(world, tmp_path):
     run, path = world.train("node number", RATINGS, layers=1, width=4), tmp_path / "model.onnx"
     run.export(path, readable=True)
-    assert PROGRAM.matches(path) and not PROGRAM.matches(tmp_path / "users.csv")
     inputs = run.inputs(frames=smaller(world), readable=True)
     (y,) = onnxruntime.InferenceSession(path).run(None, {k: x.numpy() for k, x in inputs.items()})
     torch.testing.assert_close(torch.from_numpy(y), run.model(**run.inputs(frames=smaller(world))))

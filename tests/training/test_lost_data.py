@@ -1,13 +1,14 @@
 """No command loses a user's file or a good run, whatever stops it."""
 
+import errno
+import json
 import os
 import shutil
 import zipfile
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
+import torch
 from click.testing import CliRunner
 
 import hgcompile
@@ -38,6 +39,8 @@ def trained(tmp_path_factory):
         patch.setattr(plots, "save_plots", lambda *_: [])
         command("init")
         train()
+        record = Path("run/run.json")  # So that each copy of the run reads its own data.
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"data": "shop"}))
     return folder
 
 
@@ -68,31 +71,73 @@ def fill_disk(monkeypatch, name):
         "export run -o new.pt2 --inputs shop/customers.csv",
         "export run --inputs run/weights.safetensors",
         "export run -o both --inputs ./both",
-        "predict run -o shop.yaml",
+        "predict run -o run/blueprint.yaml",
         "predict run -o run/weights.safetensors",
         "predict run -o run/ids/0.parquet",
         "predict run -o run/run.json",
         "predict run --data shop -o link.csv",
-        "predict run -o exams.csv",
-        "predict run -o exams.parquet",
-        "predict run -o from_r.csv",
-        "predict run -o annotated.csv",
-        "infer shop -o compose.yaml --force",
-        "report run -o shop.yaml",
-        "infer shop -o shop/products.csv --force",
-        "train shop.yaml -o shop --force",
+        "report run -o run/metrics.json",
+        "report run -o shop/friends.csv",
+        "report shop.yaml -o shop.yaml",
+        "infer shop -o shop/products.csv",
+        "infer shop -o link.csv",
+        "tune shop.yaml -o link.csv",
+        "train shop.yaml -o shop",
     ],
 )
-def test_no_command_writes_over_an_input_or_a_file_of_another_kind(line):
+def test_no_command_writes_over_an_input_even_by_force(line):
     Path("link.csv").symlink_to("shop/customers.csv")
-    Path("exams.csv").write_text("pupil,score\nann,7\n")
-    pq.write_table(pa.table({"pupil": ["ann"], "score": [7]}), "exams.parquet")
-    Path("from_r.csv").write_text('"pupil","score"\n1,7\n')
-    Path("annotated.csv").write_text("id,prediction,notes\n1,cook,wrong\n")
-    Path("compose.yaml").write_text("services: {}\n")
     before = contents()
-    assert command(line).exit_code == 1
+    assert command(f"{line} --force").exit_code == 1
     assert contents() == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict run -o out.csv",
+        "predict run --states customer -o out.parquet",
+        "export run -o out.pt2",
+        "export run --inputs out.safetensors",
+        "report shop.yaml -o out.html",
+        "infer shop -o out.yaml",
+    ],
+)
+def test_a_command_replaces_the_bytes_that_it_wrote_and_others_only_by_force(line, monkeypatch):
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(1),))  # Quicker than the model's.
+    monkeypatch.setattr(torch.export, "export", lambda *_, **__: program)
+    out = Path(line.split()[-1])
+    assert [command(line).exit_code for _ in "12"] == [0, 0]
+    written = out.read_bytes()
+    shutil.copy(out, f"copy{out.suffix}")  # It looks like ours, and the user made it.
+    out.write_bytes(written[:-1] + b"!")
+    before = contents()
+    for again in (line, line.replace("out.", "copy.")):
+        result = command(again)
+        assert (result.exit_code, "--force" in result.output, contents()) == (1, True, before)
+    assert [command(f"{line} {more}").exit_code for more in ("--force", "")] == [0, 0]
+    assert not out.read_bytes().endswith(b"!")
+
+
+def test_one_command_keeps_what_another_wrote_and_what_changes_while_it_runs():
+    assert command("infer shop -o draft.yaml").exit_code == 0
+    assert command("predict run -o draft.yaml").exit_code == 1
+    out = outputs.Output(Path("draft.yaml"), "infer")
+    Path("draft.yaml").write_text("mine")
+    with pytest.raises(UserError, match="so it was kept"):
+        out.write(b"ours")
+    assert Path("draft.yaml").read_text() == "mine"
+    assert command("init").exit_code == 0  # Its files are as it wrote them.
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
+def test_a_file_system_with_no_locks_can_be_trained_on(number, monkeypatch):
+    def flock(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    assert train(out="new").history == hgcompile.load_run("run").history
+    assert not list(Path("new").glob(".*"))
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.parquet"])

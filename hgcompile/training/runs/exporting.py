@@ -5,6 +5,7 @@ tensor as a keyword.
 """
 
 import io
+import os
 import zipfile
 from collections.abc import Mapping
 from copy import deepcopy
@@ -13,15 +14,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves, tree_map
 
 from hgcompile.compiler.naming import Names
-from hgcompile.outputs import Kind, write_whole
-from hgcompile.training.runs.onnx_files import as_onnx, is_our_onnx
+from hgcompile.errors import UserError
+from hgcompile.outputs import Output
+from hgcompile.training.runs.onnx_files import as_onnx
 from hgcompile.version import __version__
 
 SPARSE_PARTS = ("starts", "columns", "values")
@@ -85,43 +87,34 @@ def exported(
     return program
 
 
-def save_program(program: ExportedProgram, path: Path) -> None:
+def export_files(out: Path, inputs: Path | None, force: bool) -> tuple[Output, Output | None]:
+    """Stop unless the program and its inputs may both be written."""
+    if inputs is not None and os.path.realpath(inputs) == os.path.realpath(out):
+        raise UserError(f"{out}: the program and its inputs need a file each; name two")
+    return Output(out, "export", force), inputs and Output(inputs, "export --inputs", force)
+
+
+def save_program(program: ExportedProgram, out: Output) -> None:
     """As an ONNX model, if that is the file's extension."""
-    if path.suffix.lower() == ".onnx":
+    if out.path.suffix.lower() == ".onnx":
         with _any_size():
-            write_whole(path, as_onnx(program, path))
+            out.write(as_onnx(program, out.path))
     else:
         torch.export.save(program, buffer := io.BytesIO(), extra_files={MARK: __version__})
-        write_whole(path, buffer.getvalue())
+        out.write(buffer.getvalue())
+
+
+def save_inputs(flat: Mapping[str, Tensor], out: Output) -> None:
+    out.write(save({name: x.detach().cpu() for name, x in flat.items()}))
 
 
 def is_our_program(path: Path) -> bool:
-    return any(name.endswith(f"/extra/{MARK}") for name in _members(path))
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith(f"/extra/{MARK}") for name in archive.namelist())
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def _any_size() -> Any:
     return shapes_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-
-
-def _is_program(path: Path) -> bool:
-    return any("/models/" in name for name in _members(path)) or is_our_onnx(path)
-
-
-def _members(path: Path) -> list[str]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.namelist()
-    except (OSError, zipfile.BadZipFile):
-        return []
-
-
-def _holds_inputs(path: Path) -> bool:
-    try:
-        with safe_open(path, "pt") as tensors:
-            return not {"graph_0", "graph_schema"}.isdisjoint(tensors.keys())
-    except SafetensorError:
-        return False
-
-
-PROGRAM = Kind("an exported program", _is_program)
-INPUTS = Kind("a file of exported inputs", _holds_inputs)

@@ -20,8 +20,6 @@ from torch.export import ExportedProgram
 from hgcompile.errors import UserError
 from hgcompile.version import __version__
 
-PRODUCER = "hgcompile"
-
 
 def as_onnx(program: ExportedProgram, path: Path) -> bytes:
     """The model's inputs have the names of the program's keywords."""
@@ -48,19 +46,9 @@ def as_onnx(program: ExportedProgram, path: Path) -> bytes:
         ) from error
     assert converted is not None
     model = converted.model_proto
-    model.producer_name, model.producer_version = PRODUCER, __version__
+    model.producer_name, model.producer_version = "hgcompile", __version__
     content: bytes = model.SerializeToString()
     return content
-
-
-def is_our_onnx(path: Path) -> bool:
-    """Such a file opens with the version of its format, and then its producer's name."""
-    try:
-        with path.open("rb") as stream:
-            start = stream.read(4 + len(PRODUCER))
-    except OSError:
-        return False
-    return start[:1] == b"\x08" and start[4:] == PRODUCER.encode()
 
 
 @contextmanager

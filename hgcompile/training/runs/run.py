@@ -26,14 +26,19 @@ from hgcompile.data.cache import is_cache, load_cached
 from hgcompile.data.drift import differences, profile_from
 from hgcompile.data.tables.columns import joined_ids, positions
 from hgcompile.errors import UserError
-from hgcompile.outputs import check_output
 from hgcompile.training.explaining.asking import check_alone
 from hgcompile.training.explaining.causes import explanation
 from hgcompile.training.explaining.states import node_states
 from hgcompile.training.network import Network, Sizes
 from hgcompile.training.preparing import device_named, imported, task_of
 from hgcompile.training.runs import folder as files
-from hgcompile.training.runs.exporting import INPUTS, PROGRAM, exported, flatten, save_program
+from hgcompile.training.runs.exporting import (
+    export_files,
+    exported,
+    flatten,
+    save_inputs,
+    save_program,
+)
 from hgcompile.training.runs.folds import stored_folds
 from hgcompile.training.runs.formats import as_trained
 from hgcompile.training.runs.record import blaming, damaged, ids_file
@@ -140,18 +145,15 @@ class Run:
         frames: Mapping[str, Any] | None = None,
         inputs: Location | None = None,
         readable: bool = False,
+        force: bool = False,
     ) -> None:
         """Do what `hgcompile export` does."""
-        check_output(Path(out), PROGRAM)
-        if inputs is not None:
-            check_output(Path(inputs), INPUTS)
-            if os.path.realpath(inputs) == os.path.realpath(out):
-                raise UserError(f"{out}: the program and its inputs need a file each; name two")
+        program, values = export_files(Path(out), None if inputs is None else Path(inputs), force)
         arguments = self.inputs(data=data, frames=frames)
         flat, layout = flatten(arguments, Names(self._blueprint.schema), readable)
-        save_program(exported(self.model, flat, layout), Path(out))
-        if inputs is not None:
-            files.write_tensors(Path(inputs), flat)
+        save_program(exported(self.model, flat, layout), program)
+        if values is not None:
+            save_inputs(flat, values)
 
     def _save(self, folder: Path) -> None:
         names = {name: ids_file(number) for number, name in enumerate(self._ids)}

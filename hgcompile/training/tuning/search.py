@@ -15,10 +15,11 @@ from typing import Any
 import torch
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.blueprint.editing import BLUEPRINT_FILE, shown, with_values
+from hgcompile.blueprint.editing import shown, with_values
 from hgcompile.data import TEST, VALID, Dataset
+from hgcompile.data.predictions import refuse_to_replace_data
 from hgcompile.errors import UserError
-from hgcompile.outputs import Kind, check_output, locked, renamed_as_old, write_whole, writing
+from hgcompile.outputs import locked, refuse_inputs, renamed_as_old, write_whole, writing
 from hgcompile.training.loop import State, evaluate_network
 from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
 from hgcompile.training.runs import folder as files
@@ -68,6 +69,9 @@ def tune(
     `fixed` sets keys of `train`. `search` gives the values to try, in place of the default ones.
     """
     deadline, log = time.monotonic() + 60 * budget.minutes, out.with_suffix(".trials.json")
+    for file in (out, log):
+        refuse_inputs(file, [("the blueprint", blueprint.path)])
+        refuse_to_replace_data(file, blueprint, data_path(blueprint, data))
     _check_request(blueprint, out, log, resume, force)
     if both := search.keys() & {*fixed, "seed"}:
         raise UserError(f"{min(both)!r} is fixed for the whole search; leave it out of --search")
@@ -128,8 +132,6 @@ def _check_request(blueprint: Blueprint, out: Path, log: Path, resume: bool, for
         raise UserError(f"{where}: fixed matrices are not trained; remove them to tune")
     if resume and force:
         raise UserError("--resume continues the search, and --force replaces it; give one")
-    check_output(out, BLUEPRINT_FILE, [("the blueprint", blueprint.path)])
-    check_output(log, Kind("a list of trials", lambda path: "trials" in files.peek(path)))
     if not force and not (resume and log.exists()) and (out.exists() or log.exists()):
         remedy = "continue the search with --resume, " if log.exists() else ""
         found = out if out.exists() else log
