@@ -25,13 +25,15 @@ Terms = Counter[frozenset[Limit]]
 Cost = tuple[int, int, Terms, Terms]
 
 
-def module_costs(blueprint: Blueprint, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+def module_costs(
+    blueprint: Blueprint, pairs: Sequence[Pair], with_model: bool
+) -> list[dict[str, Any]]:
     """For each module: its `[width, width]` matrices and its biases, the rows that a matrix
     multiplies, and the rows that are held in memory."""
     schema, names = blueprint.schema, Names(blueprint.schema)
     numbers = {name: number for number, name in enumerate(schema.types)}
     costs = {}
-    if blueprint.task is not None and family_of(blueprint.train).learns:
+    if with_model and blueprint.task is not None and family_of(blueprint.train).learns:
         costs["Model, its layers"] = _model(blueprint, pairs, names)
     costs |= {s.name: _layer(lower(schema, pairs, names, s)) for s in standard_layers(schema)}
     costs["Halo, one step"] = _halo(schema)

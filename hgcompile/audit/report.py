@@ -40,7 +40,7 @@ def render_report(
         "opens": divmod(
             max(range(len(pairs)), key=lambda n: _interest(pairs[n])), len(schema.types)
         ),
-        "costs": module_costs(blueprint, pairs),
+        "costs": module_costs(blueprint, pairs, with_model=run is None or run.has_layers),
         "weights": weights,
     }
     environment = Environment(

@@ -8,12 +8,13 @@ from statistics import fmean
 from typing import Any
 
 from hgcompile.audit.ablation import DRAWS, scores_without
-from hgcompile.audit.curves import learning_curves
+from hgcompile.audit.weights import weight_shares
 from hgcompile.blueprint import Blueprint
 from hgcompile.compiler.families import family_of
 from hgcompile.compiler.wording import counted, display
 from hgcompile.data import Dataset
 from hgcompile.errors import UserError
+from hgcompile.training.runs.curves import as_svg, learning_charts
 from hgcompile.training.runs.run import Run
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 
@@ -28,14 +29,15 @@ class RunSummary:
     rules: dict[str, str]  # A column's title -> the simple rule that it scores.
     protocol: str
     parts: list[str]
-    scores: dict[
-        str, list[list[float | None]]
-    ]  # Metric -> for each part: the model, then the rules.
+    scores: dict[str, list[list[float | None]]]  # By metric and part: the model, then the rules.
     verdict: str
     folds: int
     curves: list[Any]
     cost: dict[str, str]
     parameters: list[tuple[str, int]]
+    weights: list[dict[str, Any]]  # See `weight_shares`.
+    paths: list[str]  # Those whose inputs have a share in the answers.
+    has_layers: bool  # Whether the layers have a share too. If not, the page leaves them out.
     rows: dict[str, int] = field(default_factory=dict)
     relations: list[dict[str, Any]] = field(default_factory=list)
     relations_note: str = ""
@@ -58,9 +60,12 @@ def summarise(run: Run, data: Path | None = None, progress: bool = False) -> Run
     rules = [rule for rule in ("baseline", "neighbours") if rule in metrics]
     kept = metrics.get("folds", [metrics])[0]  # The fold whose model and history the run holds.
     level = kept["baseline"].get("valid", {}).get(metric)
+    share = kept.get("path_share", 0)
+    history = run.history if share < 1 else []
+    parameters = _parameters(run, share)
     summary = RunSummary(
         task=_task(blueprint),
-        model=_model(blueprint, kept.get("path_share", 0)),
+        model=_model(blueprint, share),
         metric=metric,
         rules={rule.title(): metrics[rule]["name"] for rule in rules},
         protocol=metrics.get("protocol", ""),
@@ -68,9 +73,12 @@ def summarise(run: Run, data: Path | None = None, progress: bool = False) -> Run
         scores={name: [_scores(metrics, rules, part, name) for part in parts] for name in names},
         verdict=_verdict(metrics, rules, parts[-1], metric) if metric in names else "",
         folds=len(metrics.get("folds", ())),
-        curves=learning_curves(run.history, metric, level, kept["best_epoch"]),
-        cost=_cost(run, kept["best_epoch"]),
-        parameters=_parameters(run),
+        curves=[*map(as_svg, learning_charts(history, metric, kept["best_epoch"], level))],
+        cost=_cost(run, parameters, kept["best_epoch"] if history else 0),
+        parameters=parameters,
+        weights=weight_shares(run.model, blueprint.schema) if share < 1 else [],
+        paths=_paths(run.model.paths, blueprint) if share else [],
+        has_layers=share < 1,
     )
     if dataset is None:
         summary.relations_note = f"They were not ranked: {problem}."
@@ -102,8 +110,19 @@ def _model(blueprint: Blueprint, share: float) -> str:
     family = family_of(blueprint.train)
     depth = counted(getattr(blueprint.train, family.depth_key), family.depth_key[:-1])
     model = f"{family.title} with {depth}" + f" of width {blueprint.train.width}" * family.learns
+    if share == 1:
+        return f"Every answer comes from inputs along paths: validation gave no share to {model}"
     paths = f"Inputs along paths make {share:.0%} of each answer, and the curves leave them out"
     return f"{model}. {paths}" if share else model
+
+
+def _paths(module: Any, blueprint: Blueprint) -> list[str]:
+    if hasattr(module, "narrow_paths"):
+        paths = sorted([*module.narrow_paths, *module.wide_paths], key=len)
+    else:  # With times, a path is a slot of the example and steps through edge types.
+        slots = blueprint.schema.types[module.target].slots
+        paths = [(slots[start], *(step.edge for step in steps)) for start, *steps in module.paths]
+    return list(dict.fromkeys(" → ".join(map(display, path)) for path in paths))
 
 
 def _scores(metrics: Mapping[str, Any], rules: Sequence[str], part: str, name: str) -> list[Any]:
@@ -123,20 +142,22 @@ def _gain(metric: str, score: float, other: float) -> float:
     return other - score if metric in LOWER_IS_BETTER else score - other
 
 
-def _cost(run: Run, kept: int) -> dict[str, str]:
+def _cost(run: Run, parameters: Sequence[tuple[str, int]], kept: int) -> dict[str, str]:
     size = sum(tensor.nbytes for tensor in run.model.state_dict().values())
-    cost = {"weights": f"{sum(parameter.numel() for parameter in run.model.parameters()):,}"}
+    cost = {"weights": f"{sum(count for _, count in parameters):,}"}
     cost["stored"] = f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.0f} kB"
-    if run.history:
+    if kept:
         cost["epoch kept"] = f"{kept:,} of {len(run.history):,}"
     return cost | {"to train": f"{run._record['seconds']:,.1f} s"}
 
 
-def _parameters(run: Run) -> list[tuple[str, int]]:
-    """The weights in each of the `Model`'s own parts."""
+def _parameters(run: Run, share: float) -> list[tuple[str, int]]:
+    """The weights in each part of the `Model` that has a share in its answers."""
     counts: Counter[str] = Counter()
     for name, parameter in run.model.named_parameters():
-        counts[name.partition(".")[0]] += parameter.numel()
+        part = name.partition(".")[0]
+        if share > 0 if part == "paths" else share < 1:
+            counts[part] += parameter.numel()
     return list(counts.items())
 
 

@@ -76,7 +76,6 @@ def report(path: Path, out: Path | None, width: int | None, data: Path | None, f
 
     if path.is_dir():
         from hgcompile.audit.run_summary import summarise
-        from hgcompile.audit.weights import weight_shares
         from hgcompile.training.runs.run import open_run, trained_blueprint
 
         blueprint = trained_blueprint(path)
@@ -88,9 +87,7 @@ def report(path: Path, out: Path | None, width: int | None, data: Path | None, f
     if path.is_dir():
         refuse_to_replace_run(out, path, data)
     page = Output(out, "report", force, [("the blueprint", path)])
-    weights, summary = [], None
-    if path.is_dir():
-        run = open_run(path)
-        weights, summary = weight_shares(run.model, blueprint.schema), summarise(run, data, True)
+    summary = summarise(open_run(path), data, True) if path.is_dir() else None
+    weights = summary.weights if summary else []
     page.write(render_report(blueprint, width or blueprint.train.width, weights, summary).encode())
     click.echo(f"Wrote {out}")

@@ -30,7 +30,10 @@ function tabStop(table, button = table.querySelector("button")) {
 }
 
 function onArrows(table) {
-  table.addEventListener("focusin", ({ target }) => tabStop(table, target));
+  table.addEventListener("focusin", ({ target }) => {
+    tabStop(table, target);
+    if (target.matches(":focus-visible")) reveal(table, target.closest("td, th"));
+  });
   table.onkeydown = (event) => {
     const cell = event.target.closest("td, th");
     const across = [...cell.parentElement.cells];
@@ -45,8 +48,16 @@ function onArrows(table) {
     };
     if (!Object.hasOwn(ways, event.key)) return;
     event.preventDefault();
-    ways[event.key].find((next) => next.querySelector("button"))?.querySelector("button").focus();
+    ways[event.key].find((next) => next.querySelector("button"))?.querySelector("button").focus({ preventScroll: true });
   };
+}
+
+// Scroll a cell clear of its table's first row and column, which stay in place over the others.
+function reveal(table, cell) {
+  const { width, height } = table.rows[0].cells[0].getBoundingClientRect();
+  const [top, left] = [cell.parentElement.rowIndex ? height : 0, cell.cellIndex ? width : 0];
+  table.parentElement.style.scrollPadding = `${top + 6}px 4px 4px ${left + 6}px`;
+  cell.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 // The grid of counts.
@@ -98,6 +109,22 @@ function openPair(source, target, filter = "") {
   drawPair();
   $("operators").scrollTop = 0;
   countBelow();
+}
+
+// Open a pair from a `control`. If the panel is out of view, go there, and offer the way back.
+function showPair(control, ...pair) {
+  openPair(...pair);
+  const { top, bottom } = $("pair").getBoundingClientRect();
+  $("back").hidden = top < innerHeight - 150 && bottom > 300;
+  if ($("back").hidden) return $("pair-title").scrollIntoView({ block: "nearest" });
+  const before = scrollY;
+  $("pair").scrollIntoView();
+  $("back").focus({ preventScroll: true });
+  $("back").onclick = () => {
+    $("back").hidden = true;
+    scrollTo(0, before);
+    control.focus({ preventScroll: true });
+  };
 }
 
 function highlight() {
@@ -175,7 +202,7 @@ function drawWeights() {
   const { operators } = data.weights[$("module").selectedIndex];
   const rows = operators.map(({ text, code, share, opens }) => {
     const name = html(opens ? "button" : "span", {}, `${text} `, html("code", {}, code));
-    if (opens) name.onclick = () => (openPair(...opens, code), $("pair").scrollIntoView());
+    if (opens) name.onclick = () => showPair(name, ...opens, code);
     const bar = html("div", { class: "share", style: `width: ${percent(share / operators[0].share || 0)}` });
     return html("tr", {}, html("td", {}, name), html("td", {}, bar), html("td", {}, percent(share)));
   });

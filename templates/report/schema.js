@@ -12,8 +12,12 @@ function drawDiagram() {
       svg("rect", shape),
       svg("text", { x, y }, type.label),
     );
-    box.onclick = () => openPair(number, number);
-    box.onkeydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), box.onclick());
+    box.onclick = () => showPair(box, number, number);
+    box.addEventListener("keydown", (event) => {
+      if (!["Enter", " "].includes(event.key)) return;
+      event.preventDefault();
+      box.onclick();
+    });
     return box;
   });
   const [width, height] = data.canvas;
@@ -45,7 +49,7 @@ function drawRelations() {
   const nodes = numbers.filter((n) => types[n].isNode).slice(0, MAX_GRID);
   const opener = (number) => {
     const button = html("button", { title: types[number].declaration }, html("span", {}, types[number].label));
-    button.onclick = () => openPair(number, number);
+    button.onclick = () => showPair(button, number, number);
     return button;
   };
   const row = (edge) => {
@@ -60,12 +64,27 @@ function drawRelations() {
     const figures = [html("td", {}, whole(operators)), html("td", { "data-matrices": operators })];
     return html("tr", { "data-type": edge }, html("th", { scope: "row" }, opener(edge)), ...cells, ...figures);
   };
-  const head = (text) => html("th", { scope: "col" }, text);
+  const edges = numbers.filter((n) => !types[n].isNode);
+  const rows = new Map(edges.map((edge) => [edge, row(edge)]));
+
+  // The first click on a heading sorts in its usual `order`, and the next in reverse.
+  const head = (text, order, compare) => {
+    const button = html("button", { class: "sort" }, text);
+    const cell = html("th", { scope: "col" }, button);
+    button.onclick = () => {
+      const isAscending = (cell.ariaSort === order) === (order === "descending");
+      for (const other of cell.parentElement.cells) other.ariaSort = null;
+      cell.ariaSort = isAscending ? "ascending" : "descending";
+      const sorted = [...edges].sort((a, b) => (isAscending ? compare(a, b) : compare(b, a)));
+      $("relations").append(...sorted.map((edge) => rows.get(edge)));
+    };
+    return cell;
+  };
+  const byName = (a, b) => types[a].name.localeCompare(types[b].name);
+  const byCost = (a, b) => types[a].operators - types[b].operators;
+  const costs = ["Operators", "Weights"].map((text) => head(text, "descending", byCost));
   const pills = nodes.map((node) => html("th", { scope: "col", class: "node", "data-type": node }, opener(node)));
   $("relations").classList.toggle("tight", sum(nodes.map((node) => types[node].label.length + 3)) > 70);
-  $("relations").replaceChildren(
-    html("tr", {}, head("Edge type"), ...pills, head("Operators"), head("Weights")),
-    ...numbers.filter((n) => !types[n].isNode).map(row),
-  );
+  $("relations").replaceChildren(html("tr", {}, head("Edge type", "ascending", byName), ...pills, ...costs), ...rows.values());
   tabStop($("relations"));
 }

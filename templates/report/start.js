@@ -1,5 +1,5 @@
 document.querySelector("main").classList.toggle("wide", types.length > 20);
-$("grid").onclick = ({ target }) => target.dataset.pair && openPair(...target.dataset.pair.split(" ").map(Number));
+$("grid").onclick = ({ target }) => target.dataset.pair && showPair(target, ...target.dataset.pair.split(" ").map(Number));
 $("type-filter").oninput = () => (drawGrid(), highlight());
 $("operator-filter").oninput = () => openPair(open.source, open.target, $("operator-filter").value);
 $("more").onclick = () => ((open.shown *= 2), drawPair(), countBelow());
@@ -22,3 +22,12 @@ if (data.weights.length) {
   $("module").onchange = drawWeights;
   drawWeights();
 }
+
+// After Back or a reload, a browser fills the fields in again, and fires no event for them.
+window.onpageshow = () =>
+  setTimeout(() => {
+    if ($("type-filter").value) $("type-filter").oninput();
+    if ($("operator-filter").value) $("operator-filter").oninput();
+    if (data.weights.length) drawWeights();
+    drawCosts();
+  });

@@ -10,7 +10,7 @@ import torch
 from click.testing import CliRunner
 from torch.utils.flop_counter import FlopCounterMode
 
-from hgcompile import load_run
+from hgcompile import load_run, train
 from hgcompile.audit.report import render_report
 from hgcompile.audit.run_summary import summarise
 from hgcompile.audit.weights import weight_shares
@@ -46,7 +46,7 @@ def show(browser, tmp_path):
 
     yield show
     page.close()
-    assert events == [path.as_uri()]
+    assert set(events) == {path.as_uri()}
 
 
 def cells(page, row):
@@ -157,8 +157,8 @@ def test_the_weightiest_operators_come_first(show, library):
     assert first() == "reviews: at → reviewer (2, 0) 100.0%"
 
 
-def test_a_wide_schema_is_a_legible_table_that_the_keyboard_can_cross(show):
-    page = show(render_report(load_blueprint(SCHEMAS / "freebase.yaml"), 2))
+def test_a_wide_schema_is_a_legible_table_that_the_keyboard_can_cross(show, freebase):
+    page = show(freebase)
     assert page.locator("#diagram").is_hidden()
     page.locator("#relations .node", has_text="sports").locator("button").click()
     lit = page.locator("#relations tr.lit th button").evaluate_all("all => all.map(b => b.title)")
@@ -173,6 +173,101 @@ def test_a_wide_schema_is_a_legible_table_that_the_keyboard_can_cross(show):
     said = page.locator(":focus").get_attribute("aria-label")
     assert said == "book_about_organization to book: 2 operators"
     assert page.inner_text("#pair-title").endswith("(book, organization) → book")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_tab_passes_every_control_from_the_top_of_the_page(show, width):
+    page, seen = show(render_report(LIBRARY, 4)), []
+    page.set_viewport_size({"width": width, "height": 700})
+    while len(seen) < 20 and "width" not in seen:
+        page.keyboard.press("Tab")
+        seen.append(page.evaluate("document.activeElement.id || document.activeElement.tagName"))
+    assert seen.count("g") == 7 and {"type-filter", "operator-filter", "width"} <= set(seen)
+    page.locator("#diagram .edge", has_text="knows").press(" ")
+    assert page.inner_text("#pair-title").startswith("knows(")
+
+
+def test_after_back_the_figures_are_those_of_the_restored_fields(show):
+    page = show(render_report(LIBRARY, 4))
+    page.fill("#width", "77")
+    page.get_by_label("Rows of paper").fill("5")
+    page.fill("#type-filter", "cites")
+    expected = [page.inner_text(part) for part in ("#costs", "#relations", "#grid")]
+    page.goto("about:blank")
+    page.go_back()
+    page.evaluate("new Promise(done => setTimeout(done, 50))")
+    assert page.input_value("#width") == "77"
+    assert [page.inner_text(part) for part in ("#costs", "#relations", "#grid")] == expected
+
+
+def is_in_view(element):
+    """Whether two opposite corners of it are on the screen, under nothing else."""
+    return element.evaluate(
+        """element => {
+          const { left, top, right, bottom } = element.getBoundingClientRect();
+          return [[left + 3, top + 3], [right - 3, bottom - 3]].every(
+            ([x, y]) => element.contains(document.elementFromPoint(x, y)));
+        }"""
+    )
+
+
+@pytest.fixture(scope="module")
+def freebase():
+    return render_report(load_blueprint(SCHEMAS / "freebase.yaml"), 2)
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_focus_stays_clear_of_the_sticky_labels(show, freebase, width):
+    page = show(freebase)
+    page.set_viewport_size({"width": width, "height": 600})
+    page.locator("#grid button").last.focus()
+    for key in ["ArrowLeft", "ArrowUp"] * 20 + ["Home", "End"]:
+        page.keyboard.press(key)
+        assert is_in_view(page.locator(":focus"))
+
+
+def test_on_a_phone_a_tap_leads_to_the_operators_and_back(show, freebase):
+    page = show(freebase)
+    page.set_viewport_size({"width": 390, "height": 700})
+    (cell := page.get_by_title("book → film", exact=True)).click()
+    assert page.inner_text("#pair-title") == "book → film"
+    assert is_in_view(page.locator("#pair-title")) and not is_in_view(cell)
+    page.keyboard.press("Enter")
+    assert is_in_view(cell) and cell.evaluate("cell => cell === document.activeElement")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_table_of_types_keeps_its_header_and_sorts_by_cost(show, freebase, width):
+    page = show(freebase)
+    page.set_viewport_size({"width": width, "height": 600})
+    heading = page.locator("#relations").get_by_role("button", name="Weights")
+    for is_reversed in (True, False):
+        heading.press("Enter")
+        texts = page.locator("#relations [data-matrices]").all_inner_texts()
+        weights = [int(text.replace(",", "")) for text in texts]
+        assert len(set(weights)) > 1 and weights == sorted(weights, reverse=is_reversed)
+    last = page.locator("#relations [data-matrices]").last
+    last.evaluate("cell => cell.scrollIntoView({block: 'end', inline: 'end'})")
+    assert is_in_view(heading) and is_in_view(last)
+
+
+@pytest.mark.parametrize(
+    ("example", "path"), [("shop", "customer → buys → product"), ("churn", "customer → order")]
+)
+def test_a_run_that_answers_from_paths_alone_shows_them_and_no_layers(show, example, path):
+    blueprint = SCHEMAS / f"{example}.yaml"
+    run = train(blueprint, model="ehgn", width=2, layers=1, epochs=3, lr=1e-6, progress=False)
+    run.metrics["path_share"] = 1.0
+    summary = summarise(run)
+    page = show(render_report(load_blueprint(blueprint), 2, summary.weights, summary))
+    assert "Every answer comes from inputs along paths" in page.inner_text("#result")
+    assert path in page.locator("#paths li").all_inner_texts()
+    assert page.locator(".curve, #weights").count() == 0 and "Model" not in page.inner_text(
+        "#costs"
+    )
+    weights = sum(weight.numel() for weight in run.model.paths.parameters())
+    assert page.locator("#trained dd").first.inner_text() == f"{weights:,}"
 
 
 def test_odd_sizes_show_a_dash_and_a_narrow_page_hides_no_operator(show):
@@ -225,7 +320,7 @@ def test_a_run_opens_with_its_scores_and_ranks_a_random_relation_last(show, tmp_
             "types": {"user": {"key": "id"}, **{name: {"ends": ["u", "v"]} for name in edges}},
         },
         "task": {"predict": "class", "target": "user", "column": "y", "split": {"valid": 0.3}},
-        "train": {"model": model, "width": 8, "epochs": 25, "lr": 0.03},
+        "train": {"model": model, "width": 8, "epochs": 25, "lr": 0.03, "paths": 0},
     }
     (tmp_path / "b.yaml").write_text(json.dumps(blueprint))
     folder, out = tmp_path / "run", tmp_path / "run.html"
@@ -247,6 +342,7 @@ def test_a_run_opens_with_its_scores_and_ranks_a_random_relation_last(show, tmp_
     assert page.locator("#scores .main td").all_inner_texts() == [f"{s:.4f}" for s in scores]
     assert page.get_by_label("by epoch").count() == 2
     assert page.locator("#worth th").all_inner_texts()[2:] == ["chance"]
+    assert page.locator("#heavy-operators tr").count() and not page.locator("#paths").count()
     weights = sum(parameter.numel() for parameter in run.model.parameters())
     assert page.locator("#trained dd").first.inner_text() == f"{weights:,}"
     assert page.get_by_label("Rows of chance", exact=True).input_value() == "3600"

@@ -12,11 +12,11 @@ import matplotlib as mpl
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from hgcompile.data import VALID
 from hgcompile.outputs import write_whole
 from hgcompile.training.network import Network
+from hgcompile.training.runs.curves import STYLE, Chart, drawn, learning_charts
 from hgcompile.training.tasks.base import Metrics, Task
 
 MOST_MATRICES = 24
@@ -28,24 +28,28 @@ def save_plots(
 ) -> list[str]:
     """Returns what the user should know of what they show."""
     notes, wanted = [], network.family.plots
-    with mpl.rc_context({"text.parse_math": False}), warnings.catch_warnings():
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figures = {"learning": _learning(history, task.metric, best_epoch)} if history else {}
+        charts = learning_charts(history, task.metric, best_epoch)
+        figures = {"learning": drawn(charts)} if charts else {}
         if "compatibility" in wanted and (matrices := network.model.halo.compatibility_state()):
             figures["compatibility"] = _matrices(matrices, task)
         with torch.no_grad():
             is_small = not network.streams(task.existing(VALID))
         if "steps" in wanted and is_small and task.held_out(VALID):
             steps, energies, scores = descent(network, task)
-            figures["steps"] = _descent(steps, energies, scores, task.metric)
+            lines = {"energy": energies, task.metric: scores}.items()
+            figures["steps"] = drawn(
+                [Chart("steps", steps, n, {"validation": y}) for n, y in lines]
+            )
             # The first step may rise: it is the one that applies the ReLU to f.
             if any(not later <= earlier * 1.001 for earlier, later in pairwise(energies[1:])):
                 notes.append(
                     f"warning: some of HALO's steps raise its energy (see {folder / 'steps.png'})"
-                    "; `alpha: safe` prevents that"
+                    "; remove `alpha`, and every step descends"
                 )
         for name, figure in figures.items():
-            figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+            figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
             write_whole(folder / f"{name}.png", buffer.getvalue())
     return notes
 
@@ -70,37 +74,6 @@ def descent(network: Network, task: Task) -> tuple[list[int], list[float], list[
         hook.remove()
         halo.steps, task.threshold = trained, threshold
     return counts, energies, scores
-
-
-def _panels(xlabel: str, *ylabels: str) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(4.5 * len(ylabels), 3.4), layout="constrained")
-    panels = figure.subplots(1, len(ylabels), squeeze=False)[0]
-    for panel, ylabel in zip(panels, ylabels, strict=True):
-        panel.set(xlabel=xlabel, ylabel=ylabel)
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-        panel.grid(alpha=0.3)
-    return figure, panels
-
-
-def _learning(history: Sequence[Metrics], metric: str, best_epoch: int) -> Figure:
-    validated = metric in history[0]
-    figure, panels = _panels("epoch", "loss", *[f"validation {metric}"] * validated)
-    epochs = range(1, len(history) + 1)
-    panels[0].plot(epochs, [row["train_loss"] for row in history], label="training")
-    if validated:
-        panels[0].plot(epochs, [row["loss"] for row in history], label="validation")
-        panels[1].plot(epochs, [row[metric] for row in history], color="C1")
-    for panel in panels:
-        panel.axvline(best_epoch, color="gray", linestyle=":", label="kept")
-    panels[0].legend()
-    return figure
-
-
-def _descent(steps: list[int], energies: list[float], scores: list[float], metric: str) -> Figure:
-    figure, panels = _panels("steps", "energy", f"validation {metric}")
-    panels[0].plot(steps, energies, marker="o")
-    panels[1].plot(steps, scores, marker="o", color="C1")
-    return figure
 
 
 def _matrices(matrices: Mapping[tuple[str, int, int], torch.Tensor], task: Task) -> Figure:
