@@ -41,6 +41,7 @@ class Source:
     time_unit: TimeUnit | None = None  # Of dates that are written as numbers.
     quotes: bool | None = None  # None: they are read as in CSV, unless they seem to swallow rows.
     delimiter: str | None = None  # None: the header shows it.
+    exact_spelling: bool = False  # Whether ids and classes that only look alike are meant so.
 
     @property
     def origins(self) -> tuple[str, ...]:

@@ -118,6 +118,7 @@ INHERITED = {
     "delimiter": Entry(
         _optional("a delimiter in quotes"), "What parts the cells of a text file, such as '::'."
     ),
+    "exact_spelling": Entry(Flag(), "True keeps ids or classes such as `Ann` and `ann` apart."),
 }
 SOURCE = Record(
     {
