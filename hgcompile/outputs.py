@@ -93,20 +93,6 @@ class Kind:
     matches: Callable[[Path], bool]
 
 
-def check_output(
-    path: Path, kind: Kind | None, inputs: Iterable[tuple[str, Path | None]] = ()
-) -> None:
-    """Stop unless `path` may be written. With no `kind`, it may replace any file but an input.
-
-    Each input is a file that the command reads, after what to call it, such as "the data".
-    """
-    refuse_inputs(path, inputs)
-    with writing(path):
-        if kind is not None and path.is_file() and path.stat().st_size and not kind.matches(path):
-            problem = f"this file is not {kind.name}, so it was left alone"
-            raise UserError(f"{path}: {problem}; choose another file, or remove it first")
-
-
 def write_whole(path: Path, content: bytes) -> None:
     with whole_file(path) as stream:
         stream.write(content)

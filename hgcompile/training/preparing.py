@@ -58,8 +58,8 @@ def _entry(key: str, value: Any) -> str:
 def device_named(name: str | torch.device) -> torch.device:
     try:
         device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
+        torch.zeros(1, dtype=torch.float64, device=device).item()  # Times need it; mps lacks it.
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         reason = str(error).strip().splitlines()[0][:200]
         raise UserError(f"the device {str(name)!r} cannot be used ({reason}); use cpu") from None
     return device

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 import hgcompile
 from hgcompile import UserError, outputs
 from hgcompile.cli import main
+from hgcompile.data import loading
 from hgcompile.training import loop
 from hgcompile.training.runs import plots, writer
 
@@ -195,6 +196,47 @@ def test_a_good_run_stays_until_the_new_one_is_whole(monkeypatch):
     expected = train(out=None, seed=1).history
     assert hgcompile.load_run("run").history != expected
     assert train(resume=True).history == hgcompile.load_run("run").history == expected
+
+
+def test_after_new_data_and_an_early_interrupt_resume_trains_the_new_run(monkeypatch):
+    old, table = hgcompile.load_run("run").history, Path("shop/purchases.csv")
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:900]))
+    with pytest.raises(UserError, match="data has changed since this run began; use --force"):
+        train(resume=True)
+    with pytest.raises(UserError, match="nowhere"):
+        train(force=True, data="nowhere")
+    assert not list(Path("run").glob(".*"))
+
+    def interrupted(request):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setitem(loading.READERS, "tables", interrupted)
+        train(force=True)
+    assert hgcompile.load_run("run").history == old
+    train(resume=True)
+    assert hgcompile.load_run("run").history == train(out=None).history != old
+    assert train(resume=True).history != old and not list(Path("run").glob(".*"))
+
+
+def test_a_run_whose_blueprint_was_edited_is_refused():
+    text = (path := Path("run/blueprint.yaml")).read_text()
+    path.write_text(text, newline="\r\n")
+    hgcompile.load_run("run")
+    path.write_text(text.replace("purchases.csv", "others.csv"))
+    with pytest.raises(UserError, match=r"blueprint\.yaml: this was edited"):
+        hgcompile.load_run("run")
+
+
+def test_a_device_with_no_float64_is_refused_before_training(monkeypatch):
+    def zeros(*sizes, dtype=None, device=None):
+        if dtype is torch.float64:
+            raise TypeError("Cannot convert a MPS Tensor to float64 dtype")
+        return torch.ones(1)
+
+    monkeypatch.setattr(torch, "zeros", zeros)
+    with pytest.raises(UserError, match=r"'mps' cannot be used \(.*float64.*\); use cpu"):
+        train(out="new", device="mps")
 
 
 def test_a_writer_that_is_killed_while_it_moves_its_files_leaves_the_new_run(monkeypatch):

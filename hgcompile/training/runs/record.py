@@ -13,7 +13,7 @@ from hgcompile.errors import UserError
 Check = Callable[[Any], bool]
 
 # The weights belong with these, so from format 2 on the record has their checksums.
-SEALED = ("settings", "sizes", "fitted", "profile")
+SEALED = ("settings", "sizes", "fitted", "profile", "blueprint_checksum")
 
 
 def _of(*kinds: type) -> Check:
@@ -82,6 +82,11 @@ def ids_file(number: int) -> str:
 
 def sealed(record: Mapping[str, Any]) -> dict[str, Any]:
     return {**record, "checksums": {key: _checksum(record[key]) for key in SEALED if key in record}}
+
+
+def text_checksum(text: str) -> str:
+    """Whatever its line ends, which git may change."""
+    return _checksum(text.splitlines())
 
 
 def check_record(record: Mapping[str, Any], path: Path) -> None:

@@ -21,9 +21,13 @@ def checkpoint_of(
 ) -> files.Checkpoint | None:
     if out is None or earlier is None or not (out / files.CHECKPOINT).exists():
         return None
-    if earlier["data_checksum"] != record["data_checksum"]:
-        raise UserError(f"{out}: the data has changed since this run began; use --force")
+    check_data(out, earlier, record["data_checksum"])
     return files.Checkpoint(out)
+
+
+def check_data(out: Path, earlier: Mapping[str, Any], checksum: str) -> None:
+    if earlier["data_checksum"] != checksum:
+        raise UserError(f"{out}: the data has changed since this run began; use --force")
 
 
 def resumed(

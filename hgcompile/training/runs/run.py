@@ -41,7 +41,7 @@ from hgcompile.training.runs.exporting import (
 )
 from hgcompile.training.runs.folds import stored_folds
 from hgcompile.training.runs.formats import as_trained
-from hgcompile.training.runs.record import blaming, damaged, ids_file
+from hgcompile.training.runs.record import blaming, damaged, ids_file, text_checksum
 from hgcompile.training.tasks import task_class
 from hgcompile.training.tasks.base import Metrics, Question, Task
 
@@ -220,6 +220,8 @@ def trained_blueprint(folder: Path) -> Blueprint:
     record, blueprint = files.read_record(folder), load_blueprint(folder / files.BLUEPRINT)
     if blueprint.task is None:
         raise damaged(folder / files.BLUEPRINT, "the `task` is missing")
+    if record.get("blueprint_checksum") not in (None, text_checksum(blueprint.text)):
+        raise damaged(blueprint.path, "this was edited, and the weights may no longer fit it")
     try:
         return as_trained(blueprint, record)
     except UserError as error:

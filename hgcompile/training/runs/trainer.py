@@ -31,8 +31,8 @@ from hgcompile.training.ranks import ALONE, Ranks, own_device
 from hgcompile.training.runs import folder as files
 from hgcompile.training.runs.folds import mean_of, stored_folds, with_fold
 from hgcompile.training.runs.formats import FORMAT
-from hgcompile.training.runs.record import sealed
-from hgcompile.training.runs.resuming import checkpoint_of, checksum_of, resumed
+from hgcompile.training.runs.record import sealed, text_checksum
+from hgcompile.training.runs.resuming import check_data, checkpoint_of, checksum_of, resumed
 from hgcompile.training.runs.run import Run, embedding_tables, open_run, rebuilt_package
 from hgcompile.training.runs.writer import Writer, only_writer
 from hgcompile.training.sampling.row_adam import make_large_tables_sparse
@@ -137,12 +137,14 @@ def train_run(
         settled, earlier = ranks.first(_open, blueprint, changes, writer, resume, force, ranks)
         blueprint = replace(settled, path=blueprint.path)
         if out is not None and earlier is not None:
-            if earlier["finished"]:
-                say(f"{out} has already finished.")
-                return open_run(out, device)
             data = data or (earlier["data"] and Path(earlier["data"]))
             cache = cache or (Path(earlier["cache"]) if earlier["cache"] else None)
         source = DataSource(data_path(blueprint, data), frames, cache)
+        if out is not None and earlier is not None and earlier["finished"]:
+            if earlier["format"] == FORMAT and (frames or (source.path and source.path.exists())):
+                check_data(out, earlier, checksum_of(source.load(blueprint)))
+            say(f"{out} has already finished.")
+            return open_run(out, device)
         return _train(blueprint, source, writer, earlier, device, ranks, report)
 
 
@@ -182,6 +184,7 @@ def _train(
         "finished": False,
         "hgcompile": __version__,
         "package": package_name(blueprint.name),
+        "blueprint_checksum": text_checksum(blueprint.text),
         "settings": asdict(blueprint.train.for_task(blueprint.task)),
         "data": source.path and str(source.path.expanduser().resolve()),
         "data_checksum": checksum_of(dataset),
@@ -314,7 +317,7 @@ def _open(
     else:
         blueprint = with_settings(blueprint, changes)
         if writer:
-            writer.check_free(force)
+            writer.claim(force or (resume and writer.work != writer.out))
     assert blueprint.task is not None
     if ranks.size > 1 and blueprint.train.for_task(blueprint.task).batch_size is None:
         problem = f"{ranks.size} processes cannot share a step on the whole graph"

@@ -40,20 +40,27 @@ class Writer:
     def __init__(self, out: Path, say: Callable[[str], object]) -> None:
         self.out, self.say, self._next = out, say, out / files.NEXT
         self.finish()  # An earlier writer may have been killed while it moved its files.
-        self.work = self._next if (self._next / files.RECORD).exists() else out
+        self.work = self._next if self._next.is_dir() else out
 
-    def check_free(self, force: bool) -> None:
-        if (self.out / files.RECORD).exists() and not force:
+    def claim(self, force: bool) -> None:
+        """Stop if a run is here. With `force`, mark it at once as to be replaced, so that
+        `--resume` trains the new run however soon this one is interrupted."""
+        if not (self.out / files.RECORD).exists():
+            return
+        if not force:
             raise UserError(
                 f"{self.out}: a run is already here; continue it with --resume, replace it with "
                 "--force, or choose another --out"
             )
+        with writing(self.out):
+            self._next.mkdir(exist_ok=True)
 
     def begin(self, blueprint: Blueprint, record: Mapping[str, Any], replaces: bool) -> None:
         with writing(self.out):
             shutil.rmtree(self._next, ignore_errors=True)
             if replaces and (self.out / files.RECORD).exists():
                 self.work = self._next
+                self._next.mkdir()
             _remove_run(self.work, keep=files.BLUEPRINT)
         files.write_json(self.work / files.RECORD, record)
         write_whole(self.work / files.BLUEPRINT, blueprint.text.encode())
@@ -103,7 +110,12 @@ def only_writer(out: Path, say: Callable[[str], object]) -> Iterator[Writer]:
             for litter in out.glob(f".*{PARTIAL}"):  # Of a writer that was killed.
                 if litter.name[1:].startswith((files.RECORD, *OWN_FILES)):
                     litter.unlink()
-            yield Writer(out, say)
+            try:
+                yield Writer(out, say)
+            except UserError:
+                with suppress(OSError):  # A replacement that was refused is not to be resumed.
+                    (out / files.NEXT).rmdir()
+                raise
     finally:
         if is_new:
             with suppress(OSError):  # Unless it is still empty.
