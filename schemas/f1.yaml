@@ -20,6 +20,8 @@ task:
   predict: number
   target: result
   column: positionOrder
+  trusted: [race, result, qualifies] # The race and its qualifying are known on the grid.
+  known_after: 0 days
   split: {by: time, valid: 0.1, test: 0.1}
 train:
   width: 16

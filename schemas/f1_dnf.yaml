@@ -23,4 +23,6 @@ task:
   predict: class
   target: driver
   forecast: {of: result, value: "max(statusId <> 1)", within: 30 days}
+  # As in RelBench, a race with no time of day counts as held at 00:00.
+  trusted: [race, session, result, qualifies, standing]
   split: {by: time, valid: 2005-01-01, test: 2010-01-01}

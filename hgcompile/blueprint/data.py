@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hgcompile.blueprint.forecast import Forecast
+from hgcompile.blueprint.forecast import Forecast, Span
 from hgcompile.blueprint.schema import Schema
 from hgcompile.runtime.swaps import positions
 
@@ -39,6 +39,7 @@ class Source:
     missing: tuple[str, ...] = ()  # Cells that mean "no value", beside an empty one and `\N`.
     date_format: str | None = None  # As for `strptime`; ISO 8601 needs none.
     time_unit: TimeUnit | None = None  # Of dates that are written as numbers.
+    time_zone: str | None = None  # Of the times that name none.
     quotes: bool | None = None  # None: they are read as in CSV, unless they seem to swallow rows.
     delimiter: str | None = None  # None: the header shows it.
     exact_spelling: bool = False  # Whether ids and classes that only look alike are meant so.
@@ -91,6 +92,27 @@ class TaskSpec:
     sees: Literal["past", "part"] = "past"
     more_targets: tuple[str, ...] = ()
     more_columns: tuple[str, ...] = ()
+    trusted: tuple[str, ...] = ()  # Types, and columns as `type.column`.
+    known_after: Span | str | None = None  # A span, or a column of the target's table.
+    has_times: bool = field(default=False, compare=False)  # If a target, or an end, has a `time`.
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the examples have times, and each is predicted from its own past."""
+        return self.sees == "past" and (self.has_times or self.forecast is not None)
+
+    @property
+    def has_timed_labels(self) -> bool:
+        """Whether the labels are a table's cells, which do not say when they became known."""
+        return self.is_timed and self.forecast is None and self.predict != "link"
+
+    @property
+    def hides_labels(self) -> bool:
+        return self.has_timed_labels and self.known_after is None
+
+    @property
+    def known_column(self) -> str | None:
+        return self.known_after if isinstance(self.known_after, str) else None
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from yaml import Node, ScalarNode
 
@@ -40,19 +41,35 @@ class Forecast:
     every: Span | None = None  # None is `within`.
     active: Span | None = None
 
+    @property
+    def is_total(self) -> bool:
+        """Whether the value is a sum or a count. Those add up, so their mean is what is wanted."""
+        return bool(re.search(r"\b(sum|count\w*)\s*\(", self.value, re.IGNORECASE))
 
-def parse_span(text: str) -> Span | None:
+
+def parse_span(text: str, may_be_zero: bool = False) -> Span | None:
     match = re.fullmatch(r"(.*?[0-9.])\s*(?:([a-z]+?)s?)?", text.strip().lower())
     try:
         span = match and Span(float(match[1]), match[2])
     except ValueError:
         return None
-    if not span or not 0 < span.amount < LONGEST or span.unit not in (None, *SECONDS, *MONTHS):
+    if not span or not 0 <= span.amount < LONGEST or span.unit not in (None, *SECONDS, *MONTHS):
         return None
-    return None if span.unit in MONTHS and span.amount % 1 else span
+    is_whole = span.unit not in MONTHS or not span.amount % 1
+    return span if is_whole and (span.amount or may_be_zero) else None
 
 
-def parse_moment(text: str) -> tuple[float, bool] | None:
+def parse_zone(name: str) -> tzinfo | None:
+    """A name such as Europe/London, or an offset such as +01:00."""
+    try:
+        if re.fullmatch(r"[+-][0-9]{2}:[0-9]{2}", name):
+            return datetime.strptime(name, "%z").tzinfo
+        return UTC if name == "UTC" else ZoneInfo(name) if "/" in name else None
+    except (ValueError, KeyError, OSError):
+        return None
+
+
+def parse_moment(text: str, zone: str | None = None) -> tuple[float, bool] | None:
     """A plain number, or an ISO 8601 date in seconds since 1970; and whether it was a date."""
     try:
         return (float(text), False) if math.isfinite(float(text)) else None
@@ -62,7 +79,7 @@ def parse_moment(text: str) -> tuple[float, bool] | None:
         date = datetime.fromisoformat(text.strip())
     except ValueError:
         return None
-    return date.replace(tzinfo=date.tzinfo or UTC).timestamp(), True
+    return date.replace(tzinfo=date.tzinfo or parse_zone(zone or "UTC")).timestamp(), True
 
 
 class SpanRule(Rule):
@@ -79,6 +96,18 @@ class SpanRule(Rule):
 
     def json_schema(self) -> dict[str, Any]:
         return {"type": ["string", "number"], "minLength": 1, "exclusiveMinimum": 0}
+
+
+class KnownRule(Text):
+    """A span, which may be 0, or else the name of a column."""
+
+    def convert(self, node: Node, keys: Keys, reading: Reading) -> Any:
+        return parse_span(node.value, may_be_zero=True) or super().convert(node, keys, reading)
+
+
+class ZoneRule(Text):
+    def accepts(self, node: Node) -> bool:
+        return isinstance(node, ScalarNode) and parse_zone(node.value) is not None
 
 
 class MomentRule(Text):

@@ -6,7 +6,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from hgcompile.blueprint.data import Data, Feature, Source, TaskSpec, TimeUnit
-from hgcompile.blueprint.forecast import FORECAST, MomentRule, SplitRule
+from hgcompile.blueprint.forecast import FORECAST, KnownRule, MomentRule, SplitRule, ZoneRule
 from hgcompile.blueprint.rules import (
     Choice,
     Either,
@@ -114,6 +114,10 @@ INHERITED = {
     ),
     "date_format": Entry(_optional("a format such as '%d/%m/%Y'"), "How dates are written."),
     "time_unit": Entry(Choice(get_args(TimeUnit)), "What dates that are numbers count."),
+    "time_zone": Entry(
+        ZoneRule('a zone such as UTC, Europe/London or "+01:00"'),
+        "The zone of the times that name none.",
+    ),
     "quotes": Entry(Flag(), "False makes a quote in a text file an ordinary character."),
     "delimiter": Entry(
         _optional("a delimiter in quotes"), "What parts the cells of a text file, such as '::'."
@@ -194,7 +198,7 @@ TASK = Record(
             Either(
                 (Nothing(), Text("a column name"), ListOf(COLUMN, "a list of columns", at_least=1))
             ),
-            "The column that holds the label, or for numbers a list of columns.",
+            "The column that holds the label, or a list of columns of numbers or of 0 and 1.",
         ),
         "separator": Entry(_optional("a separator in quotes"), "What separates a cell's labels."),
         "corrupt": Entry(
@@ -203,6 +207,14 @@ TASK = Record(
         "negatives": Entry(_choice(TaskSpec, "negatives"), "How negative links are drawn."),
         "split": Entry(SplitRule({**SPLIT.entries, **CUTS}, SPLIT), "Which rows are held out."),
         "forecast": Entry(FORECAST, "Labels that are computed from each node's later rows."),
+        "trusted": Entry(
+            ListOf(Text("a type, or a column as type.column"), "a list such as [order, user.plan]"),
+            "The types and columns that were known by the time of their rows.",
+        ),
+        "known_after": Entry(
+            KnownRule("a span such as 30 days, or a column of times"),
+            "When the label of a timed example becomes known: after a span, or at a column's time.",
+        ),
         "sees": Entry(
             _choice(TaskSpec, "sees"),
             "What a timed example is predicted from: its own past, or all its part of the split.",

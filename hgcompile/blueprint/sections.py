@@ -102,8 +102,12 @@ def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -
     if isinstance(name, str) and name not in types:
         problem = f"the task's target {name!r} is no type; {suggest(name, types)}"
         reading.report(("task", "target"), problem)
+    targets = [types.get(n) for n in (name, *values.get("more_targets", ())) if isinstance(n, str)]
+    dating = {n for target in targets if target for n in (target.name, *target.slots)}
+    values["has_times"] = bool(data and any(data.types[n].time for n in dating & {*data.types}))
+    is_timed = "forecast" in values or (values["has_times"] and values.get("sees") != "part")
     if is_valid(split := values.get("split", {})):
-        if "forecast" in values and not any(split.get(kind) for kind in SPLIT_KINDS):
+        if is_timed and not any(split.get(kind) for kind in SPLIT_KINDS):
             split = {**split, "by": "time"}
         times = {key for key in ("valid", "test") if isinstance(split.get(key), str)}
         values["split"] = Split(**{f"{k}_from" if k in times else k: v for k, v in split.items()})
@@ -120,14 +124,24 @@ def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -
     columns = _key(values.get("column", ()))
     if columns:
         values |= {"column": columns[0], "more_columns": columns[1:]}
-    if columns[1:] and (values["predict"] != "number" or (data and data.format != "tables")):
-        problem = "only numbers in tables are predicted several at once; name one column"
+    if columns[1:] and data and data.format != "tables":
+        reading.report(("task", "column"), "only tables have several labels; name one column")
+    elif columns[1:] and values["predict"] == "class":
+        problem = "a class has one column; for several of 0 and 1, use `predict: multilabel`"
         reading.report(("task", "column"), problem)
     elif len({column.casefold() for column in columns}) < len(columns):
         reading.report(("task", "column"), "a column is listed twice; remove one")
-    if "separator" in values and values["predict"] != "multilabel":
-        problem = "'separator' is only for `predict: multilabel`; remove it"
+    if "separator" in values and (values["predict"] != "multilabel" or columns[1:]):
+        problem = "'separator' is only for one column under `predict: multilabel`; remove it"
         reading.report(("task", "separator"), problem)
+    if "known_after" in values and data and not (is_timed and columns):
+        problem = "`known_after` is for a `column` of labels whose examples have times; remove it"
+        reading.report(("task", "known_after"), problem)
+    for at, entry in enumerate(values.get("trusted", ())):
+        if not any(entry == name or entry.startswith(f"{name}.") for name in types):
+            problem = f"{entry!r} is no type, or `type.column`"
+            remedy = suggest(entry.partition(".")[0], types)
+            reading.report(("task", "trusted", at), f"{problem}; {remedy}")
     if values["predict"] != "link":
         for key in {"corrupt", "negatives"} & values.keys():
             reading.report(("task", key), f"{key!r} is only for `predict: link`; remove it")
@@ -141,8 +155,7 @@ def build_task(values: Any, types: Types, data: Data | None, reading: Reading) -
     else:
         if "column" in values:
             reading.report(("task", "column"), "a link has no label column; remove `column`")
-        targets = [target, *filter(None, map(types.get, values.get("more_targets", ())))]
-        values["corrupt"] = _slots(values.get("corrupt"), targets, reading)
+        values["corrupt"] = _slots(values.get("corrupt"), [*filter(None, targets)], reading)
     return TaskSpec(**values) if len(reading.problems) == before else None
 
 

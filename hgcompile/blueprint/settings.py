@@ -72,7 +72,7 @@ class Settings:
     feed: float | None = key(
         None,
         "The share of training labels or links that a step feeds in; it predicts the rest. "
-        "Default: 0.5 of labels, 0.7 of links.",
+        "Default: 0.5 of labels, 0.7 of links; 0 of timed labels with no `task.known_after`.",
         min=0,
         below=1,
     )
@@ -185,7 +185,9 @@ class Settings:
         "Default: if the training labels are far from even.",
     )
     loss: Literal["squared", "absolute", "huber"] | None = key(
-        None, "Numbers: the error that training lowers. Default: squared, or in forecasts absolute."
+        None,
+        "Numbers: the error that training lowers. "
+        "Default: squared, or absolute in a forecast of anything but a sum or a count.",
     )
     averaging: float | None = key(
         None,
@@ -218,7 +220,7 @@ class Settings:
             "loss": None
             if task.predict != "number"
             else "absolute"
-            if task.forecast
+            if task.forecast and not task.forecast.is_total
             else "squared",
             "global_operators": whole,
             "decoder": decoder,
@@ -226,7 +228,8 @@ class Settings:
             "batch_size": 64 if whole else None,
             **self.family.defaults(task),
         }
-        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+        unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
+        return replace(self, **unset | ({"feed": 0.0} if task.hides_labels else {}))
 
     def _against_product(self, task: TaskSpec) -> str | None:
         """A choice that only a decoder of single candidates can follow, if one was made."""
@@ -240,7 +243,7 @@ class Settings:
     def votes(self, schema: Schema, task: TaskSpec) -> bool:
         """Whether the labels that are fed in come with a vote of neighbours."""
         of_nodes = task.target is not None and schema.types[task.target].is_node
-        is_fed = self.feed != 0 and self.family.learns
+        is_fed = self.feed != 0 and self.family.learns and not task.hides_labels
         return self.vote and is_fed and of_nodes and not task.forecast and task.predict != "number"
 
     @property

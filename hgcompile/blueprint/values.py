@@ -23,11 +23,7 @@ class Blueprint:
     @property
     def is_timed(self) -> bool:
         """Whether the task's examples have times, and each is predicted from its own past."""
-        task, sources = self.task, self.data.types if self.data else {}
-        if task is None or task.target is None or task.sees != "past":
-            return False
-        dating = [n for target in task.targets for n in (target, *self.schema.types[target].slots)]
-        return bool(task.forecast) or any(sources[name].time for name in dating if name in sources)
+        return self.task is not None and self.task.is_timed
 
     def where(self, *keys: str | int) -> str:
         """`file:line:column` of an entry such as `("task", "column")`, or of its nearest parent."""

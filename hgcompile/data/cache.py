@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from filelock import FileLock
 from scipy.sparse import csr_array
 
 from hgcompile.blueprint.values import Blueprint
@@ -24,10 +23,10 @@ from hgcompile.data.dataset import Dataset, Target
 from hgcompile.data.loading import load_dataset
 from hgcompile.data.tables.stores import named_files
 from hgcompile.errors import UserError
-from hgcompile.outputs import whole_file
+from hgcompile.outputs import file_lock, whole_file
 from hgcompile.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "dataset.json"  # Written last: an entry without it was interrupted.
 
 
@@ -58,6 +57,7 @@ def load_cached(
         blueprint.schema.types,
         blueprint.data,
         blueprint.task,
+        blueprint.task and blueprint.task.hides_labels and bool(blueprint.train.feed),
         *_stamps(blueprint, source),
     )
     try:
@@ -71,7 +71,7 @@ def load_cached(
         if (dataset := _read(entry)) is not None:  # With no lock, which a reader may not make.
             return dataset
         cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache / f"{place}.lock"):
+        with file_lock(cache / f"{place}.lock"):
             if (dataset := _read(entry)) is None:
                 _write(entry, load())
                 dataset = _read(entry)
@@ -95,7 +95,7 @@ def derived(array: Any, name: str, compute: Callable[[], np.ndarray]) -> np.ndar
         return compute()
     file = Path(array.filename).with_suffix(f".{name}.npy")
     try:
-        with FileLock(file.with_suffix(".lock")):
+        with file_lock(file.with_suffix(".lock")):
             if not file.exists():
                 with whole_file(file) as stream:
                     np.save(stream, compute())

@@ -12,6 +12,7 @@ from hgcompile.blueprint.values import Blueprint
 from hgcompile.data.dataset import Dataset
 from hgcompile.data.tables.cells import read_like_times, read_times
 from hgcompile.data.tables.columns import Table, find_name
+from hgcompile.data.tables.time_cells import read_time_cells
 from hgcompile.data.targets.moments import Clock, asked_time
 from hgcompile.errors import UserError
 
@@ -75,9 +76,12 @@ def candidate_times(
     born = np.full(table.size, -np.inf)
     for name, nodes in ends:
         if name in sources and sources[name].time:
-            born = np.maximum(born, dataset.times[name][nodes])
+            exists = dataset.seen if task.forecast else dataset.times
+            born = np.maximum(born, exists[name][nodes])
     if column is not None:
-        times = read_like_times(table, column, Clock.of(dataset.fitted).seconds)[0]
+        read_like_times(table, column, Clock.of(dataset.fitted).seconds)
+        zone = None if dataset.fitted.get("only_dates") else table.source.time_zone
+        times = read_time_cells(table, column).when(zone).start
         if np.isnan(times).any():
             raise table.blame(np.isnan(times), column, "is missing; give a time, or remove the row")
     elif at is not None or task.forecast:
@@ -87,4 +91,4 @@ def candidate_times(
     if task.forecast and (times < born).any():
         problem = f"is asked about before that {task.target!r} exists; give a later time"
         raise table.blame(times < born, tuple(table.columns), problem)
-    return np.asarray(np.maximum(times, born))
+    return np.maximum(times, born) if task.predict == "link" else times

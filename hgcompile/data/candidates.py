@@ -219,11 +219,12 @@ def _with_nodes(dataset: Dataset, node_type: str, new: pa.Array) -> Dataset:
     ids = dataset.ids[node_type]
     key = tuple(field.name for field in ids.type) if pa.types.is_struct(ids.type) else ("id",)
     times, period = dict(dataset.times), dict(dataset.period)
-    for values, latest in ((times, np.inf), (period, TEST)):
+    seen = dict(dataset.seen)
+    for values, latest in ((times, np.inf), (seen, np.inf), (period, TEST)):
         if node_type in values:
             values[node_type] = np.pad(values[node_type], (0, len(new)), constant_values=latest)
     grown = {**dataset.ids, node_type: pa.concat_arrays([ids, parted_ids(new, key)])}
-    return replace(dataset, ids=grown, times=times, period=period)
+    return replace(dataset, ids=grown, times=times, seen=seen, period=period)
 
 
 def _edge_features(table: Table, name: str, dataset: Dataset) -> Matrix | None:

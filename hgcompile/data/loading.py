@@ -15,12 +15,12 @@ from hgcompile.data.formats.rdf import read_rdf
 from hgcompile.data.formats.tu import read_tu
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.reader import read_tables
-from hgcompile.data.targets.leaks import note_reverses, settle_split
+from hgcompile.data.targets.leaks import settle_split
 from hgcompile.errors import UserError
 from hgcompile.interrupts import interruptible
 
 # Of `Dataset.fitted`, which run folders store.
-FITTED_VERSION = 2
+FITTED_VERSION = 3
 TABLE_KEYS = ("ends", "time", "features", "where", "columns")
 
 READERS: dict[str, Callable[[Request], Dataset]] = {
@@ -60,9 +60,14 @@ def load_dataset(
     where = None if path is None else Path(path).expanduser()
     request = Request(blueprint, where, dict(frames or {}), seed, fold, fitted is None, state)
     _check_request(request)
-    dataset = settle_split(request, READERS[request.data.format](request))
+    try:
+        dataset = settle_split(request, READERS[request.data.format](request))
+    except UserError:
+        if not request.questions:  # Otherwise this may only follow from what they are about.
+            raise
+    if request.questions:
+        raise UserError(*request.questions)
     _check_widths(request, dataset)
-    note_reverses(request, dataset)
     notes = (*_summary(dataset), *request.notes)
     return replace(dataset, fitted=state, columns=request.columns, notes=notes)
 

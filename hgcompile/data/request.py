@@ -23,6 +23,7 @@ class Request:
     fitted: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     columns: dict[str, Any] = field(default_factory=dict)
+    questions: list[str] = field(default_factory=list)  # The load ends in a stop that lists them.
     drawn: bool = False  # Whether chance chose the test part.
 
     @property
@@ -33,6 +34,14 @@ class Request:
     def task(self) -> TaskSpec:
         assert self.blueprint.task is not None
         return self.blueprint.task
+
+    @property
+    def splits_by_time(self) -> bool:
+        return self.blueprint.task is not None and self.task.split.by == "time"
+
+    @property
+    def uses_times(self) -> bool:
+        return self.splits_by_time or self.blueprint.is_timed
 
     @property
     def folder(self) -> Path:
@@ -47,7 +56,7 @@ class Request:
         return self.blueprint.task is not None and name in self.blueprint.task.targets
 
     def of_targets(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
-        """A value for each unit, from those for the rows of each target."""
+        """A value for each example, from those for the rows of each target."""
         return np.concatenate([values[name] for name in self.task.targets])
 
     def by_target(

@@ -56,10 +56,11 @@ def test_links_that_another_table_holds(load, slots, source, task, warns):
 
 
 def test_a_random_split_holds_only_for_its_own_rows(load, caplog):
-    first = load(NODES % "{}", frames=nodes())
+    text = NODES.replace("time: t, ", "") % "{}"
+    first = load(text, frames=nodes())
 
     def parts(frames):
-        return load(NODES % "{}", frames=frames, fitted=first.fitted).target.part.tolist()
+        return load(text, frames=frames, fitted=first.fitted).target.part.tolist()
 
     assert TEST in first.target.part
     assert parts(nodes(y=[1] * 30)) == first.target.part.tolist()
@@ -71,7 +72,7 @@ def test_a_random_split_holds_only_for_its_own_rows(load, caplog):
 
 
 def test_newer_links_are_all_known(load):
-    text = TWO_RELATIONS % ("[a, b]", "{from: copy, ends: [a, b]}", LINK)
+    text = TWO_RELATIONS.replace(", time: t", "") % ("[a, b]", "{from: copy, ends: [a, b]}", LINK)
     first = load(text, FILES)
     assert (load(text, fitted=first.fitted).target.part == first.target.part).all()
     newer = load(text, {"e.csv": ROWS + "a1,b2,c3,50,0\n"}, fitted=first.fitted)

@@ -180,19 +180,6 @@ def test_an_id_as_a_number_gets_a_warning(load):
     ]
 
 
-@pytest.mark.parametrize("task", ["link", "class, column: y"])
-def test_edges_stored_both_ways_get_a_warning(load, task):
-    text = "nodes: [p]\nedges: {e: %s}\ndata: {types: {e: {ends: [s, t]}}}\n"
-    text += f"task: {{target: e, predict: {task}}}"
-    s, t = np.arange(100), (np.arange(100) * 7 + 1) % 101
-    both = {"e": {"s": [*s, *t], "t": [*t, *s], "y": [0, 1] * 100}}
-    [warning] = warnings(load(text % "[p, p]", frames=both))
-    found = re.search(r"(\d+) of 60 held-out rows have their reverse.*`e: (.*)`", warning)
-    assert 30 < int(found[1]) <= 60
-    assert not warnings(load(text % found[2], frames=both))
-    assert not warnings(load(text % "[p, p]", frames={"e": {"s": s, "t": t, "y": [0, 1] * 50}}))
-
-
 def test_a_row_of_totals_is_no_node(load):
     text = "nodes: [n]\ndata: {types: {n: {key: id, features: {x: number}, %s}}}"
     files = {"n.csv": "id,x\na,1.5\nb,2\nTotal,3.5\n"}

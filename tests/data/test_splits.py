@@ -15,6 +15,7 @@ edges: {e: %s}
 data: {types: {e: {ends: [a, b], time: t, features: {x: number}}}}
 task: {predict: link, target: e, split: %s}
 """
+UNTIMED = NODES.replace("time: t, ", "")
 SYMMETRIC = "{nodes: [n, n], symmetric: true}"
 
 
@@ -29,14 +30,14 @@ def links(size=400):
 
 
 def test_fractions_and_seeds(load):
-    one, again, other = (load(NODES % "{}", frames={"n": nodes()}, seed=s) for s in (0, 0, 1))
+    one, again, other = (load(UNTIMED % "{}", frames={"n": nodes()}, seed=s) for s in (0, 0, 1))
     assert np.bincount(one.target.part).tolist() == [70, 10, 20]
     assert (one.target.part == again.target.part).all()
     assert (one.target.part != other.target.part).any()
 
 
 def test_three_rows_fill_three_parts(load):
-    assert sorted(load(NODES % "{}", frames={"n": nodes(3)}).target.part) == [TRAIN, VALID, TEST]
+    assert sorted(load(UNTIMED % "{}", frames={"n": nodes(3)}).target.part) == [TRAIN, VALID, TEST]
     with pytest.raises(UserError, match="the split leaves 1 node to train and 0"):
         load(NODES % "{}", frames={"n": nodes(1)})
 
@@ -90,8 +91,9 @@ def test_copies_of_a_link_share_a_part(load, split):
 
 
 def test_swapped_ids_of_two_types_are_different_links(load):
-    frame = {"a": [1, 2, 1, 3], "b": [2, 1, 2, 3], "t": [0] * 4, "x": [0] * 4}
-    assert load(LINKS % ("[n, m]", "{}"), frames={"e": frame}).target.group.tolist() == [0, 1, 0, 2]
+    frame = {"a": [1, 2, 1, 3], "b": [2, 1, 2, 3], "t": range(4), "x": [0] * 4}
+    text = LINKS.replace("time: t, ", "") % ("[n, m]", "{}")
+    assert load(text, frames={"e": frame}).target.group.tolist() == [0, 1, 0, 2]
 
 
 def test_a_row_after_the_time_cut_changes_nothing_earlier(load):

@@ -137,7 +137,7 @@ def test_a_file_system_with_no_locks_can_be_trained_on(number, monkeypatch):
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
-    assert train(out="new").history == hgcompile.load_run("run").history
+    assert train(out="new", cache="cache").history == hgcompile.load_run("run").history
     assert not list(Path("new").glob(".*"))
 
 
@@ -292,6 +292,6 @@ def test_a_cache_that_cannot_be_written_does_not_stop_a_prediction(monkeypatch):
     def read_only(*args, **options):
         raise OSError(30, "Read-only file system")
 
-    monkeypatch.setattr("hgcompile.data.cache.FileLock", read_only)
+    monkeypatch.setattr("hgcompile.data.cache.file_lock", read_only)
     assert hgcompile.load_run("cached").predict(data="newer") == expected
     assert train(out=None, cache="cache").predict() == expected

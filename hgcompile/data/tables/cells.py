@@ -12,6 +12,7 @@ from hgcompile.blueprint.data import Source
 from hgcompile.data.tables.columns import TEXT, Table, clean, is_known
 from hgcompile.data.tables.dates import (
     DAY,
+    HAS_ZONE,
     YEAR_100,
     YEAR_10000,
     ZONES,
@@ -176,7 +177,9 @@ def natural(cells: pa.Array, source: Source) -> pa.Array:
     if np.isnan(seconds[known]).any():
         return cells
     dates = as_dates(seconds, pc.match_substring(cells, ":").true_count > 0)
-    return dates.cast(pa.time64("us")) if is_clock else dates
+    if is_clock:
+        return dates.cast(pa.time64("us"))
+    return dates.cast(pa.timestamp("us", "UTC")) if all_match(HAS_ZONE) else dates
 
 
 def as_dates(seconds: np.ndarray, has_hours: bool = False) -> pa.Array:

@@ -24,6 +24,7 @@ PER_SECOND = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanosecon
 EXCEL_1970 = 25_569
 
 ZONE = r"[0-9]:[0-9]{2}(?:\.[0-9]+)? *(?:[AaPp][Mm] +)?(?P<zone>[A-Za-z]{3,5})(?: [0-9]{4})?$"
+HAS_ZONE = r":[0-9]{2}(\.[0-9]+)?( ?[AaPp][Mm])? *([+-][0-9:]+|[Zz]|[A-Za-z]{3}[\w/+-]*)$"
 # Hours from UTC. Any other abbreviation is refused: DuckDB takes BST for Bangladesh's time.
 ZONES = {
     "UTC": 0,
@@ -67,12 +68,16 @@ def try_dates(cells: pa.Array, date_format: str | None, strict: bool = True) -> 
     zoned = _with_plain_zones(cells) if strict else cells
     texts = pa.table({"cell": zoned, "laid_out": zoned if "%Z" in (date_format or "") else cells})
     # `%Y` also takes the `24` of `01/02/24`, as the year 24.
+    # Cast to TIMESTAMPTZ, a cell with no zone would take that of an earlier row in DuckDB 1.5.
     query = """SELECT coalesce(
         CASE WHEN own >= $first THEN own END,
-        epoch(CASE WHEN regexp_matches(cell, $iso) THEN try_cast(cell AS TIMESTAMPTZ)
-                   WHEN regexp_matches(cell, '[0-9]{4}($| )') THEN try_strptime(cell, $worded) END)
+        CASE WHEN NOT regexp_matches(cell, $iso) THEN CASE
+            WHEN regexp_matches(cell, '[0-9]{4}($| )') THEN epoch(try_strptime(cell, $worded)) END
+        WHEN regexp_matches(cell, $zoned) THEN epoch(try_cast(cell AS TIMESTAMPTZ))
+        ELSE epoch(try_cast(cell AS TIMESTAMP)) END
     ) FROM (SELECT cell, epoch(try_strptime(laid_out, $own)::TIMESTAMPTZ) AS own FROM cells)"""
     values = {"own": date_format or "%Y-%m-%d %Y", "iso": ISO_DATE, "worded": WORDED_DATES}
+    values["zoned"] = HAS_ZONE
     first = YEAR_100 if strict and date_format != "%Y" else -np.inf
     with connect() as connection:
         connection.register("cells", texts)
@@ -120,6 +125,34 @@ def _with_plain_zones(texts: pa.Array) -> pa.Array:
     return texts
 
 
+def from_zone(clock: np.ndarray, zone: str | None, ambiguous: str = "earliest") -> np.ndarray:
+    """Times on the clocks of a zone, in UTC."""
+    if zone in (None, "UTC"):
+        return clock
+    whole = _whole_seconds(clock)
+    stamps = pa.array(whole, pa.timestamp("s"))
+    found = pc.assume_timezone(stamps, zone, ambiguous=ambiguous, nonexistent="latest")
+    return np.asarray(clock + (found.cast(pa.int64()).to_numpy() - whole))
+
+
+def to_zone(times: np.ndarray, zone: str | None) -> np.ndarray:
+    """The reverse of `from_zone`."""
+    if zone in (None, "UTC"):
+        return times
+    whole = _whole_seconds(times)
+    found = pc.local_timestamp(pa.array(whole, pa.timestamp("s", zone)))
+    return np.asarray(times + (found.cast(pa.int64()).to_numpy() - whole))
+
+
+def next_midnight(times: np.ndarray, zone: str | None) -> np.ndarray:
+    """The first midnight of a zone that is no earlier than each time."""
+    return from_zone(np.ceil(to_zone(times, zone) / DAY) * DAY, zone)
+
+
+def _whole_seconds(times: np.ndarray) -> np.ndarray:
+    return np.floor(np.where(np.isfinite(times), times, 0)).astype(np.int64)
+
+
 def in_seconds(numbers: np.ndarray, unit: str) -> np.ndarray:
     """Numbers in a `time_unit`."""
     if unit in PER_SECOND:
@@ -131,6 +164,14 @@ def likely_unit(number: float) -> str | None:
     """The unit in which a number is a date of these decades."""
     units = (unit for unit, scale in PER_SECOND.items() if 1e8 < number / scale < 1e10)
     return next(units, "excel" if 15_000 < number < 60_000 else None)
+
+
+def day_unit(numbers: np.ndarray) -> str | None:
+    """The `time_unit` in which all these numbers count the days of these decades, if one does."""
+    if not len(numbers) or numbers.min() < 10_000 or numbers.max() > 60_000:
+        return None
+    middle = np.median(numbers)
+    return "excel" if middle > 30_000 else "days" if 15_000 < middle < EXCEL_1970 else None
 
 
 def packed_dates(numbers: np.ndarray) -> np.ndarray | None:

@@ -1,5 +1,7 @@
 """Finding each type's table, and turning the ids in edges' ends into node numbers, in bulk."""
 
+import re
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +28,7 @@ from hgcompile.data.tables.stores import Store
 
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
 PART = "\0part"  # A column of our own in the target's table: the part that the row's file is for.
+ROW = "\0row"  # Another, where examples have times: equal for rows that come from one stored row.
 
 # Each stored table that a type was read from -> which of its rows the type has, or None for all.
 Origins = dict[frozenset[object], np.ndarray | None]
@@ -145,6 +148,10 @@ def _read_type(
         if kept is not None and len(kept) and not table.size and not source.others:
             request.notes.append(f"warning: {name}: `where` keeps no row of {table.name}")
         check_total(request, table, identity)
+        if request.blueprint.task and request.task.has_timed_labels:
+            rows = np.arange(table.size) if kept is None else np.flatnonzero(kept)
+            stored = source.origin if origin == name and source.origin else origin
+            table = table.with_columns({ROW: pa.array(_first_row(stored) + rows)})
         return table
 
     def read_own(wanted: list[str], optional: list[str]) -> Table:
@@ -153,7 +160,7 @@ def _read_type(
     if not request.is_target(name):
         return read_own(wanted, [])
     task = request.task
-    labels = list(filter(None, [*task.columns, task.split.group]))
+    labels = list(filter(None, [*task.columns, task.split.group, task.known_column]))
     if not task.split.files or (not request.fitting and not listed_files(request, store)):
         required = labels if request.fitting else []
         return read_own(wanted + required, labels)
@@ -186,6 +193,12 @@ def _read_type(
         problem = f"neither {table.name} nor the split's files have a column {absent[0]!r}"
         raise request.error(("task", "column"), f"{problem}; name the column of labels")
     return table
+
+
+def _first_row(origin: str) -> int:
+    """A number for a stored table's first row, far from those of other tables."""
+    name = re.sub(r"^\./|(\.[a-z]+)+$", "", origin.casefold())
+    return zlib.crc32(name.encode(errors="replace")) % 2**22 << 40
 
 
 def read_parts(

@@ -13,22 +13,18 @@ from hgcompile.data.drift import column_facts
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import Table, parted_ids
 from hgcompile.data.tables.encoders import encode
-from hgcompile.data.tables.linking import PART, Linked, link_tables
-from hgcompile.data.tables.timing import (
-    periods,
-    row_times,
-    split_by_time,
-    splits_by_time,
-    target_times,
-)
+from hgcompile.data.tables.linking import PART, ROW, Linked, link_tables
+from hgcompile.data.tables.timing import Times, date_rows, fit_home_slots, read_time_columns
+from hgcompile.data.targets import rule
 from hgcompile.data.targets.forecasts import VALUE, Windows, link_for_forecast
 from hgcompile.data.targets.labels import has_label, make_target, read_labels
 from hgcompile.data.targets.leaks import note_echoes, refuse_shared_columns
-from hgcompile.data.targets.links import link_copies
+from hgcompile.data.targets.links import find_reverses, link_copies
 from hgcompile.data.targets.sight import note_sight
 from hgcompile.data.targets.splits import split_units
 from hgcompile.data.targets.stable import later_repeats, once_tested
-from hgcompile.data.tuples import as_declared, copy_groups
+from hgcompile.data.targets.time_splits import periods, split_by_time, target_times
+from hgcompile.data.tuples import as_declared
 
 
 def read_tables(request: Request) -> Dataset:
@@ -40,39 +36,40 @@ def read_tables(request: Request) -> Dataset:
     linked = link_for_forecast(request) if task and task.forecast else link_tables(request)
     if task is not None and request.fitting and not task.forecast:
         refuse_shared_columns(request, linked)
-    times = row_times(request, linked)
+    if request.fitting and request.blueprint.is_timed:
+        fit_home_slots(request, linked)
+    times = read_time_columns(request, linked)
+    date_rows(request, linked, times)
     for edge in request.blueprint.schema.edges:
         if edge.symmetric or edge.unordered:
             _settle_orders(request, edge, linked, times)
-    target: Target | None = None
-    period: dict[str, np.ndarray] = {}
-    if task is not None:
-        target, period = (_forecast if task.forecast else _split)(request, linked, times)
+    seen = rule.seen_times(request, linked, times) if request.blueprint.is_timed else {}
+    target = task and (_forecast if task.forecast else _split)(request, linked, times, seen)
+    period = periods(request, linked, times.exists) if request.splits_by_time else {}
     ids = {
         node.name: parted_ids(linked.ids[node.name], linked.keys[node.name])
         for node in request.blueprint.schema.nodes
     }
-    features = _features(request, linked.tables, linked.edges, times, target, period)
-    dataset = Dataset(ids, linked.edges, features, times, period, target=target)
+    features = _features(request, linked.tables, linked.edges, times.exists, target, period)
+    dataset = Dataset(ids, linked.edges, features, times.exists, period, target=target, seen=seen)
     if request.fitting:
         note_sight(request, dataset)
     return dataset
 
 
-def _settle_orders(
-    request: Request, edge: Relation, linked: Linked, times: dict[str, np.ndarray]
-) -> None:
+def _settle_orders(request: Request, edge: Relation, linked: Linked, times: Times) -> None:
     name, table = edge.name, linked.tables[edge.name]
     ends = {column for end in request.source(name).ends or () for column in end}
 
     def values() -> Iterator[np.ndarray]:
-        for column in table.columns.keys() - (ends - table.source.features.keys()):
+        for column in table.columns.keys() - {ROW} - (ends - table.source.features.keys()):
             cells = table.columns[column]
             if pa.types.is_nested(cells.type):
                 cells = pa.array(map(repr, cells.to_pylist()))
             yield pc.rank(cells, tiebreaker="dense").to_numpy()
 
-    linked.edges[name], rows = as_declared(edge, linked.edges[name], times.get(name), values())
+    index, exists = linked.edges[name], times.exists.get(name)
+    linked.edges[name], rows = as_declared(edge, index, exists, values())
     if added := len(rows) - table.size:
         request.notes.append(
             f"{name}: added {count(added, 'missing reverse')}"
@@ -80,56 +77,56 @@ def _settle_orders(
             else f"{name}: left out {count(-added, 'row')} already given in another order"
         )
         linked.tables[name] = table.take(rows)
-        if name in times:
-            times[name] = times[name][rows]
+        times.take(name, rows)
 
 
-def _split(
-    request: Request, linked: Linked, times: dict[str, np.ndarray]
-) -> tuple[Target, dict[str, np.ndarray]]:
+def _split(request: Request, linked: Linked, times: Times, seen: dict[str, np.ndarray]) -> Target:
     task, name = request.task, str(request.task.target)
-    relation, table = request.blueprint.schema.types[name], linked.tables[name]
-    is_link = task.predict == "link"
+    table, is_link = linked.tables[name], task.predict == "link"
     labelled = np.full(sum(linked.tables[target].size for target in task.targets), is_link)
     if task.columns:
         labelled = has_label(request, table)
+    by_type = rule.example_times(request, times)
+    asked = target_times(request, by_type) if request.uses_times else np.empty(0)
 
     copies = None
-    if is_link:
-        copies = link_copies(request, linked.edges)
-    elif not relation.is_node:
+    if name in linked.edges:
         # Where time counts, labelled rows with the same ends at other times are other events.
-        is_timed = splits_by_time(request) or (request.blueprint.is_timed and task.split.files)
-        events = times.get(name) if is_timed else None
-        copies = copy_groups(linked.edges[name], relation, events)
-    period: dict[str, np.ndarray] = {}
-    if splits_by_time(request):
-        part, period = split_by_time(request, linked, times, labelled, copies if is_link else None)
+        has_events = request.splits_by_time or bool(task.is_timed and task.split.files)
+        find_reverses(request, linked.edges, by_type if has_events else {})
+        copies = link_copies(request, linked.edges, asked if has_events and not is_link else None)
+    if request.splits_by_time:
+        part = split_by_time(request, asked, labelled, copies if is_link else None)
     else:
-        if is_link and request.blueprint.is_timed and PART in table.columns:
-            labelled = ~later_repeats(table.columns[PART].to_numpy(), times[name], copies)
+        if is_link and task.is_timed and PART in table.columns:
+            labelled = ~later_repeats(table.columns[PART].to_numpy(), asked, copies)
         part = _dealt(request, table, labelled, copies)
     if is_link and request.fitting:
-        note_echoes(request, linked, part, times)
+        note_echoes(request, linked, part, times.exists)
     values = None if is_link else read_labels(request, table, str(task.column), part)
     target = make_target(request, values, part, copies)
-    if request.blueprint.is_timed:
-        own = target_times(request, times)
-        target = replace(target, times=own, known=np.nextafter(own, np.inf))
-        if request.drawn:
-            target = replace(target, withheld=once_tested(request, linked, part))
-        if request.fitting:  # Whether the test part comes after the others.
-            last = own[np.isin(part, (TRAIN, VALID))].max()
-            request.fitted["in_order"] = bool((own[part == TEST] >= last).all())
-    return target, period
+    if not task.is_timed:
+        return target
+
+    if request.fitting:  # Whether the test part comes after the others.
+        last = asked[np.isin(part, (TRAIN, VALID))].max()
+        request.fitted["in_order"] = bool((asked[part == TEST] >= last).all())
+    withheld = once_tested(request, linked, part) if request.drawn else None
+    target = replace(target, times=asked, withheld=withheld)
+    if is_link:
+        return replace(target, known=request.of_targets(seen))
+    known = rule.label_times(request, linked, times)
+    late = None if task.hides_labels else rule.late_labels(target.part, asked, known)
+    own, own_slots = rule.own_rows(request, linked, times, asked)
+    return replace(target, known=known, late=late, own=own, own_slots=own_slots)
 
 
 def _forecast(
-    request: Request, linked: Linked, times: dict[str, np.ndarray]
-) -> tuple[Target, dict[str, np.ndarray]]:
-    """Under any split but that by time, the nodes are dealt, each with all its examples."""
-    name, windows = str(request.task.target), Windows(request, linked, times)
-    if splits_by_time(request):
+    request: Request, linked: Linked, times: Times, seen: dict[str, np.ndarray]
+) -> Target:
+    """Under any split but that by time, the nodes are split, each with all its examples."""
+    name, windows = str(request.task.target), Windows(request, linked, times, seen)
+    if request.splits_by_time:
         examples, part = windows.split()
     else:
         examples = windows.unsplit()
@@ -138,8 +135,7 @@ def _forecast(
     part = np.where(windows.is_whole(examples.times), part, UNUSED).astype(np.int8)
     target = make_target(request, read_labels(request, examples.values, VALUE, part), part)
     known = windows.known(examples.times)
-    target = replace(target, times=examples.times, known=known, nodes=examples.nodes)
-    return target, periods(request, linked, times) if splits_by_time(request) else {}
+    return replace(target, times=examples.times, known=known, nodes=examples.nodes)
 
 
 def _dealt(

@@ -7,20 +7,21 @@ import numpy as np
 from hgcompile.data.request import Request
 from hgcompile.data.tables.cells import try_numbers
 from hgcompile.data.tables.columns import Table
-from hgcompile.data.tables.dates import likely_unit
+from hgcompile.data.tables.dates import day_unit, likely_unit
 from hgcompile.data.tables.spelling import computed
+from hgcompile.data.tables.time_cells import TimeCells
 
 APART = 10  # Times are on two scales if the earliest of some is this many times the others' latest.
 SMALLEST = 1000  # Times below it, such as 0, may just say that rows were always there.
 
 
 def check_scales(
-    request: Request, tables: Mapping[str, Table], times: Mapping[str, np.ndarray]
+    request: Request, tables: Mapping[str, Table], cells: Mapping[str, TimeCells]
 ) -> None:
     """Stop if two types' times, or one type's and those that training had, cannot be compared."""
-    spans, numbers = {}, {}
-    for name, values in times.items():
-        table, known = tables[name], np.isfinite(values)
+    spans, numbers, plain = {}, {}, {}
+    for name, own in cells.items():
+        table, values, known = tables[name], own.values, np.isfinite(own.values)
         column = str(table.source.time)
         if not known.any():
             continue
@@ -29,7 +30,9 @@ def check_scales(
         if np.isfinite(number := try_numbers(table.columns[column][first:][:1], ".")[0]):
             numbers[name] = number
             _refuse_mixed(table, column, values)
-            if number == values[first] and likely_unit(number) not in (None, "seconds"):
+        if not own.are_seconds:
+            plain[name] = values[known]
+            if likely_unit(number) not in (None, "excel"):
                 request.notes.append(
                     f"{name}: its times, such as {number:.0f}, are taken as plain numbers; "
                     f"if they are dates, give {_key(name, number)}"
@@ -53,12 +56,19 @@ def check_scales(
                     f"the times of {late!r} ({shown[0]}) and of {early!r} ({shown[1]}) cannot be "
                     f"on one scale; give {' and '.join(_key(n, numbers[n]) for n in both)}",
                 )
+    for dated in (name for name in spans if cells[name].are_dates):
+        for name in plain:
+            raise request.error(
+                ("data", "types", name, "time"),
+                f"the times of {name!r} are numbers such as {numbers[name]:.0f}, which cannot be "
+                f"compared with the dates of {dated!r}; give {_key(name, numbers[name])}",
+            )
 
 
 def _key(name: str, number: float) -> str:
     if 1000 <= number < 3000:
         return f'{name!r} `date_format: "%Y"`'
-    if unit := likely_unit(number):
+    if unit := day_unit(np.array([number])) or likely_unit(number):
         return f"{name!r} `time_unit: {unit}`"
     return f"{name!r} a `time_unit` or a `date_format`"
 

@@ -1,6 +1,5 @@
 """A forecast's examples: each node at each time of a grid, labelled from the window after it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +11,9 @@ from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import NoColumn, Table, is_known, make_table
 from hgcompile.data.tables.expressions import Expression, aggregate, parse
 from hgcompile.data.tables.linking import Linked, link_tables
+from hgcompile.data.tables.timing import Times
 from hgcompile.data.targets.moments import Clock, extent, length, shifted
+from hgcompile.data.targets.rule import window_known, window_times
 from hgcompile.data.targets.splits import given_starts, time_cuts
 
 MOST_TIMES = 1_000_000
@@ -31,11 +32,13 @@ class Examples(NamedTuple):
 class Windows:
     """The rows that make a forecast's labels, by node and then by time."""
 
-    def __init__(self, request: Request, linked: Linked, times: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self, request: Request, linked: Linked, times: Times, seen: dict[str, np.ndarray]
+    ) -> None:
         forecast, target = request.task.forecast, str(request.task.target)
         assert forecast is not None
         self.request, self.forecast, self.clock = request, forecast, Clock.of(request.fitted)
-        if forecast.of not in times or forecast.of not in linked.tables:
+        if forecast.of not in times.happened:
             problem = f"{forecast.of!r} has no times; give it, or one of its ends, a `time`"
             raise self.error("of", problem)
         for key in ("within", "every", "active"):
@@ -43,10 +46,10 @@ class Windows:
                 self.clock.check(span, request.blueprint.where("task", "forecast", key))
         self.value = value_of(request)
         self.every = forecast.every or forecast.within
-        self.table = linked.tables[forecast.of]
-        self.born = times.get(target, np.full(len(linked.ids[target]), -np.inf))
-        self.rows, self.nodes, self.times = _joined(request, linked, times)
-        self.start, self.end = extent(*times.values())
+        self.table, self.happened = linked.tables[forecast.of], times.happened[forecast.of]
+        self.born = seen.get(target, np.full(len(linked.ids[target]), -np.inf))
+        self.rows, self.nodes, self.times = _joined(request, linked, times, seen)
+        self.start, self.end = extent(*times.exists.values(), self.happened.start)
         self.first, self.last = extent(self.times)
 
     def error(self, key: str, problem: str) -> Exception:
@@ -123,7 +126,9 @@ class Windows:
         """
         reached = np.append(np.sort(self.times), np.inf)
         opened = reached[np.searchsorted(reached, times)]
-        return np.asarray(np.maximum(shifted(times, self.forecast.within), opened))
+        closes = shifted(times, self.forecast.within)
+        closes = window_known(self.request, self.forecast.of, self.happened, closes)
+        return np.asarray(np.maximum(closes, opened))
 
     def _closes_by(self, times: np.ndarray, limit: float) -> np.ndarray:
         slack = 1e-9 * length(self.every)  # Steps such as 0.1 are not exact.
@@ -155,7 +160,7 @@ class Windows:
         if (active := self.forecast.active) is None:
             nodes, step = self._spread(np.searchsorted(grid, self.born), len(grid), "examples")
             return np.asarray(step * size + nodes)
-        first = np.searchsorted(grid, self.times)
+        first = np.searchsorted(grid, np.maximum(self.times, self.born[self.nodes]))
         end = np.searchsorted(shifted(grid, active, -1), self.times)
         again = np.flatnonzero(self.nodes[1:] == self.nodes[:-1])
         first[again + 1] = np.maximum(first[again + 1], end[again])
@@ -223,17 +228,21 @@ def link_for_forecast(request: Request) -> Linked:
 
 
 def _joined(
-    request: Request, linked: Linked, times: Mapping[str, np.ndarray]
+    request: Request, linked: Linked, times: Times, seen: dict[str, np.ndarray]
 ) -> tuple[np.ndarray, ...]:
     """Rows, nodes and times. A row counts once for each node that it joins, in whatever slot."""
     types, task = request.blueprint.schema.types, request.task
     assert task.forecast is not None
-    found = []
-    for edge, own, slot in joints(types, task.forecast.of, str(task.target)):
+    found, of = [], task.forecast.of
+    counted = {
+        name: window_times(request, name, times.happened[name], seen[name])
+        for name in (of, *times.written.keys() & linked.edges.keys())
+    }
+    for edge, own, slot in joints(types, of, str(task.target)):
         index = linked.edges[edge]
         if not (own is None and slot and types[edge].symmetric):  # Its reverse is a row too.
             rows = np.arange(index.shape[1]) if own is None else index[own]
-            found.append((rows, index[slot], times[edge]))
+            found.append((rows, index[slot], np.fmax(counted[of][rows], counted.get(edge, np.nan))))
     rows, nodes, at = map(np.concatenate, zip(*found, strict=True))
     order = np.lexsort((at, nodes))
     if len(found) > 1 or types[task.forecast.of].is_node:

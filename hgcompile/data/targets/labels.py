@@ -18,6 +18,7 @@ from hgcompile.data.targets.splits import check_parts
 MAX_CLASSES = 10_000
 SHOWN = 10
 ROUNDING = 1e-4
+FLAGS = ("0", "1", "false", "true", "no", "yes")
 SEPARATORS = "|;,"  # In a multi-label column, the first of these that occurs parts the labels.
 
 
@@ -28,12 +29,10 @@ def label_column(request: Request, cells: Sequence[object]) -> pa.Array:
 
 
 def has_label(request: Request, table: Table) -> np.ndarray:
-    """Which rows are labelled. With several columns of labels, those that have them all."""
+    """Which rows have a label, in any of its columns."""
     none = pa.nulls(table.size)
     known = np.array([is_known(table.columns.get(name, none)) for name in request.task.columns])
-    if partly := int((known.any(0) & ~known.all(0)).sum()):
-        request.notes.append(f"labels: {count(partly, 'row')} with only some count as unlabelled")
-    return np.asarray(known.all(0))
+    return np.asarray(known.all(0) if request.fitted.get("whole_rows") else known.any(0))
 
 
 def read_labels(request: Request, table: Table, column: str, part: np.ndarray) -> pa.Array:
@@ -44,7 +43,8 @@ def read_labels(request: Request, table: Table, column: str, part: np.ndarray) -
             table,
             columns=dict.fromkeys(task.columns, pa.nulls(table.size, TEXT)) | dict(table.columns),
         )
-        numbers = [pa.array(read_numbers(table, name)) for name in task.columns]
+        read = read_numbers if task.predict == "number" else _read_flags
+        numbers = [pa.array(read(table, name)) for name in task.columns]
         return pa.StructArray.from_arrays(numbers, task.columns)
     if column not in table.columns:
         return label_column(request, [None] * table.size)
@@ -65,6 +65,16 @@ def read_labels(request: Request, table: Table, column: str, part: np.ndarray) -
                 )
         request.fitted["separator"] = separator or SEPARATORS[0]
     return read_lists(table, column, request.fitted["separator"])
+
+
+def _read_flags(table: Table, column: str) -> np.ndarray:
+    """1, 0, or NaN where a cell is missing."""
+    texts = pc.utf8_lower(plain_labels(table.text(column)))
+    found = pc.index_in(texts, pa.array(FLAGS, texts.type)).to_numpy(zero_copy_only=False)
+    if (wrong := np.isnan(found) & is_known(texts)).any():
+        problem = "is not 0 or 1; correct it, leave the cell empty, or use `predict: number`"
+        raise table.blame(wrong, column, problem)
+    return np.asarray(found % 2.0)
 
 
 def make_target(
@@ -88,29 +98,34 @@ def make_target(
     check_parts(request, part, noun)
     if values is None:
         return Target(part, group=group, test_negatives=test_negatives)
-    if task.predict == "number":
+    if task.predict == "number" or task.more_columns:
         columns = values.flatten() if task.more_columns else [values]
         each = [column.cast(pa.float64()).to_numpy(zero_copy_only=False) for column in columns]
         if request.fitting:
-            request.fitted["float64"] = any(_needs_float64(x[part == TRAIN]) for x in each)
+            trained = [x[(part == TRAIN) & ~np.isnan(x)] for x in each]
+            request.fitted["float64"] = any(map(_needs_float64, trained))
+            for column, labels in zip(task.columns, trained, strict=False):
+                if not len(labels):
+                    problem = f"no training row has a label in {column!r}; add some, or remove it"
+                    raise request.error(("task", "column"), problem)
         kind = np.float64 if request.fitted.get("float64") else np.float32
         if task.more_columns:
             return Target(part, np.column_stack(each).astype(kind), task.columns, group)
         return Target(part, each[0].astype(kind), group=group)
 
     if task.predict == "multilabel":
-        unit, names = pc.list_parent_indices(values).to_numpy(), pc.list_flatten(values)
+        example, names = pc.list_parent_indices(values).to_numpy(), pc.list_flatten(values)
     else:
-        unit, names = np.arange(len(values)), values
+        example, names = np.arange(len(values)), values
     if request.fitting:
-        seen = names.filter(np.isin(part[unit], (TRAIN, VALID)))
+        seen = names.filter(np.isin(part[example], (TRAIN, VALID)))
         seen = _as_spelt(seen, pc.unique(seen).drop_null().to_pylist())
         request.fitted["classes"] = _classes(request, seen)
         request.notes.append(f"classes: {_commonest(seen)}")
     classes = tuple(request.fitted["classes"])
     names = _as_spelt(names, classes)
     code = pc.index_in(names, pa.array(classes, names.type)).fill_null(-1).to_numpy()
-    new = (code < 0) & (part[unit] != UNUSED)
+    new = (code < 0) & (part[example] != UNUSED)
     if new.any():
         where = "the test part has" if request.fitting else "the data has"
         request.notes.append(
@@ -118,11 +133,11 @@ def make_target(
             f"such as {names[int(new.argmax())].as_py()!r}; they are never predicted"
         )
     if task.predict == "class":
-        # Such a unit still counts against the test score, but cannot be learnt from.
+        # Such an example still counts against the test score, but cannot be learnt from.
         part = np.where(new & (part != TEST), UNUSED, part).astype(np.int8)
         return Target(part, code.astype(np.int64), classes, group)
     labels = np.zeros((len(part), len(classes)), dtype=np.float32)
-    labels[unit[code >= 0], code[code >= 0]] = 1
+    labels[example[code >= 0], code[code >= 0]] = 1
     return Target(part, labels, classes, group)
 
 

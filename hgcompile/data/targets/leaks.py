@@ -12,16 +12,14 @@ import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Key
 from hgcompile.data.dataset import TRAIN, UNUSED, Dataset
-from hgcompile.data.request import Request, count
+from hgcompile.data.request import Request
 from hgcompile.data.tables.columns import fold, joined_ids
 from hgcompile.data.tables.derived import WHERE
 from hgcompile.data.tables.linking import Linked, Origins
-from hgcompile.data.tables.timing import splits_by_time
-from hgcompile.data.tuples import found_in, in_order, ranks
+from hgcompile.data.tuples import found_in, in_order
 from hgcompile.errors import UserError
 
 ECHO = 0.9  # Another edge type that holds this share of the held-out links gives them away.
-BOTH_WAYS = 0.1  # So many more held-out rows than by chance have their reverse in training.
 MAX_SLOT_ORDERS = 24
 
 
@@ -44,10 +42,10 @@ def _refuse_shared_with(request: Request, linked: Linked, target: str) -> None:
         ends = {_folded(linked.derived[name].stored(end)) for end in source.ends or ()}
         own_ends = [_folded(linked.derived[target].stored(end)) for end in own.ends or ()]
         shared = ends & set(own_ends)
-        is_cut = splits_by_time(request) and (source.time or (not own.time and ends == {*own_ends}))
+        is_cut = request.splits_by_time and (source.time or (not own.time and ends == {*own_ends}))
         slots = [slot for edge, slot in task.open_slots(request.blueprint.schema) if edge == target]
         if len(shared) > 1 and shared & {own_ends[slot] for slot in slots} and not is_cut:
-            remedy = "give it a `time`" if splits_by_time(request) else "remove it"
+            remedy = "give it a `time`" if request.splits_by_time else "remove it"
             raise request.type_error(
                 name,
                 f"{name!r} reads the same rows and ends as {target!r}, so the model would be shown "
@@ -110,7 +108,7 @@ def _note_echoes_of(
     slots, groups = schema.types[target].slots, schema.types[target].unordered
     sample = held_out[:, :: max(1, held_out.shape[1] // 1000)]
     for edge in schema.edges if sample.size else ():
-        if edge.name == target or (splits_by_time(request) and edge.name in timed):
+        if edge.name == target or (request.splits_by_time and edge.name in timed):
             continue
         places = permutations(range(len(edge.slots)), len(slots))
         orders = (at for at in places if tuple(edge.slots[i] for i in at) == slots)
@@ -124,36 +122,6 @@ def _note_echoes_of(
                     "and the model sees it; remove it, unless it is known before they are"
                 )
                 break
-
-
-def note_reverses(request: Request, dataset: Dataset) -> None:
-    """Warn if edges are stored both ways, so that the split parts a row from its reverse."""
-    if dataset.target is None or not request.fitting or splits_by_time(request):
-        return
-    start, labels = 0, dataset.target.labels
-    for name in filter(dataset.edges.__contains__, request.task.targets):
-        edge, index = request.blueprint.schema.types[name], dataset.edges[name]
-        part, start = dataset.target.part[start : start + index.shape[1]], start + index.shape[1]
-        is_ordered = edge.slots == edge.slots[:1] * 2 and not (edge.symmetric or edge.unordered)
-        if not is_ordered or not (part > TRAIN).any():
-            continue
-        held_out, shown = (part > TRAIN) & (index[0] != index[1]), part == TRAIN
-        rows, reverses = index, index[::-1]
-        if labels is not None:  # The reverse gives a label away if it has the same one.
-            kinds = (
-                ranks(labels)
-                if labels.ndim == 1
-                else np.unique(labels, return_inverse=True, axis=0)[1].ravel()
-            )
-            rows, reverses = np.vstack([rows, kinds]), np.vstack([reverses, kinds])
-        found = int(found_in(reverses[:, held_out], rows[:, shown]).sum())
-        chance = shown.sum() / len(dataset.ids[edge.slots[0]]) ** 2
-        if found > max(2, (BOTH_WAYS + chance) * held_out.sum()):
-            request.notes.append(
-                f"warning: {name}: {found:,} of {count(int(held_out.sum()), 'held-out row')} have "
-                "their reverse in the training part, which gives them away; if the direction means "
-                f"nothing, declare `{name}: {{nodes: [{', '.join(edge.slots)}], symmetric: true}}`"
-            )
 
 
 def settle_split(request: Request, dataset: Dataset) -> Dataset:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from hgcompile.blueprint.forecast import MONTHS, SECONDS, Span, parse_moment
 from hgcompile.data.dataset import Dataset
 from hgcompile.data.tables.cells import may_be_unix
+from hgcompile.data.tables.dates import to_zone
 from hgcompile.errors import UserError
 
 DAY = SECONDS["day"]
@@ -22,15 +23,16 @@ class Clock:
 
     dates: bool
     seconds: bool
+    zone: str | None = None  # In which users write and read them.
 
     @staticmethod
     def of(fitted: Mapping[str, Any]) -> "Clock":
         """Runs of format 1 have no `seconds`, and only their cuts show the scale."""
         dates, cuts = fitted.get("dates", False), np.array(fitted.get("cuts", []))
-        return Clock(dates, fitted.get("seconds", dates or may_be_unix(cuts)))
+        return Clock(dates, fitted.get("seconds", dates or may_be_unix(cuts)), fitted.get("zone"))
 
     def moment(self, text: str, where: str) -> float:
-        if (parsed := parse_moment(text)) is None:
+        if (parsed := parse_moment(text, self.zone)) is None:
             raise UserError(f"{where}: {text!r} is no time; write it like {self._example}")
         time, is_date = parsed
         if (is_date and not self.seconds) or (self.dates and not is_date):
@@ -42,9 +44,9 @@ class Clock:
         return time
 
     def check(self, span: Span, where: str) -> None:
-        if self.dates and span.unit is None:
+        if self.dates and span.unit is None and span.amount:
             raise UserError(f"{where}: the data's times are dates; give a unit, as in {span} days")
-        if not self.seconds and span.unit is not None:
+        if not self.seconds and span.unit is not None and span.amount:
             raise UserError(
                 f"{where}: the data's times are plain numbers, so {span} means nothing; "
                 "write a number on their scale, or give the times a `date_format`"
@@ -52,16 +54,18 @@ class Clock:
 
     def show(self, time: float) -> str:
         if self.seconds and np.isfinite(time):
-            return str(np.datetime64(round(time), "s")).removesuffix("T00:00:00")
+            local = round(to_zone(np.array([time]), self.zone)[0])
+            return str(np.datetime64(local, "s")).removesuffix("T00:00:00")
         return f"{time:.15g}"
 
     def column(self, times: np.ndarray) -> pa.Array:
-        """Times as the data has them: timestamps in UTC, or numbers."""
+        """Times as the data has them: timestamps, or numbers."""
         unknown = ~np.isfinite(times)
         times = np.where(unknown, 0, times)
         if self.dates:
             unit, ticks = ("us", times * 1e6) if (times % 1).any() else ("s", times)
-            return pa.array(ticks.round().astype(np.int64), pa.timestamp(unit), mask=unknown)
+            kind = pa.timestamp(unit, None if self.zone == "UTC" else self.zone)
+            return pa.array(ticks.round().astype(np.int64), kind, mask=unknown)
         is_whole = not (times % 1).any() and abs(times).max(initial=0) < 2**53
         return pa.array(times.astype(np.int64) if is_whole else times, mask=unknown)
 
@@ -82,12 +86,12 @@ def shifted(times: np.ndarray | float, span: Span, steps: np.ndarray | int = 1) 
     times = np.asarray(times, dtype=np.float64)
     if span.unit not in MONTHS:
         return np.asarray(times + steps * length(span))
-    days, within_day = np.divmod(times, DAY)
+    days, within_day = np.divmod(np.where(np.isfinite(times), times, 0), DAY)
     day = days.astype(np.int64).astype("datetime64[D]")
     month = day.astype("datetime64[M]")
     later = month + np.multiply(steps, int(span.amount) * MONTHS[span.unit])
     moved = np.minimum(later + (day - month), (later + 1).astype("datetime64[D]") - 1)
-    return np.asarray(moved.astype(np.int64) * DAY + within_day)
+    return np.where(np.isfinite(times), moved.astype(np.int64) * DAY + within_day, times)
 
 
 def extent(*times: np.ndarray) -> tuple[float, float]:

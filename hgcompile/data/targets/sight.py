@@ -33,7 +33,7 @@ def note_sight(request: Request, dataset: Dataset) -> None:
 def _is_blind(request: Request, dataset: Dataset) -> np.ndarray:
     target, schema = dataset.target, request.blueprint.schema
     assert target is not None and target.times is not None and target.known is not None
-    times = {**dataset.times, **request.by_target(target.known, dataset.edges)}
+    times = dataset.times
     asked = request.by_target(target.times, dataset.edges)
     first = {n: np.full(len(dataset.ids[n]), np.inf) for t in asked for n in schema.types[t].slots}
     for edge in schema.edges:
