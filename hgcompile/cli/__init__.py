@@ -1,5 +1,6 @@
 """The `hgcompile` command. A command imports what it needs when it runs, so `build` stays quick."""
 
+import errno
 import sys
 from typing import Any
 
@@ -28,6 +29,11 @@ class Commands(click.Group):
                 return super().invoke(ctx)
         except UserError as error:
             click.echo(error, err=True)
+            ctx.exit(1)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            click.echo(f"{error.filename or 'hgcompile'}: {error.strerror}", err=True)
             ctx.exit(1)
         except MemoryError:
             click.echo("Out of memory; use less data, or a machine with more memory.", err=True)

@@ -1,10 +1,11 @@
 """States that are computed a block of rows at a time, and never held whole."""
 
 import mmap
+import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from tempfile import TemporaryFile
-from typing import Any
+from tempfile import TemporaryFile, gettempdir
+from typing import IO, Any
 
 import torch
 from torch import Tensor
@@ -122,10 +123,24 @@ def table(count: int, channels: int, dtype: torch.dtype) -> Tensor:
     size = count * channels * dtype.itemsize
     if size <= LARGEST_IN_MEMORY:
         return torch.zeros(count, channels, dtype=dtype)
-    with TemporaryFile() as file:
-        file.truncate(size)
-        mapped = mmap.mmap(file.fileno(), size)
+    try:
+        with TemporaryFile() as file:
+            _reserve(file, size)
+            mapped = mmap.mmap(file.fileno(), size)
+    except OSError as error:
+        problem = f"{error.strerror}, and a large graph's states need {size / 1e9:,.1f} GB more"
+        remedy = "free some space, or set TMPDIR to another folder"
+        raise OSError(error.errno, f"{problem}; {remedy}", gettempdir()) from None
     return torch.frombuffer(mapped, dtype=dtype).view(count, channels)
+
+
+def _reserve(file: IO[bytes], size: int) -> None:
+    """Take the file's space now: a mapped page that finds none ends the process."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+    else:
+        file.writelines(bytes(min(2**24, size - first)) for first in range(0, size, 2**24))
+        file.flush()
 
 
 def stored(state: Rows | Tensor) -> Tensor:
