@@ -2,6 +2,8 @@ import json
 import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,8 @@ from click.testing import CliRunner
 
 from hgcompile.cli import main
 
-LIBRARY = (Path(__file__).parents[2] / "schemas" / "library.yaml").read_text("utf-8")
+SCHEMAS = Path(__file__).parents[2] / "schemas"
+LIBRARY = (SCHEMAS / "library.yaml").read_text("utf-8")
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +97,21 @@ def test_reading_a_blueprint_never_imports_torch():
         "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_build_imports_only_five_dependencies():
+    script = (
+        "import sys; from hgcompile.cli import main\n"
+        "main(['build', sys.argv[1]], standalone_mode=False)\n"
+        "print(*sys.modules)"
+    )
+    command = [sys.executable, "-c", script, SCHEMAS / "churn.yaml"]  # It has data and a task.
+    modules = subprocess.check_output(command, text=True).splitlines()[-1].split()
+    homes = packages_distributions()
+    used = {home.lower() for module in modules for home in homes.get(module, ())}
+    project = tomllib.loads((SCHEMAS.parent / "pyproject.toml").read_text("utf-8"))["project"]
+    declared = {re.match(r"[\w.-]+", entry)[0] for entry in project["dependencies"]}
+    assert used & declared == {"click", "jinja2", "networkx", "pyyaml", "tqdm"}
 
 
 def test_json_schema_is_printed():
