@@ -59,6 +59,7 @@ VOTED_LABELS = LABELS._replace(
     meaning="has each node's label, its neighbours' vote less the mean label, and 1 if known"
 )
 IDS = Argument("ids", "Mapping[str, Tensor]", "has each node's embedding, or -1. Default: 0, 1, 2")
+NODES = Argument("nodes", "Tensor", "is int64: the target's nodes to answer. Default: all")
 ALONG = Argument(
     "along", "Tensor", "is what `paths` gives for the same rows, unless its `share` is 0"
 )
@@ -99,6 +100,7 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
         plan=plan,
         head=head,
         paths=paths,
+        nodes=[NODES] if blueprint.is_timed and plan.unit == "node" else [],
         along=[ALONG] if paths.trails else [],
         names=names,
         imports={home: wanted for home, wanted in imports.items() if wanted},
