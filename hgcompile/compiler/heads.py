@@ -48,7 +48,7 @@ def head_of(plan: Architecture, task: TaskSpec, settings: Settings) -> Head:
         names = {"Readout"} if plan.edge_states else {"Readout", "tensors_of", "with_empty_edges"}
         return Head("graph", "graphs", frozenset(names))
     if plan.decoder:
-        return Head("pooled", "candidates", frozenset({"Activate"}), TOGETHER)
+        return Head("pooled", "candidates", frozenset({settings.activation}), TOGETHER)
     names = {"tensors_of", "Overlap"} if plan.overlaps else {"tensors_of"}
     if settings.decoder == "product":
         names |= {"ProductHead"} if task.more_targets else {"ProductHead", "accept_earlier_weights"}

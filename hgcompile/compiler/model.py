@@ -29,10 +29,11 @@ HOMES = {
     "runtime.model.inputs": ["Inputs"],
     "runtime.model.neighbours": ["CommonNeighbours"],
     "runtime.model.norms": ["SumNorm"],
-    "runtime.model.parts": ["Activate", "Drop", "RowNorm", "plus", "with_empty_edges"],
+    "runtime.model.parts": ["Drop", "Norms", "RowNorm", "with_empty_edges"],
     "runtime.model.past": ["Path", "Step", "TimedPaths"],
     "runtime.model.paths": ["Paths"],
     "runtime.model.products": ["ProductHead"],
+    "runtime.model.states": ["States", "gelu", "leaky_relu", "relu", "tanh"],
     "runtime.model.tuples": ["Overlap", "TupleHead"],
     "runtime.model.units": ["Units"],
 }
@@ -82,12 +83,15 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
 
     used = {"GraphLike", *family.imports(plan), *head.imports}
     used |= {_class_of(blueprint, spec) for spec in plan.layers}
-    used |= {"Graph", "Features", "prepared", "Inputs", "Drop"} if family.learns else set()
+    used |= (
+        {"Graph", "Features", "prepared", "Inputs", "Drop", "States"} if family.learns else set()
+    )
     used |= {"Units"} if task.predict == "number" else set()
     used |= {"Path", "Step", "TimedPaths"} if paths.trails else {"Paths"} if paths.walks else set()
     is_summed = settings.sums and settings.norm == "layer"
     norm = "SumNorm" if is_summed else NORMS[str(settings.norm)]
-    used |= {norm} if norm and used & {"Activate", "Readout"} else set()
+    used |= {"Norms"} if norm and settings.activation in used else set()
+    used |= {norm} if norm and used & {"Norms", "Readout"} else set()
     homes = HOMES | {"model_layers": sorted(spec.name for spec in plan.layers)}
     imports = {home: [name for name in offered if name in used] for home, offered in homes.items()}
 

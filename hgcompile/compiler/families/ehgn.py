@@ -49,7 +49,7 @@ class Ehgn(Family):
 
     def imports(self, plan: Architecture) -> set[str]:
         activated = [plan.start, *plan.hidden, plan.encoder if plan.width else None]
-        return {"Activate"} if any(activated) else set()
+        return {self.settings.activation} if any(activated) else set()
 
     def depth_needed(self, hops: int, is_node: bool) -> int:
         settings = self.settings

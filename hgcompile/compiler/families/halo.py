@@ -39,7 +39,7 @@ class Halo(Family):
         return plan.starting_from(schema, (*(node.name for node in schema.nodes), *edges))
 
     def imports(self, plan: Architecture) -> set[str]:
-        return {"Halo", "plus"} if plan.start or self.settings.skip else {"Halo"}
+        return {"Halo"}
 
     def hops(self, plan: Architecture) -> int:
         return self.settings.steps + (plan.start is not None)

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from torch import nn
 from torch.testing import assert_close
 
 from hgcompile.audit.samples import random_graph
 from hgcompile.runtime.model.features import Projection, dropped, prepared
-from hgcompile.runtime.model.parts import Activate, Drop
+from hgcompile.runtime.model.parts import Drop
+from hgcompile.runtime.model.states import States, relu, tanh
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +15,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
+@pytest.mark.parametrize("activation", [relu, tanh])
 @pytest.mark.parametrize("shape", [(0, 4), (5, 3), (1031, 17)])
 def test_activation_and_residual_equal_torchs(monkeypatch, activation, shape):
     x, h, grad = torch.randn(3, *shape[::-1]).mT
@@ -24,7 +24,7 @@ def test_activation_and_residual_equal_torchs(monkeypatch, activation, shape):
     def results(kernels):
         monkeypatch.setenv("HGCOMPILE_KERNELS", kernels)
         leaves = [x.detach().requires_grad_(), h.detach().requires_grad_()]
-        (y,) = Activate({"n": 1}, activation)({"n": leaves[0]}, None, {"n": leaves[1]}).values()
+        (y,) = (States({"n": leaves[1]}) + activation({"n": leaves[0]})).values()
         once = torch.autograd.grad(y, leaves, grad, retain_graph=True)
         first = torch.autograd.grad(y.square().sum(), leaves, create_graph=True)
         return y, once, torch.autograd.grad(first[0].sum(), leaves)
@@ -64,7 +64,7 @@ def test_a_model_whose_layers_apply_relu_themselves(build, monkeypatch, width, p
 def test_dropout_keeps_the_mean_and_draws_afresh(monkeypatch, rate):
     monkeypatch.setenv("HGCOMPILE_KERNELS", "native")
     x, drop = torch.ones(2**13, 33, requires_grad=True), Drop(rate, by="entry", node_types=["n"])
-    y = Activate({"n": 33, "e": 33}, nn.ReLU)({"n": x, "e": x}, drop, {"n": x.detach()})
+    y = States({"n": x.detach()}) + drop(relu({"n": x, "e": x}))
     assert y["e"].equal(x)
     kept = y["n"] - 1
     assert_close(kept.unique().detach(), torch.tensor([0, 1 / (1 - rate)]))
