@@ -210,11 +210,21 @@ def test_a_program_that_was_exported_can_still_be_fed(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["node-model", "link-model"])
-def test_the_weights_of_a_model_load_into_a_new_build(name):
-    data = hgcompile.load_data(RUNS_1 / f"{name}.yaml", data=CLUBS)
-    widths = {name: x.shape[1] for name, x in data.x_dict.items()}
-    model = data.package.Model(widths, len(data.classes) or 1, num_embeddings={"item": 24}).eval()
-    model.load_state_dict(load_file(RUNS_1 / f"{name}.safetensors"))
+def test_the_weights_of_a_model_load_into_a_new_build(name, tmp_path):
+    def loaded(blueprint):
+        data = hgcompile.load_data(blueprint, data=CLUBS)
+        widths = {name: x.shape[1] for name, x in data.x_dict.items()}
+        model = data.package.Model(widths, len(data.classes) or 1, num_embeddings={"item": 24})
+        model.load_state_dict(load_file(RUNS_1 / f"{name}.safetensors"))
+        return data, model.eval()
+
+    blueprint = RUNS_1 / f"{name}.yaml"
+    if name == "link-model":  # Its blueprint names no decoder, and the default is another.
+        with pytest.raises(RuntimeError, match="put `decoder: independent` under `train`"):
+            loaded(blueprint)
+        text = blueprint.read_text().replace("train: {", "train: {decoder: independent, ")
+        (blueprint := tmp_path / blueprint.name).write_text(text)
+    data, model = loaded(blueprint)
     y = model(data.x_dict, data.graph, *[data.split["test"]] * (name == "link-model"))
     assert_close(y, load_file(RUNS_1 / f"{name}-outputs.safetensors")["y"], atol=1e-4, rtol=1e-4)
 

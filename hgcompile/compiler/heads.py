@@ -49,13 +49,10 @@ def head_of(plan: Architecture, task: TaskSpec, settings: Settings) -> Head:
         return Head("graph", "graphs", frozenset(names))
     if plan.decoder:
         return Head("pooled", "candidates", frozenset({settings.activation}), TOGETHER)
-    names = {"tensors_of", "Overlap"} if plan.overlaps else {"tensors_of"}
     if settings.decoder == "product":
-        names |= {"ProductHead"} if task.more_targets else {"ProductHead", "accept_earlier_weights"}
-        return Head(
-            "product", "candidates", frozenset(names), BY_TARGET if task.more_targets else TUPLES
-        )
-    names.add("TupleHead")
+        candidates = BY_TARGET if task.more_targets else TUPLES
+        return Head("product", "candidates", frozenset({"tensors_of", "ProductHead"}), candidates)
+    names = {"tensors_of", "TupleHead"} | ({"Overlap"} if plan.overlaps else set())
     names |= {"CommonNeighbours"} if settings.common_neighbours else set()
     keywords = () if task.predict == "link" else (FEATURES,)
     return Head("tuple", "candidates", frozenset(names), TUPLES, keywords)

@@ -24,7 +24,6 @@ HOMES = {
     "layers": ["EquivariantLayer", "Readout"],
     "model_layers": [],
     "runtime.graph.base": ["GraphLike"],
-    "runtime.model.earlier": ["accept_earlier_weights"],
     "runtime.model.features": ["Features", "prepared"],
     "runtime.model.inputs": ["Inputs"],
     "runtime.model.neighbours": ["CommonNeighbours"],

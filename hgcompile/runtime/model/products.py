@@ -104,6 +104,12 @@ class ProductHead(nn.Module):
             Product(len(slots), width, dropout, tied[name]) for name, slots in self.targets.items()
         )
 
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        if f"{prefix}direct.weight" in state_dict:
+            remedy = "put `decoder: independent` under `train` in the blueprint, and build again"
+            raise RuntimeError(f"these weights belong to the independent decoder; {remedy}")
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def product(self, target: str) -> Any:
         return self.products[list(self.targets).index(target)]
 
