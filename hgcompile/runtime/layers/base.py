@@ -52,6 +52,12 @@ class Layer(SchemaModule):
         self._frozen: set[OperatorKey] = set()
         self.register_load_state_dict_post_hook(_hold_again)
 
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """A model's states put the call off, so that a back end can fuse it with what follows."""
+        if len(args) == 2 and not options and hasattr(args[0], "through"):
+            return args[0].through(self, args[1])
+        return super().__call__(*args, **options)
+
     def extra_repr(self) -> str:
         return f"pool={self.pool!r}"
 
