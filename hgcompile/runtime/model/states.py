@@ -49,6 +49,8 @@ class States(Mapping[str, Tensor]):
     def __or__(self, other: Mapping[str, Tensor]) -> "States":
         return States(self.tensors() | States(other).tensors())
 
+    __ior__ = __or__  # The compiler of torch 2.9 does not fall back to it.
+
     def each(self, function: Callable[[Tensor], Tensor]) -> "States":
         return States({name: function(x) for name, x in self.tensors().items()})
 
