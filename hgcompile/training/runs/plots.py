@@ -4,6 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,8 @@ def save_plots(
         with torch.no_grad():
             is_small = not network.streams(task.existing(VALID))
         if "steps" in wanted and is_small and task.held_out(VALID):
-            steps, energies, scores = descent(network, task)
+            with network.along.aside() if network.along else nullcontext():  # HALO's own answers.
+                steps, energies, scores = descent(network, task)
             lines = {"energy": energies, task.metric: scores}.items()
             figures["steps"] = drawn(
                 [Chart("steps", steps, n, {"validation": y}) for n, y in lines]
