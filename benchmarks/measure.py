@@ -13,8 +13,6 @@ import torch
 from graphs import Case
 from torch.profiler import profile
 
-from hgcompile.runtime.kernels import native
-
 Pass = Callable[[], object]
 
 
@@ -74,7 +72,6 @@ class Machine:
         products = {
             "blas": lambda: torch.mm(square, square, out=result),
             "tall": lambda: tall @ weight,
-            "ours": lambda: native.mix([tall], weight, [256]),
         }
         fastest = min(race(products, rounds=21).values())
         copy = race({"copy": lambda: target.copy_(source)}, rounds=9)["copy"]

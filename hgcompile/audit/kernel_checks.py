@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hgcompile.audit.findings import Result, run_check
+from hgcompile.audit.layer_checks import LAYERS
 from hgcompile.audit.samples import Sample, random_graphs
 from hgcompile.blueprint.schema import Schema
 from hgcompile.runtime.layers.base import POOLS
@@ -26,27 +27,22 @@ class _OnPlain(dict[str, Tensor]):
 
 
 def kernel_results(package: ModuleType, schema: Schema, operators: int) -> Iterator[Result]:
-    kernels = getattr(package.runtime, "kernels", None)
-    if kernels is None:  # The first release built packages without.
-        return
-    native = kernels.native
+    native = package.runtime.kernels.native
     width = 19 if operators * 19**2 < MOST_WEIGHTS else 3  # Vectors have at most 16 channels.
     sample = Sample.join(random_graphs(schema))
 
     def layer_faults() -> Iterator[str]:
-        for pool in POOLS:
-            layer = package.EquivariantLayer(width, width, pool=pool)
-            yield from _faults(package, layer, sample, width, f"with pool={pool!r}")
-            yield from _faults(
-                package, layer, sample.timed(), width, f"with times and pool={pool!r}"
-            )
+        cases = [("EquivariantLayer", pool) for pool in POOLS]
+        for kind, pool in cases + [(kind, "mean") for kind in LAYERS[1:]]:
+            layer, case = getattr(package, kind)(width, width, pool=pool), f"{kind}(pool={pool!r})"
+            yield from _faults(package, layer, sample, width, f"in {case}")
+            yield from _faults(package, layer, sample.timed(), width, f"with times, in {case}")
 
     def halo_faults() -> Iterator[str]:
         yield from _faults(package, package.Halo(width, steps=2), sample, width, "in two steps")
 
     with ExitStack() as patches:  # Small graphs then take the paths of large ones.
         patches.enter_context(patch.object(native.library, "FEWEST_VALUES", 0))
-        patches.enter_context(patch.object(native.layers, "FEWEST_ROWS", 0))
         patches.enter_context(patch.object(package.runtime.graph.sparse, "LONGEST_BAG", 2))
         try:
             scope = "the native kernels" if native.library.is_wanted(1) else "torch's kernels"
@@ -60,13 +56,13 @@ def kernel_results(package: ModuleType, schema: Schema, operators: int) -> Itera
 
 
 def _faults(
-    package: ModuleType, module: nn.Module, sample: Sample, width: int, case: str
+    package: ModuleType, module: Any, sample: Sample, width: int, case: str
 ) -> Iterator[str]:
     for weight in module.parameters():  # Some start at 0.
         weight.data.add_(torch.randn_like(weight), alpha=0.01)
     graph, x = sample.graph(package), sample.features(width)
     found = _values(module, {name: value.float() for name, value in x.items()}, graph)
-    plain = _OnPlain(package.Graph.tensors_for(graph))
+    plain = _OnPlain(package.Graph.tensors_for(graph, module.wiring))
     plain.kernels = package.runtime.kernels.plain
     for name, expected in _values(deepcopy(module).double(), x, plain).items():
         limit = TOLERANCE * (1 + expected.abs().max()) if expected.numel() else 0
@@ -77,6 +73,9 @@ def _faults(
 def _values(module: nn.Module, x: dict[str, Tensor], graph: Any) -> dict[str, Tensor]:
     leaves = {name: value.detach().requires_grad_() for name, value in x.items()}
     y = module(leaves, graph)
+    y = {"the graph": y} if isinstance(y, Tensor) else y
+    if not y:  # A decoder, in a schema with no edge types.
+        return {}
     loss = torch.stack([value.square().sum() for value in y.values()]).sum()
     leaves |= dict(module.named_parameters())
     grads = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)

@@ -66,8 +66,7 @@ class Bench:
         self.layer = getattr(package, kind)(widths, 2 if kind == "Readout" else outs, pool=pool)
         self.layer.double()
         self.pool = pool
-        # Its place in the runtime depends on the release that built the package.
-        self.sparse = getattr(package.runtime, "sparse", None) or package.runtime.graph.sparse
+        self.sparse = package.runtime.graph.sparse
         self.weights = {
             key: torch.randn_like(weight) for key, weight in self.layer.operator_state().items()
         }

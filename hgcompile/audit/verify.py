@@ -59,7 +59,7 @@ def verify_package(blueprint: Blueprint, folder: Path) -> Verdict:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         results = _results(package, blueprint.schema, pairs, chosen)
-        total = 3 * len(LAYERS) + 2 + hasattr(package.Graph, "times") + len(HALO_CHECKS)
+        total = 3 * len(LAYERS) + 3 + len(HALO_CHECKS)
         title = f"Verifying {counted(count(pairs), 'operator')}"
         quiet = False if count(pairs) > MAX_IN_FULL else None  # None: but for a terminal.
         shown = progress_bar(
@@ -114,6 +114,8 @@ def _imported(blueprint: Blueprint, folder: Path) -> ModuleType:
             f"{folder}: the package was built from another schema than {blueprint.path} now has; "
             "run `hgcompile build`"
         )
+    if not hasattr(getattr(package, "runtime", None), "kernels"):
+        raise UserError(f"{folder}: an early release built this package; run `hgcompile build`")
     return package
 
 
@@ -138,13 +140,10 @@ def _results(
             scope = f"{some}, on each pattern of equal nodes"
             yield run_check(kind, "entries", scope, matrices.entry_faults())
             yield run_check(kind, "rank", _rank_scope(chosen), matrices.rank_faults())
-            if hasattr(package.Graph, "times"):  # The first release built packages without.
-                timed = POOLS if count(pairs) <= MAX_IN_FULL else ("mean",)  # Each takes longer.
-                faults = (
-                    f for p in timed for f in agreement_faults(bench(p).timed(package), tested)
-                )
-                scope = f"{some}, on a graph with times; {', '.join(timed)}"
-                yield run_check(kind, "causality", scope, faults)
+            timed = POOLS if count(pairs) <= MAX_IN_FULL else ("mean",)  # Each takes longer.
+            faults = (f for p in timed for f in agreement_faults(bench(p).timed(package), tested))
+            scope = f"{some}, on a graph with times; {', '.join(timed)}"
+            yield run_check(kind, "causality", scope, faults)
 
     trial = Trial.at_random(package, schema)
     has_gradient = True

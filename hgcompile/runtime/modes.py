@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 from typing import Any
@@ -83,3 +84,11 @@ def lasting() -> Iterator[None]:
     """Tensors made here outlive any inference mode or `torch.func` transform around the call."""
     with torch.inference_mode(False), _untransformed():
         yield
+
+
+def untraced(job: Callable[[], None]) -> None:
+    """Run `job` on real values, out of sight of a tracer, which watches only its own thread."""
+    if not (is_watched() or torch.compiler.is_exporting()) or torch.compiler.is_dynamo_compiling():
+        return job()
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(job).result()

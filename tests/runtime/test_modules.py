@@ -235,7 +235,7 @@ def test_a_compiled_layer_follows_the_graph_that_it_is_given(build):
 
 
 def test_a_new_graph_plans_under_a_torch_that_always_says_that_it_exports(build, monkeypatch):
-    """Some releases do so under `torch.compile`. Only a real export may refuse a `Graph`."""
+    """Some releases do so under `torch.compile`."""
     schema, package = build("nodes: [u, v]\nedges: {p: [u, v]}")
     layer, sample = package.Encoder(2, 2), random_graph(schema, nodes=2, rows=3)
     x = floats(sample, 2)
@@ -244,9 +244,6 @@ def test_a_new_graph_plans_under_a_torch_that_always_says_that_it_exports(build,
     monkeypatch.setattr(torch.compiler, "is_exporting", lambda: torch.compiler.is_compiling())
     compiled = torch.compile(layer, fullgraph=True, backend="eager")
     assert_close(compiled(x, sample.graph(package)), expected)
-    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
-    with pytest.raises(ValueError, match="a Graph cannot plan during an export"):
-        layer(x, sample.graph(package))
 
 
 RELOAD = """

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from ..checks import as_count, as_index, check_names, check_range
-from ..modes import lasting, sent
+from ..modes import lasting, sent, untraced
 from ..swaps import Groups
 from ..wiring import HaloWiring, Wiring
 from .as_of import plan_times, time_tensors
@@ -59,6 +59,7 @@ class BaseGraph:
         with lasting():
             self._tensors = {f"schema:{self.fingerprint}": size_tensor(1, device)}
             self._planned: set[str] = set()
+            self._native_plans = _NativePlans()
             self._add_nodes(num_nodes, batch, num_graphs, device)
             for name in self.edge_types:
                 self._add_edges(name, edge_index.get(name, []), device)
@@ -104,6 +105,7 @@ class BaseGraph:
         if any(name.startswith(("degrees:", "origins:")) for name in set().union(*parts)):
             raise ValueError("a graph with `degrees` joins no batch; draw one sample for all")
         joined = cls.__new__(cls)  # The parts were checked, and so the whole is sound.
+        joined._native_plans = _NativePlans()
         with lasting():
             joined._tensors, joined._planned = _side_by_side(cls, parts), set()
             timed = [n for n in cls.slots() if any(f"times:{n}" in part for part in parts)]
@@ -189,12 +191,8 @@ class BaseGraph:
         if getattr(graph, "fingerprint", None) == cls.fingerprint and not isinstance(
             graph, Mapping
         ):
-            # Asked first, since under Dynamo some releases of torch always say that they export.
             if torch.compiler.is_dynamo_compiling():
                 graph._plan_all()
-            elif torch.compiler.is_exporting():
-                if wiring is not None and wiring.name not in graph._planned:
-                    raise ValueError("a Graph cannot plan during an export; give graph.tensors()")
             elif wiring is not None:
                 graph._plan(wiring)
         tensors = getattr(graph, "_tensors", graph)
@@ -219,8 +217,11 @@ class BaseGraph:
     _plan_all._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
     def _plan(self, wiring: Wiring | HaloWiring) -> None:
-        if wiring.name in self._planned:
-            return
+        if wiring.name not in self._planned:
+            untraced(lambda: self._add_plans(wiring))
+            self._planned.add(wiring.name)
+
+    def _add_plans(self, wiring: Wiring | HaloWiring) -> None:
         with lasting():
             keyer = Keyer(self.slots(), self._tensors)
             if self._on_host is not None:
@@ -229,13 +230,12 @@ class BaseGraph:
                     if name not in self._tensors:
                         self._tensors[name] = sent(x, keyer.device)
                 planners: tuple[Planner, ...] = ()
-            elif isinstance(wiring, Wiring):
+            elif hasattr(wiring, "carriers"):  # It may be a layer of another copy of the package.
                 planners = self._layer_planners + (plan_times,) * keyer.is_timed
             else:
                 planners = () if keyer.is_timed else self._halo_planners
             for plan in planners:
                 self._tensors.update(plan(wiring, keyer))
-        self._planned.add(wiring.name)
 
     def _add_nodes(
         self,
@@ -329,6 +329,13 @@ def _side_by_side(cls: type[BaseGraph], parts: Sequence[Mapping[str, Tensor]]) -
     for edge, slots in cls.edge_types.items():
         tensors[f"edges:{edge}"] = shifted(f"edges:{edge}", [f"batch:{node}" for node in slots])
     return tensors
+
+
+class _NativePlans(dict[Any, Any]):
+    """The plans that layers have made in C. They are left out of a pickle or a deep copy."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
 
 
 class _Copies(Mapping[str, Tensor]):

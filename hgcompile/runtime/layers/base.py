@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from ..checks import as_count, check_names
 from ..graph.base import GraphLike
 from ..kernels.choice import back_end
+from ..modes import is_hooked
 from ..module import Channels, Fact, RowWeights, SchemaModule, copy_state
 from ..views import signature
 from ..wiring import WHOLE_GRAPH, Wiring
 from .primitives import Primitives
 from .weights import DenseMix, GraphMix, Mix
+from .whole import with_shortcut
 
 POOLS = ("sum", "mean", "max")
 
@@ -25,6 +27,11 @@ OperatorKey = tuple[str | None, str | None, str]
 
 class Layer(SchemaModule):
     wiring: ClassVar[Wiring]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "wiring" in vars(cls) and "forward" in vars(cls):  # A generated class, not its heir.
+            cls.forward = with_shortcut(cls.forward)
 
     def __init__(
         self,
@@ -122,6 +129,15 @@ class Layer(SchemaModule):
                     f"build the layer with pool={{{name!r}: 'mean'}} or 'sum'"
                 )
         return x, Primitives(self, back_end(tensors, x.values()), tensors, weights)
+
+    def _is_as_generated(self) -> bool:
+        """Whether nothing that `forward` calls was overridden, hooked or parametrized."""
+        return (
+            getattr(self.bind, "__func__", None) is Layer.bind
+            and "parametrizations" not in self._modules
+            and all(type(mix).__module__.startswith(__package__) for mix in self._mixes())
+            and not any(map(is_hooked, self._mixes()))
+        )
 
     def _mix(self, name: str, kind: type[Mix] = DenseMix) -> Mix:
         carrier = self.wiring.carriers[name]

@@ -84,6 +84,15 @@ class MatchedMix(Mix):
     def stored(self) -> dict[str, Tensor]:
         return {f"stack{number}": weights for number, weights in enumerate(self.weights)}
 
+    def shapes_stored(self) -> list[tuple[int, ...]]:
+        counts = self._layout()["stack"].bincount().tolist()
+        return [(count, *shape) for count, shape in zip(counts, self.shapes, strict=True)]
+
+    def offsets(self) -> tuple[Tensor, Tensor]:
+        layout, operator = self._layout(), operator_grid(self.carrier)
+        stack, sizes = layout["stack"][operator], operator.new_tensor(self.shapes).prod(1)
+        return stack.where(operator >= 0, -1), layout["position"][operator] * sizes[stack]
+
     def _cut(self, stored: Mapping[str, Tensor]) -> Iterator[Block]:
         for number, weights in enumerate(stored.values()):
             cells = self.cell[self.stack == number].tolist()

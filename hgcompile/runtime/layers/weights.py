@@ -58,6 +58,14 @@ class Mix(Indexed):
         """The parameters of which operators and biases are blocks."""
         raise NotImplementedError
 
+    def shapes_stored(self) -> list[tuple[int, ...]]:
+        """What the shapes of `stored()` must be."""
+        raise NotImplementedError
+
+    def offsets(self) -> tuple[Tensor, Tensor]:
+        """For each cell of the grid: which of `stored()` holds it, or -1, and where it starts."""
+        raise NotImplementedError
+
     def live(self, name: str) -> Tensor:
         """One of `stored()`, with the values that `hold` was given in place of its own."""
         weight, held = self.stored()[name], getattr(self, f"held_{name}", None)
@@ -137,6 +145,13 @@ class DenseMix(Mix):
     def stored(self) -> dict[str, Tensor]:
         return {"weight": self.weight} if self.rank is None else {}
 
+    def shapes_stored(self) -> list[tuple[int, ...]]:
+        return [(sum(self.ins), sum(self.outs))]
+
+    def offsets(self) -> tuple[Tensor, Tensor]:
+        offsets = _firsts(self.ins)[:, None] * sum(self.outs) + _firsts(self.outs)
+        return operator_grid(self.carrier).clamp(max=0), offsets
+
     def _cut(self, stored: Mapping[str, Tensor]) -> Iterator[Block]:
         gaps = set(self.carrier.without)
         for i, row in enumerate(stored["weight"].split(self.ins) if self.ins else ()):
@@ -180,10 +195,23 @@ class GraphMix(DenseMix):
     def stored(self) -> dict[str, Tensor]:
         return super().stored() | ({} if self.bias is None else {"bias": self.bias})
 
+    def shapes_stored(self) -> list[tuple[int, ...]]:
+        return super().shapes_stored() + ([] if self.bias is None else [(sum(self.outs),)])
+
+    def offsets(self) -> tuple[Tensor, Tensor]:
+        """The biases are one more row of the grid."""
+        (stored, offsets), biases = super().offsets(), _firsts(self.outs)[None]
+        last = torch.full_like(biases, -1 if self.bias is None else 1)
+        return torch.cat([stored, last]), torch.cat([offsets, biases])
+
     def reset(self, deviations: list[float]) -> None:
         super().reset(deviations)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
+
+
+def _firsts(widths: list[int]) -> Tensor:
+    return torch.tensor([0, *widths], device="cpu").cumsum(0)[:-1]
 
 
 def _repeated(x: Tensor, times: list[int], dim: int = 0) -> Tensor:

@@ -18,8 +18,8 @@ from ..graph.base import GraphLike
 from ..kernels import native
 from ..kernels.native.model import activated
 from ..layers.base import Layer
-from ..modes import is_traced
-from .rectifying import Endings, is_hooked, rectified
+from ..layers.whole import Endings, rectified
+from ..modes import is_hooked, is_traced
 
 
 class States(Mapping[str, Tensor]):

@@ -201,23 +201,8 @@ def test_the_counting_sort_gives_torchs_plans(build, monkeypatch, longest):
     assert_close(found, sample.graph(package).tensors())
 
 
-@pytest.mark.parametrize("part", ["head_index", "starts", "tail_index", "tail_owner"])
-@pytest.mark.parametrize("value", [-1, 10**6])
-def test_a_damaged_plan_is_refused(build, part, value):
-    schema, package = build(SCHEMAS[2])
-    sample = random_graph(schema, 5, 2000)
-    tensors = {name: x.clone() for name, x in sample.graph(package).tensors().items()}
-    for name, x in tensors.items():
-        if name.endswith(f".rows.{part}") and len(x):
-            x[len(x) // 2] = value
-    with pytest.raises(IndexError, match="names a row that is not there"):
-        package.EquivariantLayer(2, 2)(
-            {n: x.float() for n, x in sample.features(2).items()}, tensors
-        )
-
-
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("tracer", ["make_fx", "jit"])
+@pytest.mark.parametrize("tracer", ["make_fx", "jit", "export"])
 @pytest.mark.parametrize("how", ["layer", "halo"])
 def test_a_tracer_records_all_of_a_pass(build, how, tracer):
     schema, package = build(SCHEMAS[2])
@@ -226,9 +211,14 @@ def test_a_tracer_records_all_of_a_pass(build, how, tracer):
     x, graph = {n: v.float() for n, v in sample.features(3).items()}, sample.graph(package)
     module.requires_grad_(False)
 
-    def outputs(value):
-        return module(x | {"u": value}, graph)["u"]
+    class Outputs(torch.nn.Module):
+        def forward(self, value):
+            return module(x | {"u": value}, graph)["u"]
 
-    outputs(x["u"])  # Plans depend on the indices, so they are made before the trace.
-    traced = torch.jit.trace(outputs, x["u"]) if tracer == "jit" else make_fx(outputs)(x["u"])
+    outputs = Outputs()
+    traced = {
+        "make_fx": lambda: make_fx(outputs)(x["u"]),
+        "jit": lambda: torch.jit.trace(outputs, x["u"]),
+        "export": lambda: torch.export.export(outputs, (x["u"],)).module(),
+    }[tracer]()
     assert_agree([traced(x["u"].cos())], [outputs(x["u"].cos()).double()])

@@ -1,22 +1,11 @@
-"""The primitives of `plain` as fused C kernels, for float32 on a CPU."""
+"""Fused C kernels, for float32 on a CPU."""
 
-from .. import plain
+from .. import tuned
 from .halo import step, steps
-from .layers import mix, mix_matched, pool, spread
 from .sorting import sorted_bags
 from .tensors import suits
-from .times import running, taken
 
-layer_plan, halo_plan, first_states = plain.layer_plan, plain.halo_plan, plain.first_states
-__all__ = [
-    "mix",
-    "mix_matched",
-    "pool",
-    "running",
-    "sorted_bags",
-    "spread",
-    "step",
-    "steps",
-    "suits",
-    "taken",
-]
+layer_plan, halo_plan, first_states = tuned.layer_plan, tuned.halo_plan, tuned.first_states
+pool, mix, mix_matched, spread = tuned.pool, tuned.mix, tuned.mix_matched, tuned.spread
+running, taken = tuned.running, tuned.taken
+__all__ = ["sorted_bags", "step", "steps", "suits"]

@@ -67,7 +67,11 @@ def is_loaded() -> bool:
     return _loaded.cache_info().currsize > 0 and os.environ.get("HGCOMPILE_KERNELS") != "torch"
 
 
-def call(function: str, job: Any, *words: int) -> None:
+def function(name: str) -> Any:
+    return getattr(_loaded()[0], name)
+
+
+def call(name: str, job: Any, *words: int) -> None:
     """Call a C function on a struct, whose `team` is filled in here."""
     library, parallel = _loaded()
     team = Team(parallel, 1 if _is_forked else torch.get_num_threads())
@@ -77,7 +81,7 @@ def call(function: str, job: Any, *words: int) -> None:
         job = (ctypes.c_int64 * (len(words) + 3)).from_buffer(
             array("q", (parallel, team.size, job, *words))
         )
-    error = getattr(library, function)(ctypes.byref(job))
+    error = getattr(library, name)(ctypes.byref(job))
     if error == 1:
         raise IndexError("a plan or a sparse feature names a row that is not there")
     if error:

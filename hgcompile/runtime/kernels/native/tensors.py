@@ -32,11 +32,16 @@ def can_read(tensors: Sequence[Tensor]) -> bool:
     for x in tensors:
         if type(x) not in _CLASSES or x.dtype is not torch.float32 or not x.is_cpu:
             return False
-    return bool(tensors) and is_plain(tensors[0]) and not is_watched()
+    return len(tensors) > 0 and is_plain(tensors[0]) and not is_watched()
 
 
 def empty(rows: int, width: int) -> Tensor:
     return reused(FLOAT, (rows, width))
+
+
+def bits(rows: int, width: int) -> Tensor:
+    """Room for a mask: 16 bits for each vector, which has at least 4 floats."""
+    return torch.empty(rows * -(-width // 4), dtype=torch.int16, device="cpu")
 
 
 def rows_of(x: Tensor, rows: int, width: int, held: list[Tensor]) -> Rows:

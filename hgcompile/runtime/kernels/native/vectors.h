@@ -27,6 +27,7 @@ typedef struct { float *at; Int stride; } Rows;
 #define AT(p) (*(Vec *)(p))
 
 INLINE Int least(Int a, Int b) { return a < b ? a : b; }
+INLINE Int greatest(Int a, Int b) { return a > b ? a : b; }
 INLINE Int padded(Int width) { return (width + LANES - 1) / LANES * LANES; }
 INLINE float *row_of(Rows rows, Int i) { return rows.at + i * rows.stride; }
 INLINE Vec only(Mask where, Vec x) { return (Vec)(where & (Mask)x); }
