@@ -18,5 +18,6 @@ data:
 task:
   predict: number
   target: player
-  forecast: {of: paid, value: "sum(millions)", within: 1}
+  forecast: {of: paid, value: "if(count(*) > 0, sum(millions), NULL)", within: 1} # If he is paid.
   split: {by: time, valid: 2013, test: 2015}
+train: {loss: absolute}

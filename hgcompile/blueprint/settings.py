@@ -229,7 +229,8 @@ class Settings:
             **self.family.defaults(task),
         }
         unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
-        return replace(self, **unset | ({"feed": 0.0} if task.hides_labels else {}))
+        settings = replace(self, **unset)
+        return replace(settings, feed=0.0) if task.hides_labels else settings
 
     def _against_product(self, task: TaskSpec) -> str | None:
         """A choice that only a decoder of single candidates can follow, if one was made."""

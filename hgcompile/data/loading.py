@@ -13,7 +13,7 @@ from hgcompile.data.formats.facts import load_facts
 from hgcompile.data.formats.hgb import read_hgb
 from hgcompile.data.formats.rdf import read_rdf
 from hgcompile.data.formats.tu import read_tu
-from hgcompile.data.request import Request, count
+from hgcompile.data.request import Questions, Request, count
 from hgcompile.data.tables.reader import read_tables
 from hgcompile.data.targets.leaks import settle_split
 from hgcompile.errors import UserError
@@ -66,7 +66,7 @@ def load_dataset(
         if not request.questions:  # Otherwise this may only follow from what they are about.
             raise
     if request.questions:
-        raise UserError(*request.questions)
+        raise Questions(*request.questions)
     _check_widths(request, dataset)
     notes = (*_summary(dataset), *request.notes)
     return replace(dataset, fitted=state, columns=request.columns, notes=notes)

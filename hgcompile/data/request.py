@@ -1,5 +1,7 @@
 """One call of `load_dataset`: what every reader is given, and where it leaves notes and state."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +12,10 @@ import numpy as np
 from hgcompile.blueprint.data import Data, Source, TaskSpec
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.errors import UserError
+
+
+class Questions(UserError):
+    """What the data cannot say, each with the line of the blueprint that would say it."""
 
 
 @dataclass
@@ -65,6 +71,28 @@ class Request:
         """The other way round."""
         ends = np.cumsum([edges[name].shape[1] for name in self.task.targets[:-1]], dtype=int)
         return dict(zip(self.task.targets, np.split(values, ends), strict=True))
+
+    def ask(self, question: UserError) -> None:
+        self.questions += [line for line in question.problems if line not in self.questions]
+
+    def trusts(self, name: str, column: str | None = None) -> bool:
+        """Whether `task.trusted` has a type, or this feature of it."""
+        return name in self.task.trusted or (column is not None and self._lists(name, column))
+
+    def trusts_time(self, name: str) -> bool:
+        """Whether it has the type's `time` column, whose values are then taken as they are."""
+        return self._lists(name, str(self.source(name).time))
+
+    def _lists(self, name: str, column: str) -> bool:
+        return f"{name}.{column}".casefold() in map(str.casefold, self.task.trusted)
+
+    def trusting(self, entry: str) -> str:
+        """The remedy of trusting a type or a column."""
+        if not re.fullmatch(r"[\w.]+", entry):
+            entry = json.dumps(entry, ensure_ascii=False)
+        if self.task.trusted:
+            return f"add `{entry}` to `task.trusted`"
+        return f"write `trusted: [{entry}]` under `task`"
 
     def error(self, keys: tuple[str, ...], problem: str) -> UserError:
         """A mistake at an entry of the blueprint."""

@@ -122,7 +122,7 @@ def test_a_label_and_its_copy_are_no_features_and_float_ids_match(draft):
 
 def test_a_table_with_one_row_for_each_node_is_no_node_type(draft):
     users = table("id,t,y", lambda i: (i, 1_700_000_000_000 + i * 10**8, i % 2))
-    events = table("u,k,t", lambda i: (i, f"k{i % 2}", 1_690_000_000 + i))
+    events = table("u,k,t", lambda i: (i, f"k{i % 2}", 1_710_000_000 + i * 10**5))
     blueprint, dataset = draft({"user.csv": users, "ev.csv": events})
     assert types_of(blueprint) == {"k": "k", "user": "user", "ev": "user k"}
     assert (dataset.times["user"][0], blueprint.task.split.by) == (1.7e9, "time")

@@ -209,10 +209,9 @@ def test_no_expression_carries_the_label_back_in(load, p, e, label):
 
 def test_a_derived_label_may_share_a_part_with_features_and_is_optional_in_newer_data(load):
     p = "columns: {z: y / (1 + cents)}, features: {cents: number}"
-    text = BLUEPRINT % (p, "", "number, target: p, column: z")
+    text = BLUEPRINT % (p, "", "number, target: p, column: z, trusted: [p.cents]")
     data = load(text, {"t.csv": ROWS})
     assert data.target.labels[1] == pytest.approx(1 / 101)
-    assert any("computed from 'cents'" in note for note in data.notes)
     newer = load(text, {"t.csv": ROWS.replace(",y,", ",other,")}, fitted=data.fitted)
     assert np.isnan(newer.target.labels).all()
 

@@ -6,6 +6,7 @@ import pytest
 from hgcompile.blueprint import load_blueprint
 from hgcompile.blueprint.forecast import Span
 from hgcompile.data import TEST, TRAIN, UNUSED, VALID, read_candidates
+from hgcompile.data.targets import forecasts
 from hgcompile.data.targets.moments import Clock, shifted
 from hgcompile.errors import UserError
 
@@ -94,9 +95,9 @@ def test_a_timed_node_type_can_make_the_label(load):
     days = ["01-01", "01-20", "02-01", "03-01", "03-02", "04-30", "05-01"]
     orders = "id,user,day,total\n" + "".join(f"{i},u,2024-{d},4\n" for i, d in enumerate(days))
     data = load(text, {"orders.csv": orders})
-    months = [Clock(True, True).show(time)[5:] for time in data.target.times]
+    months = [Clock(True, True).show(time)[5:] for time in data.target.times[:-1]]
     assert months == ["01-01", "02-01", "03-01", "04-01"]
-    labels = [data.target.classes[label] for label in data.target.labels]
+    labels = [data.target.classes[label] for label in data.target.labels[:-1]]
     assert labels == ["true", "false", "false", "true"]
 
 
@@ -154,3 +155,43 @@ def test_the_time_of_a_candidate_is_never_passed_over_in_silence(load, tmp_path,
     assert "'when' holds dates, which are not used" in caplog.text
     with pytest.raises(UserError, match="has times in 'day' and 'time'; keep one"):
         read_candidates({"id": [0], "day": [3], "time": [5]}, blueprint, data)
+
+
+@pytest.mark.parametrize(
+    ("value", "plain"),
+    [
+        ("sum(amount)", "coalesce(main.sum(amount), 0)"),
+        (
+            "SUM (amount) filter (where (amount > 9)) - sum(len(')'))",
+            "coalesce(main.sum(if(amount > 9, amount, 0)), 0) - count(*)",
+        ),
+    ],
+)
+def test_a_sum_of_no_rows_is_zero_and_is_forecast_by_its_mean(load, tmp_path, value, plain):
+    plain, data = (
+        load(LOG % (f'value: "{text}", within: 2', CUTS), frames=tables())
+        for text in (plain, value)
+    )
+    assert data.target.labels.tolist() == plain.target.labels.tolist()
+    assert 0 in data.target.labels and "NULL" not in "".join(data.notes)
+    blueprint = load_blueprint(tmp_path / "blueprint.yaml")
+    assert blueprint.train.for_task(blueprint.task).loss == "squared"
+
+
+@pytest.mark.parametrize("active", ["", ", active: 9"])
+def test_dropped_windows_are_counted(load, active):
+    every, some = (
+        load(LOG % (f'value: "{value}", within: 6{active}', CUTS), frames=tables())
+        for value in ("count(*)", "max(amount)")
+    )
+    nulls = np.sum(every.target.part != UNUSED) - np.sum(some.target.part != UNUSED)
+    line = f"dropped {nulls} windows whose value is NULL, and 2 times whose windows cross a cut"
+    assert line in "".join(some.notes)
+
+
+def test_far_more_examples_than_rows_are_refused_before_they_are_made(load, monkeypatch):
+    frames = tables()
+    frames["user"] = {"id": np.arange(30_000), "joined": np.zeros(30_000, int)}
+    monkeypatch.delattr(forecasts.Windows, "_spread")
+    with pytest.raises(UserError, match=r"has 10\d,\d+,\d+ examples, and the limit .* 20,000,000"):
+        load(LOG % ('value: "count(*)", within: 0.025', CUTS), frames=frames)

@@ -42,7 +42,7 @@ def test_links_are_not_read_twice(load, task):
 
 
 @pytest.mark.parametrize(
-    ("slots", "source", "task", "warns"),
+    ("slots", "source", "task", "asks"),
     [
         ("[a, b]", "{from: e, ends: [a, b]}", LINK, False),
         ("[c, b, a]", "{from: e, ends: [c, b, a], time: t}", BY_TIME, False),
@@ -50,9 +50,14 @@ def test_links_are_not_read_twice(load, task):
         ("[c, b, a]", "{from: copy, ends: [c, b, a]}", BY_TIME, True),
     ],
 )
-def test_links_that_another_table_holds(load, slots, source, task, warns):
-    notes = load(TWO_RELATIONS % (slots, source, task), FILES).notes
-    assert any("other holds 100% of the held-out links" in note for note in notes) == warns
+def test_links_that_another_table_holds(load, slots, source, task, asks):
+    text = TWO_RELATIONS % (slots, source, task)
+    text = text.replace(", time: t", "") if task == LINK else text
+    if asks:
+        with pytest.raises(UserError, match=r"'other' holds 100% of the held-out.*\[other\]"):
+            load(text, FILES)
+        text = text.replace("target: e", "target: e, trusted: [other]")
+    assert TEST in load(text, FILES).target.part
 
 
 def test_a_random_split_holds_only_for_its_own_rows(load, caplog):

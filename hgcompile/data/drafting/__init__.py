@@ -9,6 +9,7 @@ from hgcompile.data.drafting.facts import draft_facts, holds_facts
 from hgcompile.data.drafting.formats import draft_hgb, draft_rdf, draft_tu
 from hgcompile.data.drafting.graphs import draft_blueprint
 from hgcompile.data.drafting.relational import draft_tables
+from hgcompile.data.drafting.tasks import try_task
 from hgcompile.data.formats.lines import find_file
 from hgcompile.data.formats.triples import rdf_files
 from hgcompile.data.formats.tu import prefixes
@@ -45,6 +46,7 @@ def draft_from_path(path: Path, written_path: str, encoding: str | None = None) 
             written_path = posixpath.normpath(posixpath.join(written_path, draft.inside))
         draft.data = {"path": written_path, **draft.data}
         draft.data |= {"encoding": encoding} if encoding else {}
+        try_task(draft, path / draft.inside)
     return draft.text(path.resolve().name)
 
 

@@ -13,8 +13,9 @@ from hgcompile.blueprint.data import Key
 from hgcompile.data.drafting.kinds import names_a_kind
 from hgcompile.data.drafting.names import subject, words
 from hgcompile.data.drafting.sheets import Reference, Sheet
-from hgcompile.data.drafting.times import DAY, YEAR, Stamps, is_later, row_time
+from hgcompile.data.drafting.times import Stamps, is_later, row_time
 from hgcompile.data.tables.columns import Table, positions
+from hgcompile.data.tables.dates import DAY, YEAR
 
 MUTUAL_WORDS = {"friend", "friendship", "know", "similar", "similarity", "coauthor", "married"}
 MUTUAL_WORDS |= {"adjacent", "neighbor", "neighbour", "sibling", "bond", "undirected", "ppi"}

@@ -1,19 +1,27 @@
 """A task that fits the drafted tables, and whose answers the rest of them do not give away."""
 
+import re
+from dataclasses import replace
 from itertools import permutations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hgcompile.blueprint.parser import parse_blueprint
 from hgcompile.data.drafting.draft import Draft
 from hgcompile.data.drafting.features import label_kind
 from hgcompile.data.drafting.members import Member
 from hgcompile.data.drafting.names import AMOUNT_WORDS, sql_name, words
-from hgcompile.data.drafting.times import DAY, YEAR
+from hgcompile.data.loading import load_dataset
+from hgcompile.data.request import Questions
 from hgcompile.data.tables.columns import positions
+from hgcompile.data.tables.dates import DAY, YEAR
+from hgcompile.errors import UserError
 
 Proposal = tuple[dict[str, Any], str]  # A task, and what it does.
 
+READY = "is ready to use, and "
 FEWEST_EXAMPLES = 10
 FEWEST_WINDOWS = 12
 SPANS = (365, 90, 30, 7, 1)  # Days.
@@ -35,7 +43,30 @@ def propose_task(draft: Draft, members: list[Member]) -> None:
     draft.task_remark += "features, with any that give it away."
     if proposal is not None:
         draft.example_task, does = proposal
-        draft.task_remark += f" This one is ready to use, and {does}:"
+        draft.task_remark += f" This one {READY}{does}:"
+
+
+def try_task(draft: Draft, path: Path) -> None:
+    """Load the proposed task, and say what `train` would ask. Only the user can answer that."""
+    if READY not in draft.task_remark or draft.example_task is None:
+        return
+    remarks = []
+    try:
+        blueprint = parse_blueprint(replace(draft, task=draft.example_task).text(""), "draft")
+        if blueprint.task is not None and blueprint.task.hides_labels:
+            remarks.append(
+                "To feed in earlier labels, say when each became known, as in "
+                "`known_after: 30 days`."
+            )
+        load_dataset(blueprint, path=path)
+    except Questions as stop:
+        draft.task_remark = draft.task_remark.replace(READY, "")
+        asked = [re.sub(r"^draft:\d+:\d+: ", "", question) for question in stop.problems]
+        remarks += [f"`train` will ask: {question}." for question in asked]
+    except UserError:  # `train` reports it, with the draft's own lines.
+        draft.task_remark = draft.task_remark.replace(READY, "")
+    start, this, rest = draft.task_remark.partition("This one ")
+    draft.task_remark = start + "".join(f"{remark} " for remark in remarks) + this + rest
 
 
 def _split(member: Member) -> dict[str, Any]:

@@ -11,9 +11,15 @@ import pyarrow.compute as pc
 from hgcompile.data.drafting.names import says, subject, words
 from hgcompile.data.tables.cells import try_numbers
 from hgcompile.data.tables.columns import TEXT, Table, positions
-from hgcompile.data.tables.dates import DAY, in_seconds, likely_unit, packed_dates, try_dates
+from hgcompile.data.tables.dates import (
+    YEAR,
+    day_unit,
+    in_seconds,
+    likely_unit,
+    packed_dates,
+    try_dates,
+)
 
-YEAR = 365.2425 * DAY
 NUMERIC_DATE = r"^[0-9]{1,2}[./-][0-9]{1,2}[./-][0-9]{2,4}\b"
 
 TIME_WORDS = {"date", "time", "timestamp", "datetime", "created", "at", "ts", "t", "when", "day"}
@@ -78,13 +84,14 @@ def _stamps(table: Table, column: str) -> Stamps | None:
     if all_match("^[0-9]{6}$") and says(column, {"date", "day", "dt"} | BEGINNINGS):
         # Where several layouts fit, a wrong one takes days for years, and spans decades.
         are_months = 1900_00 < low <= high < 2100_00 and (numbers % 100 <= 12).all()
-        layouts = ["%Y%m"] if are_months else ["%y%m%d", "%d%m%y", "%m%d%y"]
-        readings = [(layout, try_dates(values, layout)) for layout in layouts]
+        packings = ["%Y%m"] if are_months else ["%y%m%d", "%d%m%y", "%m%d%y"]
+        readings = [(layout, try_dates(values, layout)) for layout in packings]
         if readings := [reading for reading in readings if not np.isnan(reading[1]).any()]:
             layout, dates = min(readings, key=lambda reading: np.ptp(reading[1]))
             return Stamps(column, spread(dates), "date", {"date_format": layout})
     unit = likely_unit(low)
     if unit and unit == likely_unit(high) and (unit != "excel" or says(column, {"date", "day"})):
+        unit = day_unit(numbers) or unit
         return Stamps(column, spread(in_seconds(numbers, unit)), "date", {"time_unit": unit})
     is_step = words(column) in STEP_NAMES and is_whole and len(values) > 2
     return Stamps(column, spread(numbers), "step") if is_step else None

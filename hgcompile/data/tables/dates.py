@@ -11,6 +11,7 @@ from hgcompile.data.tables.engine import MISTAKES, connect, reason
 from hgcompile.errors import UserError
 
 DAY = 86_400
+YEAR = 365.2425 * DAY
 ISO_DATE = r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}"
 # Spellings that can mean only one day.
 WORDED_DATES = [
@@ -65,6 +66,8 @@ def try_dates(cells: pa.Array, date_format: str | None, strict: bool = True) -> 
     if pa.types.is_nested(cells.type) or pa.types.is_interval(cells.type):
         return np.full(len(cells), np.nan)
     cells = cells.cast(TEXT)
+    if re.fullmatch("(%[ymd]){3}|%[dm]%[dm]%Y", date_format or ""):
+        cells = _with_leading_zeros(cells, 8 if "%Y" in str(date_format) else 6)
     zoned = _with_plain_zones(cells) if strict else cells
     texts = pa.table({"cell": zoned, "laid_out": zoned if "%Z" in (date_format or "") else cells})
     # `%Y` also takes the `24` of `01/02/24`, as the year 24.
@@ -89,6 +92,12 @@ def try_dates(cells: pa.Array, date_format: str | None, strict: bool = True) -> 
                 "write one like %d/%m/%Y"
             ) from None
     return seconds.to_numpy()
+
+
+def _with_leading_zeros(texts: pa.Array, width: int) -> pa.Array:
+    """`050101` becomes `50101` wherever it is stored as a number."""
+    is_short = pc.match_substring_regex(texts, f"^[0-9]{{{width - 3},{width - 1}}}$")
+    return pc.if_else(is_short, pc.utf8_lpad(texts, width, "0"), texts)
 
 
 def fitting_layouts(texts: pa.Array) -> list[str]:

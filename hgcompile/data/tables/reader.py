@@ -18,9 +18,11 @@ from hgcompile.data.tables.timing import Times, date_rows, fit_home_slots, read_
 from hgcompile.data.targets import rule
 from hgcompile.data.targets.forecasts import VALUE, Windows, link_for_forecast
 from hgcompile.data.targets.labels import has_label, make_target, read_labels
-from hgcompile.data.targets.leaks import note_echoes, refuse_shared_columns
+from hgcompile.data.targets.leaks import ask_about_echoes, refuse_shared_columns
 from hgcompile.data.targets.links import find_reverses, link_copies
-from hgcompile.data.targets.sight import note_sight
+from hgcompile.data.targets.notes import note_visibility
+from hgcompile.data.targets.predictors import ask_about_predictors
+from hgcompile.data.targets.questions import ask_about_cells, ask_about_labels, ask_about_rows
 from hgcompile.data.targets.splits import split_units
 from hgcompile.data.targets.stable import later_repeats, once_tested
 from hgcompile.data.targets.time_splits import periods, split_by_time, target_times
@@ -39,12 +41,18 @@ def read_tables(request: Request) -> Dataset:
     if request.fitting and request.blueprint.is_timed:
         fit_home_slots(request, linked)
     times = read_time_columns(request, linked)
+    if request.uses_times:
+        ask_about_cells(request, linked, times)
     date_rows(request, linked, times)
+    if request.blueprint.is_timed:
+        ask_about_rows(request, linked, times)
     for edge in request.blueprint.schema.edges:
         if edge.symmetric or edge.unordered:
             _settle_orders(request, edge, linked, times)
     seen = rule.seen_times(request, linked, times) if request.blueprint.is_timed else {}
-    target = task and (_forecast if task.forecast else _split)(request, linked, times, seen)
+    target = None
+    if task is not None:
+        target = (_forecast if task.forecast else _split)(request, linked, times, seen)
     period = periods(request, linked, times.exists) if request.splits_by_time else {}
     ids = {
         node.name: parted_ids(linked.ids[node.name], linked.keys[node.name])
@@ -52,8 +60,10 @@ def read_tables(request: Request) -> Dataset:
     }
     features = _features(request, linked.tables, linked.edges, times.exists, target, period)
     dataset = Dataset(ids, linked.edges, features, times.exists, period, target=target, seen=seen)
-    if request.fitting:
-        note_sight(request, dataset)
+    if request.fitting and task is not None:
+        ask_about_predictors(request, linked, dataset)
+    if request.fitting and request.uses_times:
+        note_visibility(request, dataset)
     return dataset
 
 
@@ -86,6 +96,8 @@ def _split(request: Request, linked: Linked, times: Times, seen: dict[str, np.nd
     labelled = np.full(sum(linked.tables[target].size for target in task.targets), is_link)
     if task.columns:
         labelled = has_label(request, table)
+    if request.fitting and task.has_timed_labels:
+        ask_about_labels(request, table, labelled)
     by_type = rule.example_times(request, times)
     asked = target_times(request, by_type) if request.uses_times else np.empty(0)
 
@@ -100,9 +112,9 @@ def _split(request: Request, linked: Linked, times: Times, seen: dict[str, np.nd
     else:
         if is_link and task.is_timed and PART in table.columns:
             labelled = ~later_repeats(table.columns[PART].to_numpy(), asked, copies)
-        part = _dealt(request, table, labelled, copies)
+        part = _parts(request, table, labelled, copies)
     if is_link and request.fitting:
-        note_echoes(request, linked, part, times.exists)
+        ask_about_echoes(request, linked, part, times.exists)
     values = None if is_link else read_labels(request, table, str(task.column), part)
     target = make_target(request, values, part, copies)
     if not task.is_timed:
@@ -131,14 +143,14 @@ def _forecast(
     else:
         examples = windows.unsplit()
         nodes = np.ones(len(linked.ids[name]), dtype=bool)
-        part = _dealt(request, linked.tables.get(name), nodes)[examples.nodes]
+        part = _parts(request, linked.tables.get(name), nodes)[examples.nodes]
     part = np.where(windows.is_whole(examples.times), part, UNUSED).astype(np.int8)
     target = make_target(request, read_labels(request, examples.values, VALUE, part), part)
     known = windows.known(examples.times)
     return replace(target, times=examples.times, known=known, nodes=examples.nodes)
 
 
-def _dealt(
+def _parts(
     request: Request,
     table: Table | None,
     labelled: np.ndarray,

@@ -50,6 +50,7 @@ def check_scales(
         for late in spans:
             apart = spans[early][1] >= SMALLEST and APART * spans[early][1] < spans[late][0]
             if apart and (both := [name for name in (late, early) if name in numbers]):
+                both = [name for name in both if not cells[name].are_dates] or both
                 shown = [f"{numbers[n]:.0f}" if n in numbers else "dates" for n in (late, early)]
                 raise request.error(
                     ("data", "types", both[0], "time"),

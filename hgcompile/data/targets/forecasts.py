@@ -1,5 +1,6 @@
 """A forecast's examples: each node at each time of a grid, labelled from the window after it."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +18,10 @@ from hgcompile.data.targets.rule import window_known, window_times
 from hgcompile.data.targets.splits import given_starts, time_cuts
 
 MOST_TIMES = 1_000_000
-MOST_EXAMPLES = 200_000_000  # Also of the rows in all windows together.
+# The most examples, and the most rows in all windows together: so many for each row of the
+# forecast's type, within these bounds.
+PER_ROW, LEAST_LIMIT, MOST_EXAMPLES = 20, 20_000_000, 200_000_000
+SQL_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--.*|[\w.]+|\S""")
 VALUE = "value"
 
 
@@ -27,6 +31,7 @@ class Examples(NamedTuple):
     nodes: np.ndarray
     times: np.ndarray
     values: Table  # With the one column `VALUE`, in which none is missing.
+    nulls: int  # The whole windows that gave no example, since their value is NULL.
 
 
 class Windows:
@@ -51,6 +56,9 @@ class Windows:
         self.rows, self.nodes, self.times = _joined(request, linked, times, seen)
         self.start, self.end = extent(*times.exists.values(), self.happened.start)
         self.first, self.last = extent(self.times)
+        self.limit = MOST_EXAMPLES
+        if request.fitting:
+            self.limit = min(max(PER_ROW * len(self.rows), LEAST_LIMIT), MOST_EXAMPLES)
 
     def error(self, key: str, problem: str) -> Exception:
         return self.request.error(("task", "forecast", key), problem)
@@ -76,6 +84,7 @@ class Windows:
         part = np.searchsorted(request.fitted["cuts"], examples.times).astype(np.int8)
         whole = self.is_whole(examples.times)
         self._check(examples.times[whole], part[whole])
+        self._note_dropped(examples)
         return examples, part
 
     def _whole_times(self, cut: float) -> np.ndarray:
@@ -91,12 +100,24 @@ class Windows:
 
     def unsplit(self) -> Examples:
         """The examples, at times that step back from the end of the data that training had."""
-        return self.at(self.grid(self.request.fitted.setdefault("starts", [self.end])))
+        examples = self.at(self.grid(self.request.fitted.setdefault("starts", [self.end])))
+        self._note_dropped(examples)
+        return examples
 
-    def grid(self, cuts: list[float]) -> np.ndarray:
-        """Times that step back from the first cut and on from each. No window crosses a cut.
+    def _note_dropped(self, examples: Examples) -> None:
+        reasons, cuts = [], self.request.fitted["starts"]
+        if examples.nulls:
+            reasons.append(f"{count(examples.nulls, 'window')} whose value is NULL")
+        if crossing := len(self.grid(cuts, True)) - int(self.is_whole(self.grid(cuts)).sum()):
+            reasons.append(f"{count(crossing, 'time')} whose windows cross a cut or the data's end")
+        if reasons:
+            self.request.notes.append(f"forecast: dropped {', and '.join(reasons)}")
 
-        Those whose windows cross the end of the data are no examples, but see `known`.
+    def grid(self, cuts: list[float], crossing: bool = False) -> np.ndarray:
+        """Times that step back from the first cut and on from each.
+
+        No window crosses a cut, unless `crossing`. Those whose windows cross the end of the data
+        are no examples, but see `known`.
         """
         if self.first > self.last:
             return np.empty(0)
@@ -112,7 +133,8 @@ class Windows:
         runs = [shifted(cuts[0], self.every, -steps[:0:-1])]
         runs += [shifted(cut, self.every, steps) for cut in cuts]
         for times, limit in zip(runs, [*cuts, np.inf], strict=True):
-            inside = self._closes_by(times, limit) & (shifted(times, within) >= self.first)
+            inside = times < limit if crossing else self._closes_by(times, limit)
+            inside &= shifted(times, within) >= self.first
             parts.append(times[inside & (times >= self.start) & (times <= self.end)])
         return np.concatenate(parts)
 
@@ -136,24 +158,30 @@ class Windows:
 
     def at(self, grid: np.ndarray) -> Examples:
         size = max(len(self.born), 1)  # An example's key is `step * size + node`.
+        born, whole = np.searchsorted(grid, self.born), int(self.is_whole(grid).sum())
+        if self.forecast.active is None and (total := int((len(grid) - born).sum())) > self.limit:
+            none = self.rows[:0]
+            if aggregate(self.value, self.table, none, none, 1)[0].is_valid:
+                raise self._too_many(total, "examples")
         first = np.searchsorted(shifted(grid, self.forecast.within), self.times)
-        first = np.maximum(first, np.searchsorted(grid, self.born[self.nodes]))
+        first = np.maximum(first, born[self.nodes])
         inside, step = self._spread(first, np.searchsorted(grid, self.times), "rows in windows")
         keys, group = np.unique(step * size + self.nodes[inside], return_inverse=True)
         # One more group has the value of no rows.
         values = aggregate(self.value, self.table, self.rows[inside], group, len(keys) + 1)
-        place = np.arange(len(keys))
+        place, windows = np.arange(len(keys)), int((whole - born).clip(0).sum())
         if self.forecast.active is not None or values[-1].is_valid:
             asked = np.sort(self._asked(grid, size))
             place = np.searchsorted(keys, asked)
             place[np.append(keys, -1)[place] != asked] = len(keys)
-            keys = asked
+            keys, windows = asked, int(np.searchsorted(asked, whole * size))
         kept = is_known(values)[place]
         keys, values = keys[kept], values.take(place[kept])
         where = self.value.place
         source = replace(self.table.source, missing=(), decimal=".")
         table = make_table(where, {VALUE: values}, len(keys), lambda row: where, source)
-        return Examples(keys % size, grid[keys // size], table)
+        nulls = windows - int(np.searchsorted(keys, whole * size))
+        return Examples(keys % size, grid[keys // size], table, nulls)
 
     def _asked(self, grid: np.ndarray, size: int) -> np.ndarray:
         """The keys of all nodes at the times at which they exist and, if need be, are active."""
@@ -172,14 +200,17 @@ class Windows:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Every `(i, step)` with `first[i] <= step < end[i]`."""
         counts = np.maximum(end - first, 0)
-        if (total := int(counts.sum())) > MOST_EXAMPLES:
-            raise self.error(
-                "every",
-                f"the forecast has {total:,} {what}, and the limit is {MOST_EXAMPLES:,}; "
-                "set a longer `every`, or ask only about nodes that are `active`",
-            )
+        if (total := int(counts.sum())) > self.limit:
+            raise self._too_many(total, what)
         owner = np.repeat(np.arange(len(counts)), counts)
         return owner, np.arange(total) - (counts.cumsum() - counts - first)[owner]
+
+    def _too_many(self, total: int, what: str) -> Exception:
+        return self.error(
+            "every",
+            f"the forecast has {total:,} {what}, and the limit for {count(len(self.rows), 'row')} "
+            f"is {self.limit:,}; set a longer `every`, or ask only about nodes that are `active`",
+        )
 
     def _check(self, times: np.ndarray, part: np.ndarray) -> None:
         request, forecast, show = self.request, self.forecast, self.clock.show
@@ -212,7 +243,25 @@ class Windows:
 def value_of(request: Request) -> Expression:
     assert request.task.forecast is not None
     where = request.blueprint.where("task", "forecast", "value")
-    return parse(request.task.forecast.value, where, aggregate=True)
+    value = parse(request.task.forecast.value, where, aggregate=True)
+    return replace(value, text=_with_zero_sums(value.text))
+
+
+def _with_zero_sums(text: str) -> str:
+    """In SQL a sum of no rows is NULL, which would drop each window in which nothing happened."""
+    tokens = list(SQL_TOKEN.finditer(text))
+    words = [token[0].lower() for token in tokens] + [""]
+    depths = np.cumsum([(word == "(") - (word == ")") for word in words])
+    added = []
+    for at in (at for at in range(len(tokens)) if words[at : at + 2] == ["sum", "("]):
+        ends = [
+            end for end in range(at, len(tokens)) if (words[end], depths[end]) == (")", depths[at])
+        ]
+        end = ends[words[ends[0] + 1] == "filter"]
+        added += [(tokens[at].start(), "coalesce("), (tokens[end].end(), ", 0)")]
+    for place, piece in sorted(added, reverse=True):
+        text = text[:place] + piece + text[place:]
+    return text
 
 
 def link_for_forecast(request: Request) -> Linked:

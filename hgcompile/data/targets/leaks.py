@@ -1,6 +1,7 @@
 """Other ways by which a model could be shown what the split holds out."""
 
 import logging
+import math
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,10 +17,11 @@ from hgcompile.data.request import Request
 from hgcompile.data.tables.columns import fold, joined_ids
 from hgcompile.data.tables.derived import WHERE
 from hgcompile.data.tables.linking import Linked, Origins
-from hgcompile.data.tuples import found_in, in_order
+from hgcompile.data.tuples import found_in, in_order, row_keys
 from hgcompile.errors import UserError
 
 ECHO = 0.9  # Another edge type that holds this share of the held-out links gives them away.
+FEWEST_LINKS = 5  # Fewer held-out links than this show nothing.
 MAX_SLOT_ORDERS = 24
 
 
@@ -89,26 +91,34 @@ def _refuse_label(request: Request, linked: Linked, name: str, label: str) -> No
         if steps := derived.steps(culprits[:1]):
             raise UserError(f"{derived.expressions[steps[-1]].place}: {problem}")
         raise request.type_error(name, problem)
-    request.notes.append(
-        f"warning: the label {label!r} is computed from {', '.join(map(repr, sorted(read)))}, "
-        f"which {name} shows the model; take {through} out, unless it is known before the label is"
-    )
+    for column in culprits:
+        entry, use = (name, "`where`") if column == WHERE else (f"{name}.{column}", repr(column))
+        if not request.trusts(name, column):
+            inputs = ", ".join(map(repr, sorted(reads[column])))
+            problem = (
+                f"the label {label!r} is computed from {inputs}, which {name!r} shows the model; "
+                f"take {use} out, or if it is known before the label is, {request.trusting(entry)}"
+            )
+            request.ask(request.type_error(name, problem))
 
 
-def note_echoes(request: Request, linked: Linked, part: np.ndarray, timed: Iterable[str]) -> None:
-    """Warn of edge types that hold the held-out links. A split by time hides those of `timed`."""
+def ask_about_echoes(
+    request: Request, linked: Linked, part: np.ndarray, timed: Iterable[str]
+) -> None:
+    """Ask about edge types that hold the held-out links. Times may hide those of `timed`."""
     for target, parts in request.by_target(part, linked.edges).items():
-        _note_echoes_of(request, linked, target, linked.edges[target][:, parts > TRAIN], timed)
+        _ask_about_echoes_of(request, linked, target, linked.edges[target][:, parts > TRAIN], timed)
 
 
-def _note_echoes_of(
+def _ask_about_echoes_of(
     request: Request, linked: Linked, target: str, held_out: np.ndarray, timed: Iterable[str]
 ) -> None:
     schema = request.blueprint.schema
     slots, groups = schema.types[target].slots, schema.types[target].unordered
     sample = held_out[:, :: max(1, held_out.shape[1] // 1000)]
-    for edge in schema.edges if sample.size else ():
-        if edge.name == target or (request.splits_by_time and edge.name in timed):
+    for edge in schema.edges if sample.shape[1] >= FEWEST_LINKS else ():
+        is_hidden = request.uses_times and edge.name in timed
+        if edge.name == target or is_hidden or request.trusts(edge.name):
             continue
         places = permutations(range(len(edge.slots)), len(slots))
         orders = (at for at in places if tuple(edge.slots[i] for i in at) == slots)
@@ -116,11 +126,16 @@ def _note_echoes_of(
             ours, theirs = (
                 in_order(i, groups) for i in (sample, linked.edges[edge.name][list(at)])
             )
-            if (share := found_in(ours, theirs).mean()) >= ECHO:
-                request.notes.append(
-                    f"warning: {edge.name} holds {share:.0%} of the held-out links of {target}, "
-                    "and the model sees it; remove it, unless it is known before they are"
+            if (share := found_in(ours, theirs).mean()) < ECHO:
+                continue
+            # A relation that holds nearly every tuple says nothing of which are links.
+            tuples = math.prod(len(linked.ids[slot]) for slot in slots)
+            if len(np.unique(row_keys(theirs))) < ECHO * tuples:
+                problem = (
+                    f"{edge.name!r} holds {share:.0%} of the held-out links of {target!r}; remove "
+                    f"it, or if it is known before they are, {request.trusting(edge.name)}"
                 )
+                request.ask(request.type_error(edge.name, problem))
                 break
 
 
@@ -132,17 +147,17 @@ def settle_split(request: Request, dataset: Dataset) -> Dataset:
     used = np.flatnonzero(target.part != UNUSED)
     checksum = zlib.crc32(target.part[used].tobytes())
     if name in dataset.edges:
-        units = []
+        examples = []
         for edge, part in request.by_target(target.part, dataset.edges).items():
             index = dataset.edges[edge][:, part != UNUSED]
             checksum = zlib.crc32(index.tobytes(), checksum)
             slots = zip(request.blueprint.schema.types[edge].slots, index, strict=True)
-            units += [dataset.ids[slot][: nodes.max(initial=-1) + 1] for slot, nodes in slots]
+            examples += [dataset.ids[slot][: nodes.max(initial=-1) + 1] for slot, nodes in slots]
     else:
         graphs = pa.array([]) if dataset.graph_ids is None else dataset.graph_ids
         rows = used if target.nodes is None else target.nodes[used]
-        units = [(dataset.ids[name] if name else graphs).take(rows)]
-    for ids in map(joined_ids, units):
+        examples = [(dataset.ids[name] if name else graphs).take(rows)]
+    for ids in map(joined_ids, examples):
         text = pc.binary_join(
             pa.LargeListArray.from_arrays([0, len(ids)], ids), pa.scalar("\n", ids.type)
         )

@@ -90,7 +90,7 @@ def label_times(request: Request, linked: Linked, times: Times) -> np.ndarray:
         where = request.blueprint.where("task", "known_after")
         Clock.of(request.fitted).check(known_after, where)
         return after(When(*(shifted(time, known_after) for time in when)))
-    if known_after not in table.columns:
+    if known_after is None or known_after not in table.columns:
         return np.full(table.size, NEVER)
     cells = read_time_cells(table, known_after)
     if request.fitting:

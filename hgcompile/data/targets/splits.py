@@ -1,4 +1,4 @@
-"""Dealing a task's units into training, validation and test. No split looks at a label's value."""
+"""Splitting examples into training, validation and test. No split looks at a label's value."""
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -22,7 +22,7 @@ def split_units(
     copies: np.ndarray | None = None,
     groups: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Each unit's part. Units that share a number in `copies` or in `groups` share a part.
+    """Each example's part. Examples that share a number in `copies` or in `groups` share a part.
 
     `given` holds the parts that the data's own files fix. `test` or `folds` overrides the format's.
     """
@@ -46,7 +46,7 @@ def split_units(
 
 
 def time_cuts(request: Request, times: np.ndarray) -> list[float]:
-    """The last times of training and of validation. Units of one time share a part.
+    """The last times of training and of validation. Examples of one time share a part.
 
     A cut is a time before it, never after it, so that changing later rows cannot move it.
     """
@@ -55,7 +55,7 @@ def time_cuts(request: Request, times: np.ndarray) -> list[float]:
         moments, sizes = np.unique(times, return_counts=True)
         if not len(moments):
             raise request.error(("task", "split"), "no row has both a time and a label; add some")
-        if starts[1] is not None:  # A share for validation is then one of the earlier units.
+        if starts[1] is not None:  # A share for validation is then one of the earlier examples.
             sizes = sizes[moments < starts[1]]
         middle = (np.cumsum(sizes) - sizes / 2) / max(sizes.sum(), 1)
         part, moments = _cut(middle, *_fractions(request)), moments[: max(len(sizes), 1)]
@@ -104,17 +104,17 @@ def _fractions(request: Request) -> tuple[float, float]:
     return valid, test
 
 
-def _bundles(units: int, copies: np.ndarray | None, groups: np.ndarray | None) -> np.ndarray:
-    if copies is None or groups is None or not units:
-        return next((ties for ties in (copies, groups) if ties is not None), np.arange(units))
+def _bundles(examples: int, copies: np.ndarray | None, groups: np.ndarray | None) -> np.ndarray:
+    if copies is None or groups is None or not examples:
+        return next((ties for ties in (copies, groups) if ties is not None), np.arange(examples))
     offset = copies.max() + 1
     size = offset + groups.max() + 1
-    ties = coo_array((np.ones(units, dtype=bool), (copies, offset + groups)), shape=(size, size))
+    ties = coo_array((np.ones(examples, dtype=bool), (copies, offset + groups)), shape=(size, size))
     return connected_components(ties, directed=False)[1][copies]
 
 
 def _places(bundle: np.ndarray, seed: int | list[int]) -> np.ndarray:
-    """Shuffle the bundles; each unit gets the share of units before the middle of its bundle."""
+    """Shuffle the bundles; each example gets the share of all that precede its bundle's middle."""
     sizes = np.bincount(bundle)
     present = np.flatnonzero(sizes)
     order = np.random.default_rng(seed).permutation(present)
@@ -142,7 +142,7 @@ def _cut(place: np.ndarray, valid: float, test: float) -> np.ndarray:
 
 
 def _complete(request: Request, given: np.ndarray, bundle: np.ndarray) -> np.ndarray:
-    """The files' parts, with copies of a held-out unit moved to it, and a validation part."""
+    """The files' parts, with copies of a held-out example moved to it, and a validation part."""
     latest = np.full(bundle.max(initial=-1) + 1, UNUSED, dtype=np.int8)
     np.maximum.at(latest, bundle, given.astype(np.int8))
     part = latest[bundle]
