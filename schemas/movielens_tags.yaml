@@ -6,6 +6,7 @@ edges:
 data:
   types:
     movie: {from: movies.csv, key: movieId, features: {genres: {split: "|"}}}
+    tag: {exact_spelling: true} # `Mafia` and `mafia` are two tags, as users typed them.
     rates: {from: ratings.csv, ends: [userId, movieId], features: {rating: number}}
     tags: {from: tags.csv, ends: [userId, movieId, tag]}
 task: {predict: link, target: tags, corrupt: tag}

@@ -39,12 +39,13 @@ def load_cached(
     seed: int = 0,
     fold: int = 0,
     fitted: Mapping[str, Any] | None = None,
+    preset: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """`load_dataset` through a cache. Its arrays are then read-only. Frames are never cached."""
 
     def load() -> Dataset:
         return load_dataset(
-            blueprint, path=path, frames=frames, seed=seed, fold=fold, fitted=fitted
+            blueprint, path=path, frames=frames, seed=seed, fold=fold, fitted=fitted, preset=preset
         )
 
     if cache is None or frames or path is None or not Path(path).expanduser().exists():
@@ -57,6 +58,7 @@ def load_cached(
         blueprint.schema.types,
         blueprint.data,
         blueprint.task,
+        sorted((preset or {}).items()),
         blueprint.task and blueprint.task.hides_labels and bool(blueprint.train.feed),
         *_stamps(blueprint, source),
     )

@@ -41,12 +41,14 @@ def load_dataset(
     seed: int = 0,
     fold: int = 0,
     fitted: Mapping[str, Any] | None = None,
+    preset: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Read, check, split and encode a blueprint's data.
 
     `path` overrides `data.path`. `frames` maps a `from` name or a type's name to a data frame that
     stands in for its table. `seed` and `fold` choose the split. With `fitted`, an earlier
-    `Dataset.fitted`, nothing is fitted again and labels are optional.
+    `Dataset.fitted`, nothing is fitted again and labels are optional. Otherwise fitting starts from
+    `preset`, with which an unfinished run of an earlier format keeps the examples that it had.
     """
     if not isinstance(path, str | PathLike | None):
         raise UserError("`data` is a path; pass data frames as `frames={name: frame}`")
@@ -54,7 +56,9 @@ def load_dataset(
         raise UserError("`frames` maps the names of tables to them; pass `frames={name: frame}`")
     if path is None and blueprint.data is not None and blueprint.data.path is not None:
         path = blueprint.path.parent / Path(blueprint.data.path).expanduser()
-    state = {"version": FITTED_VERSION} if fitted is None else deepcopy(dict(fitted))
+    state = deepcopy(
+        {**(preset or {}), "version": FITTED_VERSION} if fitted is None else {**fitted}
+    )
     if state.get("version", FITTED_VERSION) > FITTED_VERSION:
         raise UserError("the encoders were saved by a later release; upgrade hgcompile")
     where = None if path is None else Path(path).expanduser()

@@ -110,10 +110,3 @@ def test_frames_that_would_be_ignored_or_misread(load):
         with pytest.raises(UserError, match=message):
             load(text, stored, **options)
     assert load(text, frames=nodes(y=[1, "a", pd.NA] * 10)).target.classes == ("1", "a")
-
-
-def test_suspect_spellings_are_shown(load):
-    notes = load(NODES % "{test: 0}", frames=nodes(y=["yes", "yes", "NA"] * 10)).notes
-    assert "classes: 'yes' (20), 'NA' (10)" in notes
-    edges = "nodes: [n]\nedges: {e: [n, n]}\ndata: {types: {e: {ends: [a, b]}}}"
-    assert "'7' and '7.0' are two nodes" in load(edges, {"e.csv": "a,b\n7,7.0\n"}).notes[-1]

@@ -250,6 +250,9 @@ def test_rows_that_are_stored_both_ways_share_a_part(load, task):
     data = load(text, frames=both)
     assert (data.target.group[:95] == data.target.group[100:]).all()
     assert (data.target.part[:95] == data.target.part[100:]).all()
+    assert (
+        len(set(load(text, frames=both, preset={"trained_before_rule": True}).target.group)) == 195
+    )
     few = {"e": {column: cells[:130] for column, cells in both["e"].items()}}
     first = load(text, frames=few)
     assert len(set(first.target.group)) == 130

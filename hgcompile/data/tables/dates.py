@@ -72,11 +72,13 @@ def try_dates(cells: pa.Array, date_format: str | None, strict: bool = True) -> 
     texts = pa.table({"cell": zoned, "laid_out": zoned if "%Z" in (date_format or "") else cells})
     # `%Y` also takes the `24` of `01/02/24`, as the year 24.
     # Cast to TIMESTAMPTZ, a cell with no zone would take that of an earlier row in DuckDB 1.5.
+    # That version also needs seconds before a zone.
     query = """SELECT coalesce(
         CASE WHEN own >= $first THEN own END,
         CASE WHEN NOT regexp_matches(cell, $iso) THEN CASE
             WHEN regexp_matches(cell, '[0-9]{4}($| )') THEN epoch(try_strptime(cell, $worded)) END
-        WHEN regexp_matches(cell, $zoned) THEN epoch(try_cast(cell AS TIMESTAMPTZ))
+        WHEN regexp_matches(cell, $zoned) THEN epoch(try_cast(
+            regexp_replace(cell, '([ T][0-9]+:[0-9]+)([^:0-9])', '\\1:00\\2') AS TIMESTAMPTZ))
         ELSE epoch(try_cast(cell AS TIMESTAMP)) END
     ) FROM (SELECT cell, epoch(try_strptime(laid_out, $own)::TIMESTAMPTZ) AS own FROM cells)"""
     values = {"own": date_format or "%Y-%m-%d %Y", "iso": ISO_DATE, "worded": WORDED_DATES}

@@ -36,7 +36,9 @@ def find_reverses(
     request: Request, edges: Mapping[str, np.ndarray], times: Mapping[str, np.ndarray]
 ) -> None:
     """When fitting, find the targets in which nearly every row has its reverse, at its own time."""
-    for name in request.task.targets if request.fitting else ():
+    if not request.fitting or request.fitted.get("trained_before_rule"):
+        return
+    for name in request.task.targets:
         edge, index = request.blueprint.schema.types[name], edges[name]
         if edge.slots != edge.slots[:1] * 2 or edge.symmetric or edge.unordered:
             continue
