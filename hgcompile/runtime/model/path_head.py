@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..indices import Indexed
 from .features import Features, SparseRows, dropped, prepared
 
 MEMBERS, WIDTH = 4, 32  # The head is the mean of this many small ones, each fitted by itself.
@@ -15,7 +16,7 @@ KNOTS = 65
 MOST_DEVIATIONS = 10
 
 
-class Columns(nn.Module):
+class Columns(Indexed):
     """At most `most` columns of one type's features, as a dense tensor."""
 
     chosen: Tensor
@@ -24,7 +25,7 @@ class Columns(nn.Module):
     def __init__(self, name: str, in_channels: int, most: int) -> None:
         super().__init__()
         self.name, self.in_channels, self.count = name, in_channels, min(in_channels, most)
-        self.register_buffer("chosen", torch.arange(self.count))
+        self.register_index("chosen", torch.arange(self.count), persistent=True)
         self.register_buffer("slopes", torch.zeros(self.count))
 
     def extra_repr(self) -> str:
@@ -154,7 +155,7 @@ class AlongPaths(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         if float(state) != self.share:
-            self.use(float(state))
+            self.use(min(float(state), 1))  # A mean of ones can round to more.
 
     def narrowed(self, x_dict: Mapping[str, Features]) -> dict[str, Tensor]:
         parts = [part for part in self.columns if isinstance(part, Columns)]
