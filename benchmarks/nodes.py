@@ -3,8 +3,8 @@
 from contest import HEADINGS, Contest, Ours, Trivial, main
 
 WITHOUT = {"": {}, ", no paths": {"paths": 0}, ", plain": {"paths": 0, "feed": 0}}
-EHGN, HALO = Ours("E-HGN", {"model": "ehgn"}), Ours("HALO", {"model": "halo"})
-HALO_ON_ACM = Ours("HALO", {"model": "halo", "weight_decay": 0.0003, "input_dropout": 0.5})
+EHGN = Ours("E-HGN", {"model": "ehgn"})
+HALO = Ours("HALO", {"model": "halo", "alpha": 1})  # The paper's step.
 VOTE = Trivial("neighbour vote")
 
 
@@ -17,10 +17,16 @@ def stripped(*models: Ours) -> list[Ours]:
     ]
 
 
+def on_hgb(**for_halo: float) -> list[Ours]:
+    halo = Ours(HALO.name, {**HALO.settings, **for_halo})
+    default = Ours("HALO, default step", {"model": "halo", **for_halo})
+    return [*stripped(EHGN, halo), *stripped(default)[:2], VOTE]
+
+
 CONTESTS = [
-    Contest("DBLP", "dblp", "hgb/DBLP", [*stripped(EHGN, HALO), VOTE]),
-    Contest("IMDB", "imdb", "hgb/IMDB", [*stripped(EHGN, HALO), VOTE]),
-    Contest("ACM", "acm", "hgb/ACM", [*stripped(EHGN, HALO_ON_ACM), VOTE]),
+    Contest("DBLP", "dblp", "hgb/DBLP", on_hgb()),
+    Contest("IMDB", "imdb", "hgb/IMDB", on_hgb()),
+    Contest("ACM", "acm", "hgb/ACM", on_hgb(weight_decay=0.0003, input_dropout=0.5)),
     Contest("AIFB", "aifb", "rdf/aifb", [HALO, VOTE]),
     Contest("MUTAG", "mutag_rdf", "rdf/mutag", [HALO, VOTE]),
     Contest("FreebaseMovies", "freebase_movies", "hgb/FreebaseMovies", [EHGN, VOTE]),

@@ -120,13 +120,13 @@ def wrong_minimiser(trial: Trial) -> str | None:
 def no_descent(trial: Trial) -> str | None:
     graph = trial.graph()
     near_bound = 0.99 * trial.halo().step_bound(graph)
-    for alpha, prox in [("safe", None), ("safe", "relu"), (near_bound, None)]:
+    for alpha, prox in [(None, None), (None, "relu"), ("safe", None), (near_bound, None)]:
         # ReLU first moves `f` among the non-negative values, which may cost energy.
         before = torch.tensor(torch.inf) if prox else trial.energy(trial.f)
         for steps in range(1, DESCENT_STEPS + 1):
             energy = trial.energy(trial.halo(steps=steps, alpha=alpha, prox=prox)(trial.f, graph))
             if not energy <= before + 1e-9:
-                size = "'safe'" if alpha == "safe" else "just below step_bound()"
+                size = "just below step_bound()" if isinstance(alpha, float) else repr(alpha)
                 return f"the energy rises at step {steps} with alpha {size} (prox={prox!r})"
             before = energy
     return None
@@ -134,7 +134,7 @@ def no_descent(trial: Trial) -> str | None:
 
 def not_equivariant(trial: Trial) -> str | None:
     sample, order = trial.sample.shuffled()
-    halo = trial.halo(steps=2, alpha="safe")
+    halo = trial.halo(steps=2)
     moved = {name: y[order[name]] for name, y in halo(trial.f, trial.graph()).items()}
     f = {name: value[order[name]] for name, value in trial.f.items()}
     if wrong := differing(halo(f, sample.graph(trial.package)), moved):
@@ -146,6 +146,6 @@ HALO_CHECKS: dict[str, tuple[Test, str]] = {
     "energy": (wrong_energy, "against its definition"),
     "gradient": (wrong_step, "steps against autograd, with and without ReLU"),
     "minimiser": (wrong_minimiser, "the gradient vanishes at solve()"),
-    "descent": (no_descent, f"{DESCENT_STEPS} steps, 'safe' and just below step_bound()"),
+    "descent": (no_descent, f"{DESCENT_STEPS} steps: the default, 'safe', and near step_bound()"),
     "equivariance": (not_equivariant, "nodes and rows renumbered"),
 }

@@ -139,7 +139,7 @@ def halo_step(
     f: States,
     sample: Sample,
     lam: float,
-    alpha: float | Tensor,
+    alpha: float | Tensor | States,
     prox: str | None,
 ) -> dict[str, Tensor]:
     """`y <- prox(y - alpha * gradient / (1 + lam * degree))`, with the gradient from autograd."""
@@ -148,7 +148,8 @@ def halo_step(
         name = sample.schema.types[edge].slots[p]
         degree[name] += sample.rows(edge)[p].bincount(minlength=len(y[name]))
     gradient = halo_gradient(state, y, f, sample, lam)
-    y = {name: y[name] - alpha * gradient[name] / (1 + lam * degree[name][:, None]) for name in y}
+    size = alpha if isinstance(alpha, Mapping) else dict.fromkeys(y, alpha)
+    y = {n: y[n] - size[n] * gradient[n] / (1 + lam * degree[n][:, None]) for n in y}
     return {name: value.relu() if prox else value for name, value in y.items()}
 
 

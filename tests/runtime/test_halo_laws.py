@@ -89,7 +89,7 @@ def test_solve_is_the_dense_solution_and_the_limit_of_the_steps(case):
 
 
 @pytest.mark.parametrize("prox", [None, "relu"])
-@pytest.mark.parametrize("alpha", ["safe", "bound"])
+@pytest.mark.parametrize("alpha", [None, "safe", "bound"])
 def test_the_energy_falls_at_every_step(case, alpha, prox):
     make, _, graph, f = case
     halo = make(alpha=0.99 * make().step_bound(graph) if alpha == "bound" else alpha, prox=prox)

@@ -148,7 +148,9 @@ def test_halo_descends_its_energy_and_no_swap_changes_it_or_a_sample(build, blue
     y = f
     for _ in range(2):
         y = halo_step(state, y, f, sample, 0.7, 1.0, "relu")
-    assert_close(halo(f, sample.graph(package)), y)
+    as_in_the_paper = package.Halo(2, steps=2, lam=0.7, alpha=1).double()
+    as_in_the_paper.load_compatibility_state(state)
+    assert_close(as_in_the_paper(f, sample.graph(package)), y)
 
     swapped, order = sample.shuffled()
     nodes = torch.arange(len(f["atom"]))
@@ -159,7 +161,7 @@ def test_halo_descends_its_energy_and_no_swap_changes_it_or_a_sample(build, blue
         }
         return package.Graph({"atom": len(old)}, rows.edge_index, degrees=degrees)
 
-    for module in (halo, randomised(package.Encoder(2, 2, pool="sum"))):
+    for module in (halo, as_in_the_paper, randomised(package.Encoder(2, 2, pool="sum"))):
         before = module(x, as_sample(sample, nodes))["atom"]
         after = module({t: x[t][order[t]] for t in x}, as_sample(swapped, order["atom"]))["atom"]
         assert_close(after, before[order["atom"]])

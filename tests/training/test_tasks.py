@@ -78,7 +78,7 @@ def test_a_seed_decides_the_run(world):
 
 
 def test_divergence_stops_training_and_leaves_no_run(world):
-    with pytest.raises(UserError, match=r"diverged in epoch 1.*alpha: safe"):
+    with pytest.raises(UserError, match=r"diverged in epoch 1.*remove `alpha`"):
         world.train("node class", model="halo", alpha=30, prox="none", out=world.folder / "run")
     assert not (world.folder / "run").exists()
 

@@ -14,7 +14,7 @@ from hgcompile.compiler.lowering import LayerSpec
 
 STEP_STATES = 1.5
 # The share of `lr` at which the matrices learn. Every step applies them again, so at the full
-# rate one update can carry them past where the steps descend.
+# rate one update can carry them past where a step of a given size descends.
 COMPATIBILITY_RATE = 0.1
 
 
@@ -25,7 +25,7 @@ class Halo(Family):
     plots = ("compatibility", "steps")
 
     def defaults(self, task: TaskSpec) -> dict[str, Any]:
-        return {"alpha": 1.0, "prox": "relu"}
+        return {"prox": "relu"}
 
     def search(self) -> dict[str, tuple[Any, ...]]:
         return {"steps": (2, 4, 8, 16), "lam": (0.1, 0.3, 1.0, 3.0), "skip": (True, False)}
@@ -53,9 +53,9 @@ class Halo(Family):
         return {"lr": COMPATIBILITY_RATE * self.settings.lr, "weight_decay": 0.0}
 
     def remedies(self) -> list[str]:
-        if (alpha := self.settings.alpha) == "safe":
+        if (alpha := self.settings.alpha) in (None, "safe"):
             return super().remedies()
-        return ["set `alpha: safe`", f"lower `alpha` (now {alpha:g})", *super().remedies()]
+        return [f"remove `alpha` (now {alpha:g}), so that every step descends", *super().remedies()]
 
     def _edges_with_inputs(self, blueprint: Blueprint) -> Types:
         """The edge types to which the blueprint gives features or labels."""

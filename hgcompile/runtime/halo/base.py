@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from ..modes import is_traced, is_watched, widened, without_autocast
 from ..module import Channels, RowWeights, SchemaModule, copy_state
 from ..wiring import HaloWiring, SlotPair
 from .descent import Descent, Values
+from .samples import Balance, balance, is_sample
 from .solvers import at_root, conjugate_gradients, largest_eigenvalue
 from .terms import Forces, Matrices
 
@@ -29,13 +30,13 @@ class BaseHalo(SchemaModule):
         *,
         steps: int = 8,
         lam: float = 1.0,
-        alpha: float | str = 1.0,
+        alpha: float | str | None = None,
         prox: str | None = "relu",
         recompute: bool = False,
     ) -> None:
         lam = as_weight("lam", lam, "a number from 0", zero=True)
-        if not (isinstance(alpha, str) and alpha == "safe"):
-            alpha = as_weight("alpha", alpha, "a positive number or 'safe'", zero=False)
+        if not (alpha is None or (isinstance(alpha, str) and alpha == "safe")):
+            alpha = as_weight("alpha", alpha, "a positive number, 'safe' or None", zero=False)
         if prox not in ("relu", None):
             raise ValueError(f"prox is {prox!r}; use 'relu' or None")
         widths = self.widths_of("channels", channels, self.wiring.node_types)
@@ -44,6 +45,7 @@ class BaseHalo(SchemaModule):
         self.steps = as_count("steps", steps)
         self.lam = lam
         self.alpha = alpha
+        self._loaded_alpha: float | str | None = None
         self.prox = prox
         self.recompute = recompute
         slots = self.wiring.edge_types
@@ -61,6 +63,23 @@ class BaseHalo(SchemaModule):
         for matrix in self.compatibility:
             matrix.normal_(std=0.05 * max(*matrix.shape, 1) ** -0.5)
             matrix.diagonal().add_(0.5)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Matrices mean little without their `alpha`. None is saved as 0, and `safe` as -1."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        alpha = self.alpha.detach() if isinstance(self.alpha, Tensor) else self.alpha
+        number = 0 if alpha is None else -1 if isinstance(alpha, str) else float(alpha)
+        destination[f"{prefix}step_size"] = torch.tensor(number, dtype=torch.float64, device="cpu")
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """Unless it was given an `alpha`, it takes that of the matrices: 1, if they do not say."""
+        number = float(state_dict.pop(f"{prefix}step_size", 1))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        is_free = self.alpha is None or self.alpha is self._loaded_alpha
+        if is_free and f"{prefix}compatibility.0" in state_dict:
+            self.alpha = self._loaded_alpha = "safe" if number < 0 else number or None
 
     def compatibility_weights(self) -> dict[SlotPair, Tensor]:
         """Each H itself, by `(edge, p, q)`: `[channels of slot p, channels of slot q]`."""
@@ -81,8 +100,12 @@ class BaseHalo(SchemaModule):
         tensors = self._tensors_of(graph)
         y = _widened(self.checked("y_dict", y_dict, self.channels, tensors))
         f = _widened(self.checked("f_dict", f_dict, self.channels, tensors))
-        total = torch.stack([(y[node] - f[node]).square().sum() for node in y]).sum()
         weights, h = self._row_weights(row_weights, tensors), self.compatibility_weights()
+        fits = {node: (y[node] - f[node]).square() for node in y}
+        if sample := self._balance(tensors, y[self.wiring.node_types[0]].dtype):
+            fits = {node: fit / sample.scales[node][:, None] for node, fit in fits.items()}
+            weights = {edge: w * weights.get(edge, 1) for edge, w in sample.weights.items()}
+        total = torch.stack([fit.sum() for fit in fits.values()]).sum()
         with without_autocast(total.device):
             for (edge, p, q), learned in self.wiring.tied.items():
                 slots, index = self.wiring.edge_types[edge], tensors[f"edges:{edge}"]
@@ -100,14 +123,17 @@ class BaseHalo(SchemaModule):
         force = g.linear(_of_an_energy(self.force(g.y, g.matrices, self.lam)))
         shapes = {node: tuple(values.shape) for node, values in f.items()}
         diagonal = _flat({n: (1 + self.lam * g.degree[n]).expand(shapes[n]) for n in f})
+        scale: Tensor | int = 1  # In a sample, the operator is symmetric once this is divided out.
+        if g.balance is not None:
+            scale = _flat({n: g.balance.scales[n][:, None].expand(shapes[n]) for n in f})
 
         def hessian(y: Tensor) -> Tensor:
-            return diagonal * y - _flat(force(_shaped(y, shapes)))
+            return (diagonal * y - _flat(force(_shaped(y, shapes)))) / scale
 
         def solve(b: Tensor) -> Tensor:
-            return conjugate_gradients(hessian, b, diagonal)
+            return conjugate_gradients(hessian, b, diagonal / scale)
 
-        b = _flat(f).double()
+        b = _flat(f).double() / scale
         root = solve(b)
         y = _shaped(at_root(root, hessian(root) - b, solve), shapes)
         return {node: y[node].to(f[node].dtype) for node in f}
@@ -121,7 +147,8 @@ class BaseHalo(SchemaModule):
         negative, and the bound as printed is then unsafe.
         """
         tensors = self._tensors_of(graph, self.wiring)
-        g = Descent(self, tensors, (), torch.float64, self._row_weights(row_weights, tensors))
+        weights = self._row_weights(row_weights, tensors)
+        g = Descent(self, tensors, (), torch.float64, weights, None)
         force = g.linear(_of_an_energy(self.force(g.y, g.matrices, 1.0)))
         shapes = {node: (len(g.degree[node]), width) for node, width in self.channels.items()}
         degrees, size = _flat(g.degree), sum(map(prod, shapes.values()))
@@ -151,14 +178,29 @@ class BaseHalo(SchemaModule):
         f = self.checked("f_dict", f_dict, self.channels, tensors)
         dtype = dtype or torch.promote_types(f[self.wiring.node_types[0]].dtype, torch.float32)
         weights = self._row_weights(row_weights, tensors)
-        return f, Descent(self, tensors, f.values(), dtype, weights)
+        return f, Descent(self, tensors, f.values(), dtype, weights, self._balance(tensors, dtype))
 
-    def step_size(self) -> float | Tensor:
-        """Any step below `2 / (1 + h)^2` descends, with `h` the largest spectral norm of an H."""
-        if not isinstance(self.alpha, str):
-            return self.alpha
-        norms = [torch.linalg.svdvals(widened(h))[0] for h in self.compatibility if h.numel()]
-        return 1.9 / (1 + torch.stack(norms).max()) ** 2 if norms else 1.9
+    def step_sizes(self, g: Descent, force: Forces) -> Mapping[str, float | Tensor]:
+        """Each node type's `alpha`. By default it is `[nodes, 1]`: 1, or as much as is safe.
+
+        A step descends if its rate is below 2 over the curvature at every node.
+        """
+        alpha = self.alpha
+        if alpha is None:
+            return {
+                node: (1.9 * (1 + self.lam * g.degree[node]) / curvature).clamp(max=1)
+                for node, curvature in g.curvature(force, self.lam).items()
+            }
+        if isinstance(alpha, str):  # The curvature is at most (1 + |H|)^2 (1 + lam degree).
+            norms = [torch.linalg.svdvals(widened(h))[0] for h in self.compatibility if h.numel()]
+            alpha = 1.9 / (1 + torch.stack(norms).max()) ** 2 if norms else 1.9
+        return dict.fromkeys(g.degree, alpha)
+
+    def _balance(self, tensors: Values, dtype: torch.dtype) -> Balance | None:
+        """A step of a given size scales each slot of a sample by itself, which fits no energy."""
+        if self.alpha is not None or not is_sample(self.wiring, tensors):
+            return None
+        return balance(self.wiring, tensors, tensors["graphs"].new_empty(0, dtype=dtype))
 
     def _row_weights(self, row_weights: RowWeights, tensors: Values) -> dict[str, Tensor]:
         """Signs are checked where that neither waits for a device nor stops a tracer."""

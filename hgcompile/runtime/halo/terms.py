@@ -1,6 +1,6 @@
 """HALO's step as data. `halo.py` states it once, and a back end takes it at every step."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import torch
@@ -31,12 +31,36 @@ def product(counts: SlotPair, y: str, matrix: Tensor) -> list[Term]:
     return [Term(counts, y, matrix)]
 
 
+def collected(node: str, force: Iterable[Term], wiring: HaloWiring) -> list[Term]:
+    """The same force on `node`, with one term for each `A` and `D`."""
+    terms: dict[SlotPair, Term] = {}
+    for pair, source, matrix in force:
+        edge, p, q = pair
+        slots = wiring.edge_types[edge]
+        if (slots[p], slots[q]) != (node, source):
+            raise ValueError(
+                f"the force on {node!r} has a term that reads {source!r}, but slots {p} and "
+                f"{q} of {edge!r} hold {slots[p]!r} and {slots[q]!r}"
+            )
+        terms[pair] = Term(pair, source, terms[pair].matrix + matrix if pair in terms else matrix)
+    return list(terms.values())
+
+
 class Step(NamedTuple):
     """`y <- prox(keep * y + rate * (f + force))`, for one node type."""
 
-    keep: float | Tensor
+    keep: float | Tensor  # One number, or [nodes, 1].
     rate: Tensor  # [nodes, 1]
     force: list[Term]
+
+    def tensors(self) -> list[Tensor]:
+        keep = [self.keep] if isinstance(self.keep, Tensor) else []
+        return [*keep, self.rate, *(term.matrix for term in self.force)]
+
+    def with_tensors(self, given: Iterator[Tensor]) -> "Step":
+        """The same step, with the next of `given` in the place of each of `tensors()`."""
+        keep = next(given) if isinstance(self.keep, Tensor) else self.keep
+        return Step(keep, next(given), [term._replace(matrix=next(given)) for term in self.force])
 
 
 class Update(NamedTuple):
@@ -53,16 +77,7 @@ class Update(NamedTuple):
     def of(
         node: str, step: Step, relu: bool, wiring: HaloWiring, channels: Mapping[str, int]
     ) -> "Update":
-        matrices: dict[SlotPair, Tensor] = {}
-        for pair, source, matrix in step.force:
-            edge, p, q = pair
-            slots = wiring.edge_types[edge]
-            if (slots[p], slots[q]) != (node, source):
-                raise ValueError(
-                    f"the force on {node!r} has a term that reads {source!r}, but slots {p} and "
-                    f"{q} of {edge!r} hold {slots[p]!r} and {slots[q]!r}"
-                )
-            matrices[pair] = matrices[pair] + matrix if pair in matrices else matrix
+        matrices = {pair: matrix for pair, _, matrix in collected(node, step.force, wiring)}
 
         def stacked(other: str, *pairs: SlotPair) -> Tensor:
             zeros = step.rate.new_zeros(channels[other], channels[node])
@@ -80,18 +95,3 @@ class Update(NamedTuple):
     def keeps(self) -> bool:
         """Whether any of `y` is kept."""
         return isinstance(self.keep, Tensor) or self.keep != 0
-
-    def tensors(self) -> list[Tensor]:
-        parts = [self.keep, self.rate, self.own, *self.neighbours.values(), *self.stacks.values()]
-        return [part for part in parts if isinstance(part, Tensor)]
-
-    def with_tensors(self, given: Iterator[Tensor]) -> "Update":
-        """The same update, with the next of `given` in the place of each of `tensors()`."""
-        return Update(
-            next(given) if isinstance(self.keep, Tensor) else self.keep,
-            next(given),
-            self.relu,
-            None if self.own is None else next(given),
-            {pair: next(given) for pair in self.neighbours},
-            {other: next(given) for other in self.stacks},
-        )

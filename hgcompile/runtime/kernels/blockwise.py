@@ -185,12 +185,13 @@ def _stepped(node: str, y: States, f: Rows | Tensor, plan: HaloPlan, update: Upd
             for rows in blocks(index.shape[1]):
                 neighbours.add(index[p, rows], sent.index_select(0, index[q, rows]))
     stepped = neighbours.result()
+    keep = torch.as_tensor(update.keep, dtype=stepped.dtype).expand(len(f), 1)
     for rows in blocks(len(f)):
         pull = f[rows] + stepped[rows]
         for (edge, p, q), matrix in matrices.items():
             if p == q:
                 pull += plan.counts[edge, p][rows] * (own[rows] @ matrix)
-        moved = update.keep * own[rows] + update.rate[rows] * pull
+        moved = keep[rows] * own[rows] + update.rate[rows] * pull
         stepped[rows] = moved.relu() if update.relu else moved
     return Rows.of(stepped)
 

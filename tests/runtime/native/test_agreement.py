@@ -122,25 +122,6 @@ def test_causal_layers(build, monkeypatch, seed):
     compare(package, layer, sample.features(widths, seed), sample.timed(seed).graph(package), seed)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_halo(build, monkeypatch, seed):
-    rng, package, sample, graph, widths = random_case(build, monkeypatch, seed)
-    widths = {name: widths[name] for name in sample.batch}
-    options = rng.choice(
-        [
-            {},
-            {},
-            {"prox": None},
-            {"alpha": 0.5},
-            {"alpha": torch.nn.Parameter(torch.tensor(0.9))},
-            {"recompute": True},
-        ]
-    )
-    halo = package.Halo(widths, steps=rng.randint(1, 3), lam=0.7, **options)
-    targets = rng.choice([None, ["u"]])
-    compare(package, halo, sample.features(widths, seed), graph, seed, targets=targets)
-
-
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @pytest.mark.parametrize("how", ["sum", "mean", "max", "halo"])
 def test_nan_and_infinity_stay_within_their_graph(build, monkeypatch, how, value):

@@ -1,251 +1,293 @@
-"""HALO's steps as one node of autograd, so that each state and each gradient is written once.
+"""All of HALO's steps as one call to halo.c each way, under one node of autograd."""
 
-A term `A_pq @ y_q @ M` is multiplied on the side with fewer nodes. If that is q, the term is
-`early`: a first sweep over q computes `y_q @ M`, and the sweep over p sums it. If not, the sweep
-over p sums `y_q` and then multiplies. The gradient has the same two stages, with the roles swapped.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import addressof, c_int64
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...halo.plans import HaloPlan
-from ...halo.terms import Update
-from .. import tuned
-from ..bags import multiply
-from ..plain import States
+from ...halo.terms import Step, Term
+from ...wiring import SlotPair
 from .gradients import Gradients, by_torch
-from .sweeps import Later, Output, Sums, Term, can_read, empty, reaches, sweep
+from .halo_layout import Layout
+from .library import Address, Struct, Team, call, struct
+from .tensors import Rows, address, can_read, empty, rows_of
 
-Updates = Mapping[str, Update]
-Schedule = Sequence[Sequence[str]]  # The node types that each step updates.
+States = Mapping[str, Tensor]
+Schedule = Sequence[Sequence[str]]  # The node types that each step updates: fewer and fewer.
+Definition = Callable[[States, States, Mapping[str, Step]], States]
 
-
-def steps(f: States, plan: HaloPlan, updates: Updates, schedule: Schedule) -> States | None:
-    """All steps from `y = f`, or None if they must be taken one by one."""
-    if not schedule or not _suits(f, plan, updates) or not all(map(_is_fused, updates.values())):
-        return None
-    return _Run(f, plan, updates, schedule).apply(f, f)
+LEAST_RATE = 1e-15  # The gradient divides by it.
 
 
-def step(y: States, f: States, plan: HaloPlan, updates: Updates) -> dict[str, Tensor]:
-    if not updates or not _suits(y, plan, updates):
-        return tuned.step(y, f, plan, updates)
-    pulls, sums = dict(f), dict(updates)
-    for node, update in updates.items():
-        for other, matrices in update.stacks.items():
-            terms = plan.occurrences[node, other]
-            products = terms.times(multiply(terms.sums, y[other]), matrices)
-            pulls[node] = pulls[node] + multiply(terms.target, products)
-        if not _is_fused(update):  # The kernels add up `f + force`, and torch does the rest.
-            rate = torch.ones_like(update.rate)
-            sums[node] = update._replace(keep=0, rate=rate, relu=False, stacks={})
-    stepped = _Run(y, plan, sums, [list(updates)]).apply(y, pulls)
-    for node, update in updates.items():
-        if sums[node] is not update:
-            moved = update.keep * y[node] + update.rate * stepped[node]
-            stepped[node] = moved.relu() if update.relu else moved
-    return stepped
+@struct
+class HaloMatrix(Struct):
+    given: Rows
+    rows: int
+    columns: int
+    gradient: Address
+    packed: Address
+    outers: Address
 
 
-def _suits(y: States, plan: HaloPlan, updates: Updates) -> bool:
-    for node, update in updates.items():
-        if update.rate.shape != (len(y[node]), 1) or not can_read([y[node], *update.tensors()]):
+@struct
+class HaloType(Struct):
+    nodes: Address
+    width: int
+    steps: int
+    own: Address
+    start: Rows
+    f: Rows
+    keep: Address
+    rate: Address
+    result: Rows
+    result_gradient: Rows
+    start_gradient: Address
+    f_gradient: Address
+    keep_gradient: Address
+    rate_gradient: Address
+    states: Address
+    factors: Address
+
+
+@struct
+class HaloLink(Struct):
+    target: Address
+    source: Address
+    at_target: Address
+    at_source: Address
+    matrix: Address
+    products: Address
+
+
+@struct
+class HaloSteps(Struct):
+    team: Team
+    types: Address
+    links: Address
+    matrices: Address
+    type_count: int
+    link_count: int
+    matrix_count: int
+    steps: int
+    relu: int
+
+
+def can_take(y: States, steps: Mapping[str, Step]) -> bool:
+    """Whether the kernel computes these steps. A subclass may state others."""
+    for node, step in steps.items():
+        shapes = [(), (len(y[node]), 1)]
+        if step.rate.shape != shapes[1] or getattr(step.keep, "shape", ()) not in shapes:
             return False
-    return all(map(reaches, plan.adjacency.values()))
+        if not can_read([y[node], *step.tensors()]) or not (step.rate > LEAST_RATE).all():
+            return False
+    return all(x.shape[1] for x in y.values())
 
 
-def _is_fused(update: Update) -> bool:
-    return not (update.keeps or update.rate.requires_grad or update.stacks)
-
-
-class _Link(NamedTuple):
-    """A term `weights * (A @ y[source]) @ matrix` of the force on `node`."""
-
-    node: str
-    source: str
-    rows: Sums
-    columns: Sums
-    weights: Tensor | None
-    matrix: Tensor
-    early: bool
+def take_steps(
+    layout: Layout,
+    y: States,
+    f: States,
+    steps: Mapping[str, Step],
+    schedule: Schedule,
+    relu: bool,
+    definition: Definition,
+) -> dict[str, Tensor]:
+    """The states after the last step. `definition` gives the same in torch's calls."""
+    run = _Run(layout, y, f, steps, schedule, relu, definition)
+    results = _Steps.apply(run, torch.is_grad_enabled(), *run.flattened(y, f, steps))
+    return dict(zip(run.results, results, strict=True))
 
 
 class _Run:
-    """The sweeps of some steps. Links are known by their place in `links`."""
+    """Which steps are taken. It holds no tensor but the layout's: autograd keeps those."""
 
-    def __init__(self, y: States, plan: HaloPlan, updates: Updates, schedule: Schedule) -> None:
-        self.types, self.plan, self.updates, self.schedule = list(y), plan, updates, schedule
-        self.links: list[_Link] = []
-        self.degrees: dict[str, Sequence[Tensor]] = {}  # D_0, D_1, ...
-        self.own: dict[str, Sequence[Tensor]] = {}  # and the matrix of each.
-        for node, update in updates.items():
-            for (edge, p, q), matrix in update.neighbours.items():
-                source, weights = plan.edge_types[edge][q], plan.weights.get((edge, p))
-                rows, columns = map(Sums.of, plan.adjacency[edge, p, q])
-                early = y[source].shape[0] < y[node].shape[0]
-                self.links.append(_Link(node, source, rows, columns, weights, matrix, early))
-            if update.own is not None:
-                self.degrees[node] = plan.slot_degrees[node].T.float().contiguous().unbind()
-                shape = (len(self.degrees[node]), y[node].shape[1])
-                self.own[node] = update.own.detach().unflatten(0, shape).unbind()
+    def __init__(
+        self,
+        layout: Layout,
+        y: States,
+        f: States,
+        steps: Mapping[str, Step],
+        schedule: Schedule,
+        relu: bool,
+        definition: Definition,
+    ) -> None:
+        self.layout, self.relu, self.definition, self.length = (
+            layout,
+            relu,
+            definition,
+            len(schedule),
+        )
+        self.moving, self.results = schedule[0], schedule[-1]
+        self.terms = {node: [term[:2] for term in steps[node].force] for node in self.moving}
+        read = {*self.moving, *(source for terms in self.terms.values() for _, source in terms)}
+        self.types = sorted((node for node in y if node in read), key=lambda node: len(y[node]))
+        self.steps = {node: sum(node in nodes for nodes in schedule) for node in self.types}
+        self.apart = [node for node in self.moving if f[node] is not y[node]]
 
-    def apply(self, y: States, f: States) -> dict[str, Tensor]:
-        inputs = [*y.values(), *(f[node] for node in self.updates)]
-        inputs += [x for update in self.updates.values() for x in update.tensors()]
-        results = _Steps.apply(self, torch.is_grad_enabled(), *inputs)
-        return dict(zip(self.schedule[-1], results, strict=True))
+    def flattened(self, y: States, f: States, steps: Mapping[str, Step]) -> list[Tensor]:
+        tensors = [*(y[node] for node in self.types), *(f[node] for node in self.apart)]
+        for keep, rate, force in (steps[node] for node in self.moving):
+            keep = torch.as_tensor(keep, dtype=rate.dtype, device=rate.device).expand_as(rate)
+            tensors += [keep, rate, *(term.matrix for term in force)]
+        return tensors
+
+    def unflattened(self, tensors: Sequence[Tensor]) -> tuple[States, States, dict[str, Step]]:
+        rest = iter(tensors)
+        y = {node: next(rest) for node in self.types}
+        f = y | {node: next(rest) for node in self.apart}
+        steps = {
+            node: Step(next(rest), next(rest), [Term(*term, next(rest)) for term in terms])
+            for node, terms in self.terms.items()
+        }
+        return y, f, steps
 
     def defined(self, *inputs: Tensor) -> list[Tensor]:
-        """The same in torch's calls, for the inputs of `apply`."""
-        rest = iter(inputs)
-        y, f = ({node: next(rest) for node in nodes} for nodes in (self.types, self.updates))
-        updates = {node: update.with_tensors(rest) for node, update in self.updates.items()}
-        for nodes in self.schedule:
-            y = tuned.step(y, f, self.plan, {node: updates[node] for node in nodes})
-        return list(y.values())
+        results = self.definition(*self.unflattened(inputs))
+        return [results[node] for node in self.results]
 
-    def forward(self, y: States, f: States, nodes: Sequence[str]) -> dict[str, Tensor]:
-        links = {i: link for i, link in enumerate(self.links) if link.node in nodes}
-        products: dict[int, Tensor] = {}
-        stepped, later = {}, Later()
-        for source, x in y.items():
-            if early := {i: k.matrix for i, k in links.items() if k.early and k.source == source}:
-                outputs = [Output(matrix.shape[1]) for matrix in early.values()]
-                found = sweep(
-                    x.shape[0], [Term([x])], [*early.values()], outputs, dim=1, later=later
-                )
-                products.update(zip(early, found, strict=True))
-        for node in nodes:
-            (rows, width), update = y[node].shape, self.updates[node]
-            terms = [Term([y[node]], None, degree) for degree in self.degrees.get(node, ())]
-            matrices, addends = [] if update.own is None else [update.own], [Term([f[node]])]
-            for i, link in links.items():
-                if link.node == node and link.early:
-                    addends.append(Term([products.pop(i)], link.rows, link.weights))
-                elif link.node == node:
-                    terms.append(Term([y[link.source]], link.rows, link.weights))
-                    matrices.append(link.matrix)
-            output = Output(width, addends, update.rate, update.relu)
-            (stepped[node],) = sweep(rows, terms, matrices, [output], later=later)
-        later.run()
-        return stepped
 
-    def before_prox(
-        self, node: str, y: Tensor, grads: list[Term], totals: dict[str, Tensor]
-    ) -> Output:
-        """Turns the gradient of a step's result `y` into that of its sum `f + force`."""
-        if node not in totals:
-            totals[node] = empty(*y.shape).zero_()
-        update = self.updates[node]
-        return Output(
-            y.shape[1], grads, update.rate, False, y if update.relu else None, totals[node]
-        )
+class _Call:
+    """The structs of one call, and the memory that they point to."""
+
+    def __init__(self, run: _Run, inputs: Sequence[Tensor], is_gradient: bool) -> None:
+        self.run, self.is_gradient = run, is_gradient
+        self.y, f, self.steps = run.unflattened(inputs)
+        self.held: list[Any] = []
+        self.types = dict(zip(run.types, (HaloType * len(run.types))(), strict=True))
+        count = sum(len(run.layout.slots[n]) + len(terms) for n, terms in run.terms.items())
+        self.room, self.links = iter((HaloMatrix * count)()), list[HaloLink]()
+        self.matrices: dict[SlotPair, HaloMatrix] = {}
+        for node, x in self.y.items():
+            kind = self.types[node]
+            kind.nodes, kind.width = addressof(run.layout.nodes[node]), x.shape[1]
+            kind.steps, kind.start = run.steps[node], self._rows(node, x)
+        for node, (keep, rate, force) in self.steps.items():
+            kind = self.types[node]
+            kind.f, kind.keep, kind.rate = (
+                self._rows(node, f[node]),
+                *map(self._column, (keep, rate)),
+            )
+            given = {pair: matrix for pair, _, matrix in force}
+            for i, (edge, p) in enumerate(run.layout.slots[node]):
+                own = self._matrix((edge, p, p), node, node, given.get((edge, p, p)))
+                kind.own = kind.own if i else own
+            for pair, source, matrix in force:
+                if pair[1] != pair[2]:
+                    self._link(pair, source, node, matrix)
+
+    def forward(self, remember: bool) -> tuple[list[Tensor], list[Tensor]]:
+        """The results, and each type's earlier states. Unless they are kept, two take turns."""
+        results, states = {}, []
+        for node, kind in self.types.items():
+            count = min(kind.steps + 1, self.run.length)
+            own = [empty(*self.y[node].shape) for _ in range(count if remember else min(count, 2))]
+            self._give_states(node, [own[k % len(own)] for k in range(count)])
+            states += own
+        for node in self.run.results:
+            results[node] = empty(*self.y[node].shape)
+            self.types[node].result = self._rows(node, results[node])
+        self._call("halo_steps")
+        return list(results.values()), states
 
     def backward(
-        self, y: States, z: States, totals: dict[str, Tensor] | None, found: dict[Any, Tensor]
-    ) -> dict[str, Tensor]:
-        """From the gradients `z` of a step's sums, those of its input `y`; or with `totals`, those
-        of the sums in the step before. The matrices' gradients are added to `found`, several side
-        by side: its keys give the dimension along which they lie, their names and their sizes."""
-        links = {i: link for i, link in enumerate(self.links) if link.node in z}
-        products: dict[int, Tensor] = {}
-        grads, outers, later = {}, {}, Later()
-        for node, x in z.items():
-            if late := {i: k for i, k in links.items() if k.node == node and not k.early}:
-                matrices = [link.matrix for link in late.values()]
-                outputs = [Output(matrix.shape[0]) for matrix in matrices]
-                sums = [Term([y[k.source]], k.rows, k.weights) for k in late.values()]
-                *swept, outer = sweep(
-                    len(x),
-                    [Term([x])],
-                    matrices,
-                    outputs,
-                    sums,
-                    dim=1,
-                    transposed=True,
-                    later=later,
-                )
-                products.update(zip(late, swept, strict=True))
-                outers[0, tuple(late), tuple(output.width for output in outputs)] = outer
-        for node, x in y.items():
-            (rows, width), terms, matrices, addends = x.shape, [], [], []
-            names: list[Any] = []
-            if node in z and node in self.degrees:
-                terms = [Term([z[node]], None, degree) for degree in self.degrees[node]]
-                matrices = [*self.own[node]]
-                names = [(node, slot) for slot in range(len(terms))]
-            for i, link in links.items():
-                if link.source == node and link.early:
-                    terms.append(Term([z[link.node]], link.columns, None, link.weights))
-                    matrices.append(link.matrix)
-                    names.append(i)
-                elif link.source == node:
-                    addends.append(Term([products.pop(i)], link.columns, None, link.weights))
-            if terms or addends:
-                output = Output(width, addends)
-                if totals is not None:
-                    output = self.before_prox(node, x, addends, totals)
-                grads[node], outer = sweep(
-                    rows, terms, matrices, [output], [Term([x])], transposed=True, later=later
-                )
-                outers[1, tuple(names), tuple(matrix.shape[1] for matrix in matrices)] = outer
-        later.run()
-        _add(found, outers, [*outers.values()])
-        return grads
+        self, results: Sequence[Tensor], states: Sequence[Tensor], grads: Sequence[Tensor]
+    ) -> Gradients:
+        """The gradient of each input. The states are used up."""
+        run, rest = self.run, iter(states)
+        by_y = {node: empty(*x.shape) for node, x in self.y.items()}
+        by_f = {node: empty(*self.y[node].shape) for node in run.apart}
+        for node, kind in self.types.items():
+            own = list(islice(rest, min(kind.steps + 1, run.length)))
+            self._give_states(node, [*own, by_y[node]])
+            kind.start_gradient = by_y[node].data_ptr()
+            kind.f_gradient = by_f[node].data_ptr() if node in by_f else 0
+        for node, result, grad in zip(run.results, results, grads, strict=True):
+            kind = self.types[node]
+            kind.result, kind.result_gradient = self._rows(node, result), self._rows(node, grad)
+        by_matrix = {pair: empty(m.rows, m.columns) for pair, m in self.matrices.items()}
+        for pair, matrix in self.matrices.items():
+            matrix.gradient = by_matrix[pair].data_ptr()
+        found: list[Tensor | None] = [*by_y.values(), *by_f.values()]
+        for node, (keep, rate, force) in self.steps.items():
+            factors: list[Any] = [None, None]
+            if rate.requires_grad or torch.as_tensor(keep).requires_grad:
+                factors, kind = [empty(*rate.shape), empty(*rate.shape)], self.types[node]
+                kind.keep_gradient, kind.rate_gradient = (x.data_ptr() for x in factors)
+            found += [*factors, *(by_matrix[term.counts] for term in force)]
+        self._call("halo_gradient")
+        return found
 
+    def _call(self, function: str) -> None:
+        links = (HaloLink * len(self.links))(*self.links)
+        steps = HaloSteps(
+            types=addressof(self.types[self.run.types[0]]),
+            type_count=len(self.types),
+            links=addressof(links),
+            link_count=len(links),
+            matrices=min(map(addressof, self.matrices.values()), default=0),
+            matrix_count=len(self.matrices),
+            steps=self.run.length,
+            relu=self.run.relu,
+        )
+        call(function, steps)
 
-def _add(found: dict[Any, Tensor], names: Any, blocks: Sequence[Tensor]) -> None:
-    for name, block in zip(names, blocks, strict=True):
-        found[name] = found[name].add_(block) if name in found else block
+    def _link(self, pair: SlotPair, source: str, target: str, matrix: Tensor) -> None:
+        edge, p, q = pair
+        link = HaloLink(
+            target=addressof(self.types[target]),
+            source=addressof(self.types[source]),
+            at_target=addressof(self.run.layout.bags[edge, p, q]),
+            at_source=addressof(self.run.layout.bags[edge, q, p]),
+            matrix=self._matrix(pair, source, target, matrix),
+        )
+        smaller, larger = sorted((source, target), key=self.run.types.index)
+        if source != target and (smaller == target) == self.is_gradient:
+            self.held.append(products := empty(len(self.y[smaller]), self.y[larger].shape[1]))
+            link.products = products.data_ptr()
+        self.links.append(link)
+
+    def _matrix(self, pair: SlotPair, source: str, target: str, given: Tensor | None) -> Address:
+        shape = self.y[source].shape[1], self.y[target].shape[1]
+        self.held.append(given := self.y[target].new_zeros(shape) if given is None else given)
+        matrix = self.matrices[pair] = next(self.room)
+        matrix.given, (matrix.rows, matrix.columns) = rows_of(given, *shape, self.held), shape
+        return addressof(matrix)
+
+    def _give_states(self, node: str, states: Sequence[Tensor]) -> None:
+        self.held.append(
+            array := (c_int64 * len(states))(*(address(x, torch.float32) for x in states))
+        )
+        self.types[node].states = addressof(array)
+
+    def _rows(self, node: str, x: Tensor) -> Rows:
+        return rows_of(x, self.run.layout.nodes[node].count, self.y[node].shape[1], self.held)
+
+    def _column(self, x: Any) -> Address:
+        self.held.append(x := x.contiguous())
+        return address(x, torch.float32)
 
 
 class _Steps(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, run: _Run, remember: bool, *inputs: Tensor) -> tuple[Tensor, ...]:
-        rest = iter(inputs)
-        states: list[Tensor] = []
-        y, f = ({node: next(rest) for node in nodes} for nodes in (run.types, run.updates))
-        for nodes in run.schedule:
-            y = run.forward(y, f, nodes)
-            states += y.values() if remember else ()
-        ctx.run = run
-        ctx.save_for_backward(*inputs, *states)
-        ctx.set_materialize_grads(False)
-        return tuple(y.values())
+        remember = remember and any(ctx.needs_input_grad)
+        results, states = _Call(run, inputs, is_gradient=False).forward(remember)
+        ctx.run, ctx.unused = run, {"states": True}
+        ctx.save_for_backward(*inputs, *results, *states)
+        return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
-        run: _Run = ctx.run
-        rest = iter(ctx.saved_tensors)
+    def backward(ctx: Any, *grads: Tensor) -> Gradients:
+        run, rest = ctx.run, iter(ctx.saved_tensors)
         inputs = list(islice(rest, len(ctx.needs_input_grad) - 2))
         if torch.is_grad_enabled():
             return None, None, *by_torch(run.defined, inputs, grads)
-        states = [dict(zip(run.types, inputs, strict=False))]
-        states += [{node: next(rest) for node in nodes} for nodes in run.schedule]
-
-        totals: dict[str, Tensor] = {}  # The gradient of each `f`.
-        outers: dict[Any, Tensor] = {}
-        found: dict[Any, Tensor] = {}
-        z = {}
-        for (node, y), grad in zip(states.pop().items(), grads, strict=True):
-            if grad is not None:
-                (z[node],) = sweep(
-                    len(y), outputs=[run.before_prox(node, y, [Term([grad])], totals)]
-                )
-        while states:
-            z = run.backward(states.pop(), z, totals if states else None, outers)
-        for (dim, names, sizes), outer in outers.items():
-            _add(found, names, outer.split_with_sizes(sizes, dim))
-
-        results = [*map(z.get, run.types), *map(totals.get, run.updates)]
-        for node, update in run.updates.items():  # In the order of `tensors()`.
-            results.append(None)
-            if update.own is not None:
-                names = [(node, slot) for slot in range(len(run.degrees[node]))]
-                results.append(torch.cat([found[n] for n in names]) if names[0] in found else None)
-            results += [found.get(i) for i, link in enumerate(run.links) if link.node == node]
-        return None, None, *results
+        results, states = list(islice(rest, len(grads))), list(rest)
+        if not ctx.unused.pop(
+            "states", False
+        ):  # The graph was retained, and is gone through again.
+            results, states = _Call(run, inputs, is_gradient=False).forward(remember=True)
+        return None, None, *_Call(run, inputs, is_gradient=True).backward(results, states, grads)
