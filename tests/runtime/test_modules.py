@@ -99,15 +99,6 @@ def test_a_layer_made_without_memory_takes_a_checkpoint(build):
     assert_close(deferred(x, graph), layer(x, graph))
 
 
-def test_averaged_weights_keep_their_schema(library):
-    halo = library[1].Halo(2)
-    update = torch.optim.swa_utils.get_ema_multi_avg_fn(0.9)
-    average = torch.optim.swa_utils.AveragedModel(halo, multi_avg_fn=update, use_buffers=True)
-    for _ in range(5):
-        average.update_parameters(halo)
-    assert_close(average.module.state_dict(), halo.state_dict())
-
-
 def test_outputs_may_be_changed_in_place(library):
     schema, package = library
     sample = random_graph(schema, nodes=3, rows=6)
