@@ -21,6 +21,8 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.grid": True,
     "legend.frameon": False,
+    "legend.columnspacing": 1,
+    "legend.handlelength": 1.5,
     **dict.fromkeys(("axes.edgecolor", "grid.color"), COLOURS["line"]),
     **dict.fromkeys(("text.color", "axes.labelcolor"), COLOURS["faint"]),
     **dict.fromkeys(("xtick.color", "ytick.color"), COLOURS["faint"]),
@@ -64,8 +66,7 @@ def drawn(charts: Sequence[Chart]) -> Figure:
             axes.axhline(chart.baseline, label="baseline", color=COLOURS["faint"], ls="--", lw=1)
         if chart.kept:
             axes.axvline(chart.kept, label="epoch kept", color=COLOURS["chosen"], ls=":")
-        above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
-        axes.legend(**above, ncols=3, columnspacing=1, handlelength=1.5)
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     return figure
 
 
