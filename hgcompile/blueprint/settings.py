@@ -116,7 +116,10 @@ class Settings:
     steps: int = key(8, "HALO: descent steps.", min=1, max=10_000)
     lam: float = key(1.0, "HALO: the weight of the edge terms in the energy.", above=0)
     alpha: float | Literal["safe"] | None = key(
-        None, "HALO: the step size. Default: 1, or safe with `compatibility`.", above=0
+        None,
+        "HALO: one step size for all nodes; the paper's is 1. Default: each node's own, which "
+        "always descends, or safe with `compatibility`.",
+        above=0,
     )
     prox: Literal["relu", "none"] | None = key(
         None, "HALO: what follows each step. Default: relu, or none with `compatibility`."

@@ -68,9 +68,8 @@ def _fit_clock(request: Request, cells: dict[str, TimeCells]) -> None:
     fitted["seconds"] = fitted["dates"] or may_be_unix(middles)
     fitted["padded"] = [name for name, own in cells.items() if own.pads_dates()]
     kinds = {(own.period, request.source(name).time_zone) for name, own in cells.items()}
-    fitted["only_dates"] = len(kinds) == 1 and all(
-        (own.midnight == known[name]).all() for name, own in cells.items()
-    )
+    are_days = all((own.midnight == known[name]).all() for name, own in cells.items())
+    fitted["only_dates"] = are_days and len(kinds) == 1 and not request.task.known_column
     fitted["zone"] = None if fitted["only_dates"] else request.data.defaults.time_zone
 
 

@@ -75,8 +75,8 @@ def _inputs(
         """The rows, with -1 for those that are strictly earlier than their example."""
         if kind not in dataset.seen:
             return rows
-        times = np.append(dataset.times[kind], np.inf)[rows]
-        return np.where((times < asked) & (times > -np.inf), -1, rows)
+        times, seen = (np.append(t[kind], np.inf)[rows] for t in (dataset.times, dataset.seen))
+        return np.where((-np.inf < times) & (times < asked) & (seen <= asked), -1, rows)
 
     def of_nodes(kind: str, nodes: np.ndarray, way: str) -> Iterator[Input]:
         yield from _columns(linked, kind, undated(kind, nodes), way)

@@ -171,6 +171,9 @@ def _ask_about_undated(request: Request, linked: Linked, times: Times, edge: Rel
 
 def _ask_about_late_ends(request: Request, linked: Linked, times: Times, edge: Relation) -> None:
     passed, task = after(times.happened[edge.name]), request.task
+    makes_labels = request.is_target(edge.name) and task.predict != "link"
+    if task.forecast:
+        makes_labels = task.forecast.of in (edge.name, *edge.slots)
     for node_type in (n for n in dict.fromkeys(edge.slots) if n in times.written):
         nodes = linked.edges[edge.name][[slot == node_type for slot in edge.slots]]
         starts = times.written[node_type].start[nodes]
@@ -178,7 +181,7 @@ def _ask_about_late_ends(request: Request, linked: Linked, times: Times, edge: R
         if not (late := int(is_late.any(0).sum())):
             continue
         table, rows = linked.tables[node_type], f"{count(late, 'row')} of {edge.name}"
-        if task.forecast or (request.is_target(edge.name) and task.predict != "link"):
+        if makes_labels:
             _warn_of_change(request, f"it dated {rows} by their later {node_type}")
         if not request.fitting:
             continue
