@@ -19,6 +19,7 @@ from hgcompile.data.request import count
 from hgcompile.data.tables.cells import read_numbers
 from hgcompile.data.tables.columns import Table, is_known, joined_ids, positions
 from hgcompile.data.tables.encoders import State, encode
+from hgcompile.data.tables.spelling import loosely, shown_beside
 
 Facts = dict[str, Any]
 
@@ -74,7 +75,9 @@ def differences(
     for name, rows in _rows(dataset).items():
         was, new = trained.get(name, {}).get("rows"), 0
         if name in ids and name in dataset.ids and not ids[name].equals(dataset.ids[name]):
-            new = int((positions(joined_ids(dataset.ids[name]), joined_ids(ids[name])) < 0).sum())
+            known, found = joined_ids(ids[name]), joined_ids(dataset.ids[name])
+            new = len(found := found.filter(positions(found, known) < 0))
+            yield from _respelt(name, found, known) if new else ()
         now = f"{name}: {count(rows, 'node' if name in dataset.ids else 'row')}"
         before = "" if was is None else f", where training had {was:,}"
         if rows == 0 and was != 0:
@@ -86,6 +89,16 @@ def differences(
         for column, facts in dataset.columns.get(name, {}).items():
             if earlier := trained.get(name, {}).get("columns", {}).get(column):
                 yield from column_differences(f"{name}, column {column!r}", earlier, facts, rows)
+
+
+def _respelt(name: str, new: pa.Array, known: pa.Array) -> Iterator[str]:
+    near = positions(loosely(new), loosely(known))
+    if len(rows := np.flatnonzero(near >= 0)):
+        one, other = new[rows[0]].as_py(), known[near[rows[0]]].as_py()
+        yield (
+            f"warning: {name}: {shown_beside(one, other)} is a new node, where training had "
+            f"{shown_beside(other, one)}; if they are one, spell it so ({len(rows):,} like it)"
+        )
 
 
 def _rows(dataset: Dataset) -> dict[str, int]:

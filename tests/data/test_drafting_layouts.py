@@ -106,6 +106,11 @@ def test_nodes_that_are_numbered_within_each_graph_have_composite_keys(draft, gr
     assert data.edges["links"][:, 2:4].tolist() == [[3, 4], [4, 5]]
 
 
+def test_ids_in_two_cases_are_merged_by_a_line_that_the_draft_shows(draft):
+    text = lines(lambda i: (i % 13, f"{'Tt'[i % 2]}ag {i % 15}"), header="user_id tag_id")
+    assert len(draft({"uses.csv": text})[1].ids["tag"]) == 15
+
+
 @pytest.mark.parametrize("kind", ["Undirected", "Directed"])
 @pytest.mark.parametrize("name", ["Person {}", "{}"])
 def test_gephis_direction_is_heeded_and_its_label_is_no_label(draft, kind, name):

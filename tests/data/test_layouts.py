@@ -41,6 +41,11 @@ def test_a_tab_as_people_type_it(load, tab):
     ]
 
 
+def test_rows_with_no_header_may_end_in_their_delimiter(load):
+    data = load(EDGES % "header: [s, t]", {"e.txt": "1|x|\n2|y|\n"})
+    assert pairs(data) == [("1", "x"), ("2", "y")]
+
+
 def test_a_mistake_beside_a_long_delimiter_has_its_line(load):
     with pytest.raises(UserError, match=r"e.txt:4: this row has 1 of .* '3'; .* holds '::'"):
         load(EDGES % "delimiter: '::', header: [s, t]", {"e.txt": "% a\n1::x\n2::y\n3\n"})

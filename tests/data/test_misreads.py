@@ -7,11 +7,13 @@ import sys
 from datetime import UTC, datetime
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from hgcompile import UserError
 from hgcompile.blueprint import load_blueprint
 from hgcompile.data import read_candidates
+from hgcompile.data.drift import differences
 
 EDGES = "nodes: [a, b]\nedges: {e: [a, b]}\ndata: {types: {e: {ends: [s, t], %s}}}"
 
@@ -166,8 +168,9 @@ def test_ids_that_nearly_match_get_a_remedy_that_keeps_the_rows(load, shop, name
     remedies = dict(re.findall(r"'(\w+)' `(.*?)`", str(error.value)))
     mended = load(SHOPS % (remedies.get("shop", ""), remedies.get("at", "")), files)
     assert mended.edges["at"].tolist() == [[0], [0]]
-    near, most = warnings(load(SHOPS % ("", "dangling: drop"), files))
-    assert f"but '{shop}' is" in near
+    with pytest.raises(UserError, match=f"but '{shop}' is.*'shop' `exact_spelling: true`"):
+        load(SHOPS % ("", "dangling: drop"), files)
+    [most] = warnings(load(SHOPS % ("exact_spelling: true", "dangling: drop"), files))
     assert "leaves at 0 of its 1 row" in most
 
 
@@ -280,13 +283,85 @@ def test_a_columns_name_matches_however_its_accents_are_stored(load):
     assert data.features["e"].tolist() == [[3]]
 
 
-def test_an_item_of_a_list_or_a_class_in_two_spellings_gets_a_warning(load):
+def test_an_item_of_a_list_in_two_spellings_gets_a_warning(load):
     frame = {"s": [1] * 3, "t": [1] * 3, "c": ["red|blue", None, "blue|red|BLUE"]}
     [warning] = warnings(load(EDGES % "features: {c: {split: '|'}}", frames={"e": frame}))
     assert "row 3: c 'BLUE' and 'blue' are different" in warning
-    for odd, expected in (("Yes", 1), ("1.0", 0), ("True", 0)):
-        frame = {"id": range(61), "y": ["yes", "1", "true"] * 20 + [odd]}
-        assert len(warnings(load(LABELS % "class", frames={"n": frame}))) == expected
+
+
+@pytest.mark.parametrize("odd", ["S\xcd", "si\u0301", "NA"])
+def test_a_doubtful_class_stops_the_load_and_both_remedies_work(load, odd):
+    frames = {"n": {"id": range(80), "y": ["s\xed", "s\xed", "no", odd] * 20}}
+    with pytest.raises(UserError, match=r"row 4: y .* would be") as error:
+        load(LABELS % "class", frames=frames)
+    merge, keep = (key for key in re.findall("`(.*?)`", str(error.value)) if ":" in key)
+    for key, classes in ((merge, {"no", "s\xed"}), (keep, {"no", "s\xed", odd})):
+        data = load(LABELS.replace("key: id", f"key: id, {key}") % "class", frames=frames)
+        assert set(data.target.classes) == classes
+
+
+def test_a_category_is_the_same_as_any_program_writes_it(load):
+    def encoded(cells, fitted=None):
+        frames = {"e": {"s": [1] * 4, "t": [1] * 4, "c": cells}}
+        return load(EDGES % "features: {c: category}", frames=frames, fitted=fitted)
+
+    data = encoded(["1", "true", "1.0", "TRUE"])
+    newer = encoded(["1.00", "True", "1", "true"], data.fitted)
+    assert data.features["e"].tolist() == newer.features["e"].tolist() == [[1, 0], [0, 1]] * 2
+    assert not warnings(data)
+
+
+TWO_TABLES = """
+nodes: [p]
+edges: {e: [p, p], f: [p]}
+data: {types: {p: {%s}, e: {ends: [s, t], %s}, f: {ends: [u], %s}}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "shown"),
+    [
+        ("Zo\xe9", "zo\xe9", "'Zo\xe9'"),
+        ("Zo\xe9", "Zoe\u0301", r"'Zo\xe9'"),
+        ("7", "7.0", "'7'"),
+        ("007", "7", "'007'"),
+    ],
+)
+def test_an_id_in_two_spellings_stops_a_fit_and_both_remedies_work(load, one, other, shown):
+    files = {"e.csv": f"s,t\n1,{one}\n", "f.csv": f"u\n1\n{other}\n"}
+    with pytest.raises(UserError, match=r"f.csv:3: u .* would be two nodes of p") as error:
+        load(TWO_TABLES % ("", "", ""), files)
+    assert f"and {shown} would" in str(error.value)
+    keys = dict(re.findall(r"'(\w)' `(.*?)`", str(error.value)))
+    merged = load(TWO_TABLES % ("", keys["e"], keys["f"]))
+    assert merged.edges["f"].tolist() == [[0, 1]]
+    assert load(TWO_TABLES % (keys["p"], "", "")).ids["p"].to_pylist() == ["1", one, other]
+    [warning] = warnings(load(TWO_TABLES % ("", "", ""), fitted=merged.fitted))
+    assert "would be two nodes" in warning
+
+
+@pytest.mark.parametrize("other", ["O\u2019Neil Jr", "O'Neil\xa0Jr", "O'Neil  Jr"])
+def test_an_id_that_was_typed_another_way_is_named(load, other):
+    with pytest.raises(UserError, match=r"two nodes of p .* spell them alike"):
+        load(TWO_TABLES % ("", "", ""), {"e.csv": "s,t\n1,O'Neil Jr\n", "f.csv": f"u\n{other}\n"})
+
+
+def test_codes_that_differ_in_zeros_within_one_column_are_meant_so(load):
+    assert load(EDGES % "", {"e.csv": "s,t\n007,x\n7,x\n"}).ids["a"].to_pylist() == ["007", "7"]
+
+
+def test_facts_with_accents_stored_in_two_ways_stop_a_fit(load):
+    text = "nodes: [e]\nedges: {r: [e, e]}\ndata: {format: facts, relation_column: 1, %s}"
+    files = {"train.txt": "r Zo\xe9 Al\nr al Al\n", "test.txt": "r Al Zoe\u0301\n"}
+    with pytest.raises(UserError, match=r"'Zo\\xe9' and 'Zoe\\u0301' would be two nodes"):
+        load(text % "", files)
+    assert len(load(text % "exact_spelling: true").ids["e"]) == 4
+
+
+def test_an_id_that_newer_data_spells_another_way_is_named(load):
+    data = load(EDGES % "", {"e.csv": "s,t\nZoe\u0301,x\nAl,x\n"})
+    lines = differences({}, {"a": pa.array(["Al", "Zo\xe9"])}, data)
+    assert r"'Zoe\u0301' is a new node, where training had 'Zo\xe9'" in next(lines)
 
 
 @pytest.fixture
@@ -345,11 +420,13 @@ def test_a_title_and_a_rule_under_the_header_are_no_rows(load, text):
     assert load(EDGES % "", {"e.csv": text}).ids["a"].to_pylist() == ["a"]
 
 
-def test_ids_that_an_export_has_spoilt_get_a_warning(load):
-    files = {"e.csv": "s,t\n1.23457E+15,7\n1.23457E+15,NULL\n1.23457E+15,nan\n"}
-    rounded, gap = warnings(load(EDGES % "", files))
-    assert "'1.23457E+15', which a spreadsheet has rounded" in rounded
-    assert load(EDGES % gap.split("`")[1], files).ids["b"].to_pylist() == ["7"]
+def test_ids_that_an_export_has_spoilt_stop_the_load(load):
+    with pytest.raises(UserError, match=r"e.csv:3: s '1.23457E\+15' is how a spreadsheet rounds"):
+        load(EDGES % "", {"e.csv": "s,t\n5,7\n1.23457E+15,8\n"})
+    files = {"e.csv": "s,t\n1,7\n2,NULL\n3,nan\n"}
+    with pytest.raises(UserError, match=r"e.csv:3: t 'NULL' would be a node of b") as error:
+        load(EDGES % "", files)
+    assert load(EDGES % str(error.value).split("`")[1], files).ids["b"].to_pylist() == ["7"]
     assert not warnings(load(EDGES % "", {"e.csv": "s,t\n12E15,NA\n7,ZA\n"}))
 
 

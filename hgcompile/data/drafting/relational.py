@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Key
@@ -23,7 +24,7 @@ from hgcompile.data.drafting.kinds import (
     split_rows,
 )
 from hgcompile.data.drafting.members import Member, date_rows, known_later, undirected
-from hgcompile.data.drafting.names import PAIR_WORDS, says, subject, words
+from hgcompile.data.drafting.names import PAIR_WORDS, says, sql_name, subject, words
 from hgcompile.data.drafting.sheets import Reference, Sheet
 from hgcompile.data.drafting.tasks import propose_task
 from hgcompile.data.drafting.times import BEGINNINGS, row_time
@@ -84,6 +85,8 @@ class Drafter:
                 self._add_edges(name, sheet, [own, reference], is_row=False)
         for sheet, ends in links.values():
             self._add_edges("_".join(words(sheet.title)) or sheet.title, sheet, ends, is_row=True)
+        for name in self.bare.values():
+            self._merge_spellings(name)
         date_rows(self.members, self.sheets)
         for sheet in self.sheets.values():
             self._account_for_columns(sheet)
@@ -170,6 +173,22 @@ class Drafter:
             remark = f"A guess: {self.bare[name]} has no table, and is the ids in {column}."
             self.draft.remarks[self.bare[name]].append(remark)
         return self.bare[name]
+
+    def _merge_spellings(self, name: str) -> None:
+        """A type with no table does not load with ids such as `Mafia` beside `mafia`."""
+        uses = [
+            (member, end.columns[0])
+            for member in self.members
+            for slot, end in zip(member.slots, member.ends, strict=True)
+            if slot == name
+        ]
+        ids = pc.unique(pa.chunked_array([member.sheet.distinct(c) for member, c in uses]))
+        if twins := len(ids) - len(pc.unique(pc.utf8_normalize(pc.utf8_lower(ids), "NFD"))):
+            remark = f"It has {count(twins, 'id')} in a second spelling, which `columns` merges."
+            self.draft.remarks[name].append(remark)
+            for member, column in uses:
+                columns = self.draft.sources[member.name].setdefault("columns", {})
+                columns[column] = f"nfc_normalize(lower({sql_name(column)}::text))"
 
     def _account_for_columns(self, sheet: Sheet) -> None:
         """Make features of the columns that are not yet in use, and list those that make none."""

@@ -15,7 +15,7 @@ from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import TEXT, positions
 from hgcompile.data.targets.links import link_target
 from hgcompile.data.tuples import as_declared
-from hgcompile.errors import suggest
+from hgcompile.errors import UserError, suggest
 
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
 SHOWN = 5
@@ -45,6 +45,8 @@ def load_facts(request: Request) -> Dataset:
         ]
         found = pc.unique(pa.chunked_array(mentions, TEXT))
         ids[node.name] = found.take(pc.sort_indices(found))
+        if request.fitting and not request.source(node.name).exact_spelling:
+            _refuse_two_forms(request, node.name, found)
 
     part = np.array([PARTS[name] for name in files], dtype=np.int8)[facts.file]
     edges, given = {}, {}
@@ -65,6 +67,17 @@ def load_facts(request: Request) -> Dataset:
     is_split = len(files) > 1 or bool(task.split.files)
     target = link_target(request, edges, given if is_split else None)
     return Dataset(ids, edges, target=target)
+
+
+def _refuse_two_forms(request: Request, name: str, ids: pa.Array) -> None:
+    """Published graphs tell entities apart by case, but never by how an accent is stored."""
+    forms = pc.utf8_normalize(ids, "NFD")
+    if len(twins := np.flatnonzero((first := positions(forms, forms)) != np.arange(len(ids)))):
+        one, other = ids[first[twins[0]]].as_py(), ids[twins[0]].as_py()
+        raise UserError(
+            f"{request.path}: {one!a} and {other!a} would be two nodes of {name}; if they are one, "
+            "store all accents in one Unicode form; if not, set `exact_spelling: true` under `data`"
+        )
 
 
 def _files(request: Request) -> dict[str, Path]:

@@ -135,7 +135,8 @@ def _given_header(path: Path, head: list[str], source: Source, given: Sequence[s
         if rows := _reading(head[comments:], mark, source):
             is_own = _is_own_header(rows[0].names, names, is_open)
             below = rows[is_own:] or [Header(names, 0)]
-            width = max(len(row.names) for row in below) if is_open else len(below[0].names)
+            cells = max((row.names for row in below), key=len) if is_open else below[0].names
+            width = len(cells) if filled(cells[len(names) :]) else min(len(cells), len(names))
             tops[mark] = width, comments + rows[0].line * is_own
     # A space parts cells only where nothing else does.
     tops = {mark: top for mark, top in tops.items() if top[0] > 1 and mark != " "} or tops

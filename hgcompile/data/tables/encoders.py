@@ -25,6 +25,7 @@ from hgcompile.data.tables.cells import (
 from hgcompile.data.tables.columns import TEXT, Table
 from hgcompile.data.tables.dates import DAY
 from hgcompile.data.tables.matching import find_ids
+from hgcompile.data.tables.spelling import plain_labels, plain_spaces
 
 State = dict[str, Any]
 
@@ -136,16 +137,16 @@ def multi_hot(
     size: int, rows: np.ndarray, items: pa.Array, state: State, train: np.ndarray | None
 ) -> csr_array:
     """A 1 for each of a row's items. An item that training did not see has no column."""
-    # Spellings that look the same are one item: accents composed or not, and any kind of space.
     coded = pc.dictionary_encode(items)
-    spellings = pc.utf8_normalize(coded.dictionary, "NFD")
-    spellings = pc.replace_substring_regex(spellings, r"[\s\pZ]+", " ").cast(TEXT)
+    spellings = plain_spaces(coded.dictionary).cast(TEXT)
     if train is not None:
-        seen = spellings.take(coded.indices.filter(train[rows]).drop_null())
+        codes = coded.indices.filter(train[rows]).drop_null()
+        own = spellings.take(pc.unique(codes))  # `1` and `1.0` are one, as training first has it.
+        seen = own.take(pc.index_in(plain_labels(spellings), plain_labels(own))).take(codes)
         counts = pa.Table.from_struct_array(pc.value_counts(seen))
         commonest = counts.sort_by([("counts", "descending"), ("values", "ascending")])
         state["values"] = sorted(commonest["values"][:MAX_VALUES].to_pylist())
-    found = find_ids(spellings, pa.array(state["values"], TEXT))
+    found = find_ids(spellings, pa.array(state["values"], TEXT), plain_labels)
     at = np.append(found, -1)[coded.indices.fill_null(-1).to_numpy()]
     entries = np.ones(np.count_nonzero(at >= 0), dtype=bool), (rows[at >= 0], at[at >= 0])
     return csr_array(entries, shape=(size, len(state["values"]))).astype(np.float32)

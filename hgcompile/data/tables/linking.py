@@ -17,11 +17,12 @@ from hgcompile.data.request import Request
 from hgcompile.data.tables.columns import TEXT, Table, is_known, stack
 from hgcompile.data.tables.derived import Derived
 from hgcompile.data.tables.doubts import (
+    Mention,
+    check_classes,
+    check_ids,
     check_total,
-    note_damaged_ids,
     note_id_features,
     note_spellings,
-    note_twins,
 )
 from hgcompile.data.tables.matching import find_ids, match_ends
 from hgcompile.data.tables.stores import Store
@@ -63,7 +64,7 @@ def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = No
             linked.tables[node.name], linked.keys[node.name] = table, source.key
             linked.ids[node.name] = unique_ids(table, source.key)
 
-    mentions: dict[str, list[tuple[pa.Array, np.ndarray]]] = {}
+    mentions: dict[str, list[Mention]] = {}
     for edge in schema.edges:
         ends = request.source(edge.name).ends
         if ends is None:
@@ -82,18 +83,21 @@ def link_tables(request: Request, extra: Mapping[str, Sequence[str]] | None = No
                     raise request.type_error(
                         edge.name, f"{problem} elsewhere; give as many columns"
                     )
-                mentions.setdefault(node_type, []).append((table.ids(end), index[slot]))
+                mentions.setdefault(node_type, []).append(
+                    Mention(edge.name, table, end, index[slot])
+                )
 
     for node in schema.nodes:
         if node.name not in linked.ids:
             linked.keys.setdefault(node.name, ("id",))
             linked.ids[node.name] = _number_mentions(mentions.get(node.name, []))
-            note_twins(request, node.name, linked.ids[node.name])
-            note_damaged_ids(request, node.name, linked.ids[node.name])
+            check_ids(request, node.name, linked.ids[node.name], mentions.get(node.name, []))
     store.refuse_idle_frames()
     note_id_features(request, linked.origins)
     for name, table in linked.tables.items() if request.fitting else ():
-        note_spellings(request, name, table)
+        note_spellings(request, table)
+        if request.is_target(name):
+            check_classes(request, name, table)
     return linked
 
 
@@ -117,15 +121,15 @@ def unique_ids(table: Table, key: Key) -> pa.Array:
     return ids
 
 
-def _number_mentions(mentions: list[tuple[pa.Array, np.ndarray]]) -> pa.Array:
+def _number_mentions(mentions: list[Mention]) -> pa.Array:
     """The ids of a node type with no table, in order of first mention. Fills in the slots."""
-    encoded = pc.dictionary_encode(pa.chunked_array([ids for ids, _ in mentions], TEXT))
+    encoded = pc.dictionary_encode(pa.chunked_array([m.table.ids(m.end) for m in mentions], TEXT))
     if not len(encoded):
         return pa.array([], TEXT)
     codes = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
-    starts = np.cumsum([len(ids) for ids, _ in mentions])
-    for (_, slot), numbers in zip(mentions, np.split(codes, starts[:-1]), strict=True):
-        slot[:] = numbers
+    starts = np.cumsum([mention.table.size for mention in mentions])
+    for mention, numbers in zip(mentions, np.split(codes, starts[:-1]), strict=True):
+        mention.nodes[:] = numbers
     return encoded.chunks[-1].dictionary
 
 

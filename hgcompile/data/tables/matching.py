@@ -1,7 +1,6 @@
 """Matching the ids in edges' ends with their nodes', and saying why some do not match."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,19 +10,21 @@ from hgcompile.blueprint.data import Key
 from hgcompile.blueprint.schema import Relation
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.cells import is_list, read_lists
-from hgcompile.data.tables.columns import JOINT, Table, clean, is_known, positions
+from hgcompile.data.tables.columns import Table, clean, is_known, positions
+from hgcompile.data.tables.doubts import ask
 from hgcompile.data.tables.spelling import (
-    computed,
     loosely,
     plain_uuids,
+    respelling,
     shortest_decimals,
+    shown_beside,
 )
 
 
-def find_ids(ids: pa.Array, among: pa.Array, are_decimals: bool = False) -> np.ndarray:
-    """Each id's place in `among`, or -1. UUIDs match by value, and so do stored decimals."""
+def find_ids(ids: pa.Array, among: pa.Array, *also: Callable[[pa.Array], pa.Array]) -> np.ndarray:
+    """Each id's place in `among`, or -1. UUIDs match by value, and so does what `also` respells."""
     found = positions(ids, among)
-    for spelt in (plain_uuids, shortest_decimals) if are_decimals else (plain_uuids,):
+    for spelt in (plain_uuids, *also):
         lost = np.flatnonzero((found < 0) & is_known(ids))
         if len(lost) and (respelt := spelt(ids.take(lost))).null_count < len(lost):
             found[lost] = positions(respelt, spelt(among))
@@ -47,7 +48,7 @@ def match_ends(
             continue
         own, nodes = table.ids(end), tables[node_type]
         are_decimals = _are_decimals(table, end) or _are_decimals(nodes, nodes.source.key or ())
-        index[slot] = find_ids(own, ids[node_type], are_decimals)
+        index[slot] = find_ids(own, ids[node_type], *[shortest_decimals] * are_decimals)
         if not (dangling := whole & (index[slot] < 0)).any():
             continue
         kept &= ~dangling
@@ -56,8 +57,10 @@ def match_ends(
         if (is_near := near >= 0).any():
             dangling[lost[~is_near]] = False
             mine, theirs = own[lost[is_near][0]].as_py(), ids[node_type][near[is_near][0]].as_py()
-            remedy = _respelling({edge.name: (end, mine), node_type: (nodes.source.key, theirs)})
-            problem += f", but {theirs.replace(JOINT, '|')!r} is, and ids are text; {remedy}"
+            remedy = respelling(
+                mine, theirs, [(edge.name, end), (node_type, nodes.source.key or ())]
+            )
+            problem += f", but {shown_beside(theirs, mine)} is; if they are one, {remedy}"
         else:
             problem += (
                 f"; add it there, or set `dangling: drop` for {edge.name!r} to skip such rows"
@@ -65,7 +68,7 @@ def match_ends(
         if table.source.dangling == "error":
             raise table.blame(dangling, end, problem)
         if is_near.any():
-            request.notes.append(f"warning: {table.blame(dangling, end, problem)}")
+            ask(request, node_type, table, dangling, end, problem)
     for skipped, why in ((~whole, "an empty end"), (whole & ~kept, "an unknown id")):
         if number := int(np.count_nonzero(skipped)):
             request.notes.append(f"{edge.name}: skipped {count(number, 'row')} with {why}")
@@ -92,20 +95,3 @@ def one_id_a_row(table: Table, columns: Sequence[str]) -> Table:
 
 def _are_decimals(table: Table, key: Key) -> bool:
     return any(pa.types.is_decimal(table.columns[column].type) for column in key)
-
-
-def _respelling(sides: Mapping[str, tuple[Key | None, str]]) -> str:
-    """The `columns` that make two ids equal. Each side is a type, with its columns and its id."""
-    parts = [text.split(JOINT) for _, text in sides.values()]
-    differing = [at for at, pair in enumerate(zip(*parts, strict=True)) if pair[0] != pair[1]]
-    advice = []
-    for (name, (key, _)), texts in zip(sides.items(), parts, strict=True):
-        entries = []
-        for column, text in (((key or ())[at], texts[at]) for at in differing):
-            if not re.fullmatch(r"-?[0-9]{1,18}(\.0+)?", text):
-                entries.append(computed(column, "nfc_normalize(lower({}))"))
-            elif text != str(int(text.partition(".")[0])):
-                entries.append(computed(column, "{}::bigint"))
-        if entries:
-            advice.append(f"{name!r} `columns: {{{', '.join(entries)}}}`")
-    return f"if they are the same, give {' and '.join(advice)}"

@@ -1,6 +1,9 @@
 """One id or label in the several spellings that programs give it."""
 
 import json
+import re
+from collections.abc import Iterable, Sequence
+from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -47,17 +50,52 @@ def plain_labels(texts: pa.Array) -> pa.Array:
     return pc.if_else(is_truth, pc.utf8_lower(plain), plain).take(coded.indices)
 
 
+def plain_spaces(texts: pa.Array) -> pa.Array:
+    """Equal for texts that look the same: accents composed or not, and any kind of space."""
+    return pc.replace_substring_regex(pc.utf8_normalize(texts, "NFD"), r"[\s\pZ]+", " ")
+
+
 def plain_words(texts: pa.Array) -> pa.Array:
     """Equal for categories that differ only as typing makes them differ."""
-    texts = pc.utf8_normalize(pc.utf8_lower(without_point_zero(texts)), "NFKD")
-    for pattern, plain in (("[\u2018\u2019]", "'"), ("[\u2010-\u2015]", "-"), (r"\s+", " ")):
-        texts = pc.replace_substring_regex(texts, pattern, plain)
-    return pc.replace_substring_regex(texts, r"(\pL)\.$", r"\1")
+    return pc.replace_substring_regex(_as_typed(without_point_zero(texts)), r"(\pL)\.$", r"\1")
 
 
 def loosely(ids: pa.Array) -> pa.Array:
-    """Equal for ids that a user may have meant to be the same."""
-    ids = pc.utf8_normalize(pc.utf8_lower(ids), "NFKD")
-    # A composite id's parts are parted by NUL.
-    ids = pc.replace_substring_regex(ids, r"([0-9])\.0+(\x00|$)", r"\1\2")
+    """Equal for ids that a user may have meant to be the same. NUL parts a composite one."""
+    ids = pc.replace_substring_regex(_as_typed(ids), r"([0-9])\.0+(\x00|$)", r"\1\2")
     return pc.replace_substring_regex(ids, r"(^|\x00)0+([0-9])", r"\1\2")
+
+
+def _as_typed(texts: pa.Array) -> pa.Array:
+    if pc.string_is_ascii(texts).false_count:
+        texts = pc.utf8_normalize(texts, "NFKD")
+        for pattern, plain in (("[\u2018\u2019]", "'"), ("[\u2010-\u2015]", "-")):
+            texts = pc.replace_substring_regex(texts, pattern, plain)
+    return pc.replace_substring_regex(pc.utf8_lower(texts), r"\s\s+|[\t\n]", " ")
+
+
+def respelling(one: str, other: str, keys: Iterable[tuple[str, Sequence[str]]]) -> str:
+    """How to make two near ids equal. `keys` has each type that spells them, with its columns."""
+    entries: dict[str, dict[str, None]] = {}
+    parts = list(zip(one.split("\0"), other.split("\0"), strict=True))
+    for name, key in keys:
+        for column, pair in zip(key, parts, strict=True):
+            if pair[0] == pair[1]:
+                continue
+            if len({normalize("NFC", text) for text in pair}) == 1:
+                expression = "nfc_normalize({}::text)"
+            elif len({normalize("NFC", text.lower()) for text in pair}) == 1:
+                expression = "nfc_normalize(lower({}::text))"
+            elif all(re.fullmatch(r"[0-9]{1,18}|-?[0-9]{1,15}(\.0+)?", text) for text in pair):
+                expression = "{}::bigint"
+            else:
+                return "spell them alike"
+            entries.setdefault(name, {})[computed(column, expression)] = None
+    given = (f"{name!r} `columns: {{{', '.join(own)}}}`" for name, own in entries.items())
+    return f"give {' and '.join(given)}"
+
+
+def shown_beside(text: str, other: str) -> str:
+    """An id, with escapes if it would look the same as the other."""
+    looks_same = normalize("NFKC", text) == normalize("NFKC", other)
+    return (ascii if looks_same else repr)(text.replace("\0", "|"))
