@@ -1,31 +1,17 @@
 """Changes to a blueprint: settings as a command gives them, and new values in its text."""
 
 import json
-import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from hgcompile.blueprint.document import MAX_BYTES, BoundedLoader
+from hgcompile.blueprint.document import BoundedLoader
 from hgcompile.blueprint.grammar import record_of
 from hgcompile.blueprint.rules import Reading
 from hgcompile.blueprint.settings import Settings
 from hgcompile.errors import UserError
-from hgcompile.outputs import Kind
-
-
-def _may_be_blueprint(path: Path) -> bool:
-    """One with mistakes counts too, but not the YAML of another tool."""
-    with path.open("rb") as file:
-        text = file.read(MAX_BYTES).decode("utf-8-sig", errors="replace")
-    keys = re.findall(r"""(?m)^[{"']*(\w+)["']? *:""", text)
-    return "nodes" in keys and not {"kind", "apiVersion"} & set(keys)
-
-
-BLUEPRINT_FILE = Kind("a blueprint", _may_be_blueprint)
 
 
 def setting(entry: str) -> tuple[str, Any]:

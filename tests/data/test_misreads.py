@@ -14,6 +14,7 @@ from hgcompile import UserError
 from hgcompile.blueprint import load_blueprint
 from hgcompile.data import read_candidates
 from hgcompile.data.drift import differences
+from hgcompile.data.tables.dates import try_dates
 
 EDGES = "nodes: [a, b]\nedges: {e: [a, b]}\ndata: {types: {e: {ends: [s, t], %s}}}"
 
@@ -64,6 +65,17 @@ def seconds(*parts):
 def test_dates_are_those_meant(load, cell, keys, meant):
     data = load(EDGES % f"time: d, {keys}", frames={"e": {"s": [1], "t": [1], "d": [cell]}})
     assert data.times["e"].tolist() == [seconds(*meant)]
+
+
+def test_a_zone_holds_for_its_own_row_alone():
+    cells = [
+        "2024-01-31 10:00 PST",
+        "2024-01-31 10:00",
+        "2024-01-31 10:00:00 Asia/Tokyo",
+        "2024-01-31",
+    ]
+    hours = (try_dates(pa.array(cells), None) - seconds(2024, 1, 31)) / 3600
+    assert hours.tolist() == [18, 10, 1, 0]
 
 
 @pytest.mark.parametrize(

@@ -53,12 +53,13 @@ def reading_keys(path: Path, encoding: str) -> dict[str, Any]:
 
 def are_neighbours(rows: Rows) -> bool:
     """Whether each line is a node, and then any number of its neighbours."""
-    if len({row[0] for row in rows}) < len(rows) or len({*map(len, rows)}) < 2:
+    widths = {*map(len, rows)}
+    if len({row[0] for row in rows}) < len(rows) or len(widths) < 2 or max(widths) < 3:
         return False
     if all(cell.isdigit() for row in rows for cell in row):
         return True
     seconds, later = {row[1] for row in rows if row[1:]}, {c for row in rows for c in row[2:]}
-    return len({*map(len, rows)}) > 2 and 3 * len(seconds & later) > len(seconds)
+    return len(widths) > 2 and 3 * len(seconds & later) > len(seconds)
 
 
 def _are_wider(rows: Rows, names: list[str]) -> bool:
