@@ -147,7 +147,9 @@ def check_ids(request: Request, name: str, ids: pa.Array, mentions: Sequence[Men
         _, table, end, nodes = next(m for m in mentions if (m.nodes == number).any())
         ask(request, name, table, nodes == number, end, problem)
 
-    first = positions(loose := loosely(ids), loose)
+    loose, first = loosely(ids), np.arange(len(ids))
+    if not loose.equals(ids):
+        first = positions(loose, loose)
     twins = np.flatnonzero(first != np.arange(len(ids)))
     for *_, nodes in mentions if len(twins) else ():  # An export strips all of a column's zeros.
         bare = (pc.utf8_ltrim(ids.take(some), "0") for some in (twins, first[twins]))

@@ -62,8 +62,12 @@ def plain_words(texts: pa.Array) -> pa.Array:
 
 def loosely(ids: pa.Array) -> pa.Array:
     """Equal for ids that a user may have meant to be the same. NUL parts a composite one."""
-    ids = pc.replace_substring_regex(_as_typed(ids), r"([0-9])\.0+(\x00|$)", r"\1\2")
-    return pc.replace_substring_regex(ids, r"(^|\x00)0+([0-9])", r"\1\2")
+    ids = _as_typed(ids)
+    if pc.match_substring(ids, ".0").true_count:
+        ids = pc.replace_substring_regex(ids, r"([0-9])\.0+(\x00|$)", r"\1\2")
+    if pc.starts_with(ids, "0").true_count or pc.match_substring(ids, "\0" + "0").true_count:
+        ids = pc.replace_substring_regex(ids, r"(^|\x00)0+([0-9])", r"\1\2")
+    return ids
 
 
 def _as_typed(texts: pa.Array) -> pa.Array:
@@ -71,7 +75,9 @@ def _as_typed(texts: pa.Array) -> pa.Array:
         texts = pc.utf8_normalize(texts, "NFKD")
         for pattern, plain in (("[\u2018\u2019]", "'"), ("[\u2010-\u2015]", "-")):
             texts = pc.replace_substring_regex(texts, pattern, plain)
-    return pc.replace_substring_regex(pc.utf8_lower(texts), r"\s\s+|[\t\n]", " ")
+    if pc.match_substring(texts, "  ").true_count:
+        texts = pc.replace_substring_regex(texts, "  +", " ")
+    return pc.utf8_lower(texts)
 
 
 def respelling(one: str, other: str, keys: Iterable[tuple[str, Sequence[str]]]) -> str:
