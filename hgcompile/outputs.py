@@ -9,9 +9,8 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -83,14 +82,6 @@ def refuse_inputs(path: Path, inputs: Inputs) -> None:
                 raise UserError(f"{path}: this would overwrite {what}; choose another file")
         if path.is_dir():
             raise UserError(f"{path}: this is a folder; name a file")
-
-
-@dataclass(frozen=True)
-class Kind:
-    """What a command writes. It may replace an earlier file of the same kind."""
-
-    name: str  # As in "this file is not a report".
-    matches: Callable[[Path], bool]
 
 
 def write_whole(path: Path, content: bytes) -> None:
