@@ -15,10 +15,12 @@ from contest import PEERS, ROOT, Contest, Ours, Pyg, Trivial, main
 from peers import Gin
 
 from hgcompile.blueprint import Blueprint, parse_blueprint
+from hgcompile.blueprint.changes import with_settings
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import Dataset, load_dataset
 from hgcompile.training.loop import State, fit
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of, task_of, with_settings
+from hgcompile.training.tasks.choice import task_of
 
 SCHEMA = """
 nodes: [atom]

@@ -12,13 +12,15 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import torch
+from hgcompile.training.sampling.passes import Passes
 
 from hgcompile.blueprint import parse_blueprint
+from hgcompile.blueprint.changes import with_settings
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import TRAIN, Dataset, Target
+from hgcompile.training.context.batch import Batch
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of, task_of, with_settings
-from hgcompile.training.sampling.passes import Passes
-from hgcompile.training.tasks.base import Batch
+from hgcompile.training.tasks.choice import task_of
 
 BLUEPRINT = """
 name: log

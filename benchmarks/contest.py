@@ -17,14 +17,16 @@ import yaml
 from peers import Boosting
 
 from hgcompile.blueprint import Blueprint, load_blueprint
+from hgcompile.blueprint.changes import with_settings
 from hgcompile.blueprint.settings import Settings
 from hgcompile.cli.train import keep_freed_memory
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import Dataset, load_dataset
-from hgcompile.training.along.fitting import fit_paths
 from hgcompile.training.loop import State, evaluate, evaluate_network, fit
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of, task_of, with_settings
+from hgcompile.training.path_fitting import fit_paths
 from hgcompile.training.tasks.base import Task, answers
+from hgcompile.training.tasks.choice import task_of
 
 ROOT = Path(__file__).parents[1]
 PEERS = yaml.safe_load((ROOT / "benchmarks" / "peers.yaml").read_text())

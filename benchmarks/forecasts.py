@@ -11,9 +11,9 @@ from contest import Contest, Ours, Result, Trees, Trivial, main
 from lags import LagBoosting
 
 from hgcompile.blueprint import Blueprint
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import TEST, UNUSED, Dataset, load_dataset
 from hgcompile.training.loop import evaluate, evaluate_network
-from hgcompile.training.preparing import package_of
 from hgcompile.training.runs.trainer import fit_dataset
 from hgcompile.training.tasks.base import Task
 

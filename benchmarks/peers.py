@@ -20,9 +20,10 @@ from torch_geometric.nn.resolver import aggregation_resolver
 from hgcompile.data import TEST, TRAIN, VALID
 from hgcompile.data.dataset import Matrix
 from hgcompile.runtime.model.neighbours import CommonNeighbours
-from hgcompile.training.tasks.base import Batch, Task
-from hgcompile.training.tensors import as_tensor
-from hgcompile.training.visible import Visible
+from hgcompile.training.context.batch import Batch
+from hgcompile.training.context.tensors import as_tensor
+from hgcompile.training.context.visible import Visible
+from hgcompile.training.tasks.base import Task
 
 Triple = tuple[str, str, str]
 
@@ -61,9 +62,9 @@ class GraphSage(nn.Module):
         ]
         self.types = [*dataset.ids, *self.as_nodes]
 
-        seen = task.existing(TRAIN)
+        seen = task.visibility.existing(TRAIN)
         if objective is None:
-            seen = seen.with_edges({self.target: task.units(TRAIN)})
+            seen = seen.with_edges({self.target: task.examples.of(TRAIN)})
         links = self.links(seen)
         self.embeddings, self.degrees, self.table_row = nn.ModuleDict(), nn.ModuleDict(), {}
         for name, ids in dataset.ids.items():
@@ -127,7 +128,7 @@ class GraphSage(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         h = self.states(batch)
-        index = as_tensor(batch.nodes[None] if batch.candidates is None else batch.candidates)
+        index = as_tensor(batch.candidates)
         tables = [end(h[name]) for end, name in zip(self.ends, self.slots, strict=True)]
         ends = [table.index_select(0, nodes) for table, nodes in zip(tables, index, strict=True)]
         seen = [*ends, *(a * b for a, b in combinations(ends, 2))]
@@ -205,7 +206,7 @@ class Boosting:
     def table(self, part: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The ends, features and labels of a part's rows. Links come with their false ones."""
         task, dataset = self.task, self.task.dataset
-        rows = task.units(part)
+        rows = task.examples.of(part)
         if task.spec.predict == "link":
             (batch,) = task.held_out(part)
             return batch.candidates.T, np.empty((len(batch.truth), 0)), batch.truth

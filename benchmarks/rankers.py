@@ -11,12 +11,13 @@ from torch import Tensor
 
 from hgcompile.data import TEST, VALID
 from hgcompile.runtime.model.products import ProductHead
-from hgcompile.training.network import as_tensor
-from hgcompile.training.tasks.base import Batch, Metrics
-from hgcompile.training.tasks.contests import outcomes
+from hgcompile.training.context.batch import Batch
+from hgcompile.training.context.tensors import as_tensor
+from hgcompile.training.context.visible import Visible
 from hgcompile.training.tasks.links import LinkTask
+from hgcompile.training.tasks.objectives import Metrics
 from hgcompile.training.tasks.ranking import Scorer, Slot
-from hgcompile.training.visible import Visible
+from hgcompile.training.tasks.slots import outcomes
 
 PENALTIES = (30, 100, 300, 1000, 3000)
 
@@ -43,7 +44,7 @@ class RankingSage(GraphSage):
 
     def forward(self, batch: Batch) -> Tensor:
         z = self.encode(batch)
-        return outcomes(self.head, z, batch.contests) if batch.contests else self.score(z, batch)
+        return outcomes(self.head, z, batch.softmax) if batch.softmax else self.score(z, batch)
 
 
 def ridge_ranks(task: LinkTask) -> dict[str, Metrics]:
@@ -51,7 +52,7 @@ def ridge_ranks(task: LinkTask) -> dict[str, Metrics]:
 
     @cache
     def ranks(part: int, penalty: float) -> Metrics:
-        return task.standings(part).of(lambda visible: partial(_ridge, visible, penalty))
+        return task.ranking(part).of(lambda visible: partial(_ridge, visible, penalty))
 
     best = max(PENALTIES, key=lambda penalty: ranks(VALID, penalty)["ndcg_at_10"])
     return {"valid": ranks(VALID, best), "test": ranks(TEST, best)}

@@ -12,10 +12,10 @@ from links import without_fixed_negatives
 from rankers import RankingSage, ridge_ranks
 
 from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.changes import with_settings
 from hgcompile.blueprint.settings import Settings
 from hgcompile.data import Dataset, load_dataset
 from hgcompile.training.loop import evaluate
-from hgcompile.training.preparing import with_settings
 from hgcompile.training.tasks.base import Task
 
 

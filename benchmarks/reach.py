@@ -13,11 +13,13 @@ import torch
 from contest import ROOT, Contest, Ours, Pyg
 from peers import GraphSage
 
+from hgcompile.blueprint.changes import with_settings
 from hgcompile.cli.train import keep_freed_memory
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import TEST, load_dataset
 from hgcompile.training.loop import State, evaluate_network, fit
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of, task_of, with_settings
+from hgcompile.training.tasks.choice import task_of
 
 GOAL = 0.94
 # The best of 11 settings on validation. With the features, it stays under 85.

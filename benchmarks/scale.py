@@ -31,16 +31,18 @@ import torch
 
 import hgcompile
 from hgcompile.blueprint import load_blueprint
+from hgcompile.blueprint.changes import with_settings
 from hgcompile.cli.train import keep_freed_memory
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import write_predictions
 from hgcompile.data.cache import load_cached
+from hgcompile.training.context.batch import Batch
 from hgcompile.training.footprint import footprint
 from hgcompile.training.loop import State, fit
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of, task_of, with_settings
 from hgcompile.training.runs.trainer import Fitted
-from hgcompile.training.sampling.steps import Steps
-from hgcompile.training.tasks.base import Batch
+from hgcompile.training.steps import Steps
+from hgcompile.training.tasks.choice import task_of
 
 ROOT = Path(__file__).parents[1]
 CLASSES, LABELLED, ROWS_AT_ONCE = 4, 40_000, 2**20

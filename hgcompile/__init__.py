@@ -8,8 +8,8 @@ from hgcompile.version import __version__
 
 if TYPE_CHECKING:
     from hgcompile.data.drafting import draft_blueprint
+    from hgcompile.sampler import Sampler
     from hgcompile.training.api import GraphData, Run, load_data, load_run, train
-    from hgcompile.training.sampling.sampler import Sampler
 
 __all__ = [
     "GraphData",
@@ -28,7 +28,7 @@ def __getattr__(name: str) -> Any:
     """The functions load on first use, so that the compiler never imports torch."""
     if name not in __all__:
         raise AttributeError(f"module 'hgcompile' has no attribute {name!r}")
-    homes = {"draft_blueprint": "data.drafting", "Sampler": "training.sampling.sampler"}
+    homes = {"draft_blueprint": "data.drafting", "Sampler": "sampler"}
     home = homes.get(name, "training.api")
     return getattr(import_module(f"hgcompile.{home}"), name)
 

@@ -19,6 +19,7 @@ train:
   weight_decay: 0.0001
   averaging: 0
   model: halo
+  alpha: 1
   steps: 2
   feed: 0.85
   skip: false

@@ -2,12 +2,14 @@
 
 import ast
 import sys
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "hgcompile"
-ORDER = ["runtime", "blueprint", "compiler", "data", "training", "audit", "cli"]
+ORDER = ["runtime", "blueprint", "compiler", "data", "export", "training", "audit", "cli"]
 
 
 def imported_by(part):
@@ -33,3 +35,26 @@ def test_the_compiler_and_the_readers_do_without_torch(part):
 def test_the_runtime_imports_only_torch_and_the_standard_library():
     roots = {name.partition(".")[0] for name in imported_by("runtime")}
     assert roots - sys.stdlib_module_names == {"torch"}
+
+
+def imports_among(folder):
+    """Each file's imports of the others, wherever in the file they stand."""
+    paths = {path: path.relative_to(folder.parent).with_suffix("") for path in folder.rglob("*.py")}
+    files = {".".join(name.parts).removesuffix(".__init__"): path for path, name in paths.items()}
+    graph = {module: set() for module in files}
+    for module, path in files.items():
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                graph[module] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                package = ".".join(paths[path].parts[:-1])
+                home = resolve_name("." * node.level + (node.module or ""), package)
+                names = (f"{home}.{alias.name}" for alias in node.names)
+                graph[module] |= {name if name in files else home for name in names}
+    return {module: names & files.keys() for module, names in graph.items()}
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = imports_among(PACKAGE)
+    assert "hgcompile.runtime.tuples" in graph["hgcompile.runtime.graph.timeline"]
+    TopologicalSorter(graph).prepare()

@@ -17,7 +17,7 @@ from torch.testing import assert_close
 import hgcompile
 from hgcompile.cli import main
 from hgcompile.training import network
-from hgcompile.training.runs import formats
+from hgcompile.training.runs import migrations
 
 STORED = Path(__file__).parent / "stored"
 TABLES = STORED / "tables"
@@ -190,15 +190,19 @@ def test_text_in_the_record_leads_neither_outside_the_folder_nor_into_source(tmp
         hgcompile.load_run(folder)
 
 
-def test_only_format_1_takes_the_earlier_values(monkeypatch):
-    blueprint = hgcompile.blueprint.load_blueprint(RUNS_1 / "node-model.yaml")
-    earlier = {"task.split.folds": 3, "train.hops": 5, "train.lr": 0.5}
-    monkeypatch.setattr(formats, "FORMAT_1", earlier | {"train.steps": lambda b: b.train.width})
-    record = {"format": 1, "package": "a", "settings": {"hops": None, "lr": 0.25, "width": 7}}
-    old = formats.as_trained(blueprint, record)
-    assert (old.task.split.folds, old.train.hops, old.train.lr, old.train.steps) == (3, 5, 0.25, 7)
-    new = formats.as_trained(blueprint, {**record, "format": 2})
-    assert (new.task.split.folds, new.train.hops, new.train.steps) == (None, None, 8)
+def test_only_an_earlier_format_takes_the_earlier_values(tmp_path):
+    path = unpacked("fed-edges", tmp_path, RUNS_2) / "blueprint.yaml"
+    blueprint, found = hgcompile.blueprint.load_blueprint(path), []
+    for version in (1, 2, 3):
+        record = {"format": version, "package": "a", "settings": {"paths": None, "width": 7}}
+        run = migrations.as_trained(blueprint, record)
+        assert run.train.width == 7
+        found.append((run.train.paths, run.task.sees, run.task.split.by, "by" in run.task.trusted))
+    assert found == [
+        (0, "part", None, True),
+        (None, "past", None, True),
+        (None, "past", "time", False),
+    ]
 
 
 def test_a_program_that_was_exported_can_still_be_fed(tmp_path):
@@ -223,6 +227,7 @@ def test_the_weights_of_a_model_load_into_a_new_build(name, tmp_path):
         with pytest.raises(RuntimeError, match="put `decoder: independent` under `train`"):
             loaded(blueprint)
         text = blueprint.read_text().replace("train: {", "train: {decoder: independent, ")
+        text = text.replace("target: rates", "target: rates, sees: part")  # Its random split.
         (blueprint := tmp_path / blueprint.name).write_text(text)
     data, model = loaded(blueprint)
     y = model(data.x_dict, data.graph, *[data.split["test"]] * (name == "link-model"))

@@ -16,7 +16,7 @@ from hgcompile.data.tuples import row_keys
 from hgcompile.progress import progress_bar
 from hgcompile.training.loop import validate
 from hgcompile.training.runs.run import Run
-from hgcompile.training.tasks.base import Metrics
+from hgcompile.training.tasks.objectives import Metrics
 
 DRAWS = 3
 PEERS = 64  # A node with a time trades places among so many of about its age.
@@ -42,13 +42,15 @@ def scores_without(
 
 def dealt_anew(dataset: Dataset, relation: Relation, rng: np.random.Generator) -> Dataset:
     """The data with the nodes in each slot of a relation renamed at random."""
-    name, times = relation.name, dict(dataset.times)
+    name, times, seen = relation.name, dict(dataset.times), dict(dataset.seen)
     ends = list(zip(relation.slots, dataset.edges[name], strict=True))
     index = np.stack([_shuffle(dataset, slot, rng)[nodes] for slot, nodes in ends])
     for slot, nodes in zip(relation.slots, index, strict=True):
         if name in times and slot in times:  # An edge is no earlier than its ends.
             times[name] = np.maximum(times[name], times[slot][nodes])
-    return replace(dataset, edges={**dataset.edges, name: index}, times=times)
+        if name in seen and slot in seen:
+            seen[name] = np.maximum(seen[name], seen[slot][nodes])
+    return replace(dataset, edges={**dataset.edges, name: index}, times=times, seen=seen)
 
 
 def _shuffle(dataset: Dataset, node_type: str, rng: np.random.Generator) -> np.ndarray:

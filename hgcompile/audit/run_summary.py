@@ -12,9 +12,9 @@ from hgcompile.audit.weights import weight_shares
 from hgcompile.blueprint import Blueprint
 from hgcompile.compiler.families import family_of
 from hgcompile.compiler.wording import counted, display
+from hgcompile.curves import as_svg, learning_charts
 from hgcompile.data import Dataset
 from hgcompile.errors import UserError
-from hgcompile.training.runs.curves import as_svg, learning_charts
 from hgcompile.training.runs.run import Run
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 

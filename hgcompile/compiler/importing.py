@@ -1,12 +1,17 @@
-"""Import a generated package from its folder, wherever that is."""
+"""Import a generated package: from its folder, wherever that is, or straight from the compiler."""
 
 import hashlib
 import os
 import sys
+from functools import cache
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 
+from hgcompile.blueprint import Blueprint
+from hgcompile.compiler.build import Package, compile_blueprint
+from hgcompile.compiler.writing import write_package
 from hgcompile.errors import UserError
 
 
@@ -39,3 +44,23 @@ def import_package(folder: str | Path, name: str | None = None) -> ModuleType:
     finally:
         sys.dont_write_bytecode = was_off
     return module
+
+
+def package_of(blueprint: Blueprint) -> ModuleType:
+    return imported(compile_blueprint(blueprint))
+
+
+def imported(package: Package) -> ModuleType:
+    """A package as a module, from a private folder that lasts as long as the process.
+
+    Its name depends on its text alone, so a pickled model loads wherever its run has been opened.
+    """
+    # Without the headers, which name the blueprint.
+    bodies = [(name, text.split("\n", 2)[-1]) for name, text in package.files.items()]
+    name = f"{package.name}_{hashlib.sha256(ascii(bodies).encode()).hexdigest()[:12]}"
+    return import_package(write_package(package, Path(_scratch().name) / name), name)
+
+
+@cache
+def _scratch() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="hgcompile-")

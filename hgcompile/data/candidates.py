@@ -50,11 +50,16 @@ class Candidates:
 
 
 def read_candidates(
-    given: Any, blueprint: Blueprint, dataset: Dataset, at: object = None
+    given: Any,
+    blueprint: Blueprint,
+    dataset: Dataset,
+    at: object = None,
+    open_slot: int | None = None,
 ) -> Candidates:
     """Rows of the task's edge type, or a forecast's nodes, from a file or a data frame.
 
-    A node type with no table takes new ids. For any other type, an unknown id is an error.
+    A node type with no table takes new ids. For any other type, an unknown id is an error. The
+    rows may lack the `open_slot`, which then holds -1.
     """
     data, name = blueprint.data or Data(), blueprint.task and blueprint.task.target
     is_forecast = blueprint.task is not None and blueprint.task.forecast is not None
@@ -74,8 +79,13 @@ def read_candidates(
     stored = replace(stored, remedy="write it as such cells are written in the data")
     table = _with_derived(stored, Derived(blueprint, name))
     dating = time_column(table, blueprint)
-    undated = {column: cells for column, cells in table.columns.items() if column != dating}
-    ends = _ends(replace(table, columns=undated), edge, dataset, is_file)
+    undated = replace(table, columns={c: x for c, x in table.columns.items() if c != dating})
+    if open_slot is not None and _lists(undated, edge, open_slot):
+        open_slot = None
+    if open_slot is None:
+        ends = _ends(undated, edge, dataset, is_file)
+    else:
+        edge, ends = _other_ends(undated, edge, open_slot, dataset, is_file)
     index, known = np.zeros((len(ends), table.size), np.int64), np.ones(table.size, dtype=bool)
     sizes = {node_type: len(ids) for node_type, ids in dataset.ids.items()}
     for slot, (node_type, end) in enumerate(zip(edge.slots, ends, strict=True)):
@@ -106,7 +116,36 @@ def read_candidates(
             table, at, blueprint, dataset, [*zip(edge.slots, index, strict=True)]
         )
     features = None if is_forecast else _edge_features(table, name, dataset)
+    index = index if open_slot is None else np.insert(index, open_slot, -1, axis=0)
     return Candidates(pa.table(dict(stored.columns)), index, features, known, dataset, times)
+
+
+def _lists(table: Table, edge: Relation, slot: int) -> bool:
+    """Whether the rows have a column for this slot, beside those for the others."""
+    return len(table.columns) >= len(edge.slots) and slot in _named_ends(table, edge)
+
+
+def _other_ends(
+    table: Table, edge: Relation, slot: int, dataset: Dataset, is_file: bool
+) -> tuple[Relation, list[Key]]:
+    """The edge type without one slot, and the columns of the others."""
+
+    def cut(items: Any) -> Any:
+        return items and items[:slot] + items[slot + 1 :]
+
+    rest = Relation(edge.name, cut(edge.slots), roles=cut(edge.roles))
+    source = replace(table.source, ends=cut(table.source.ends))
+    ends, name = _ends(replace(table, source=source), rest, dataset, is_file), edge.slots[slot]
+    used = [*source.features, *(column for end in ends for column in end)]
+    for column, cells in table.columns.items():
+        is_spare = table.size and not (find_name(column, used) or pa.types.is_nested(cells.type))
+        if is_spare and (_find(table.ids((column,)), dataset.ids[name]) >= 0).all():
+            own = (table.source.ends or [[n] for n in edge.roles or edge.slots])[slot][0]
+            raise UserError(
+                f"{table.name}: the column {column!r} holds {name!r} ids; name it {own!r} to "
+                "rank only those, or remove it to rank all"
+            )
+    return rest, ends
 
 
 def _with_derived(table: Table, derived: Derived) -> Table:

@@ -9,19 +9,21 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
 from hgcompile.blueprint import load_blueprint
+from hgcompile.blueprint.changes import with_settings
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import load_dataset
 from hgcompile.errors import UserError
-from hgcompile.training.network import graph_of
-from hgcompile.training.preparing import package_of, task_of, with_settings
+from hgcompile.training.context.tensors import as_tensor
+from hgcompile.training.context.visible import Visible
+from hgcompile.training.examples import PARTS, Examples
 from hgcompile.training.runs.run import Location, Run, open_run
 from hgcompile.training.runs.trainer import train_run
-from hgcompile.training.tensors import as_tensor
-from hgcompile.training.visible import Visible
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,12 +61,18 @@ def load_data(
     dataset = load_dataset(parsed, path=data, frames=frames, seed=parsed.train.seed, fold=fold)
     visible, target = Visible(dataset, parsed.schema), dataset.target
     split: dict[str, Any] = {}
-    if target is not None:
-        visible, split = task_of(parsed, dataset).handed_out()
+    if target is not None and parsed.task is not None:
+        split = {name: np.flatnonzero(target.part == part) for name, part in PARTS.items()}
+        if parsed.task.predict == "link":
+            examples = Examples.read(parsed, dataset)
+            visible = visible.with_edges(examples.rows(split["train"]))
+            for name, some in split.items():
+                ends = examples.ends_of(some)
+                split[name] = ends if parsed.task.more_targets else ends[str(parsed.task.target)]
     package = package_of(parsed)
     return GraphData(
         package,
-        graph_of(visible, package.Graph),
+        visible.graph(package.Graph),
         {name: as_tensor(visible.features(name)) for name in dataset.features},
         dataset.ids,
         None if target is None or target.labels is None else as_tensor(target.labels),

@@ -13,9 +13,10 @@ from torch import nn
 from hgcompile.blueprint.budget import LEAN, pruning_text
 from hgcompile.data import TRAIN, VALID
 from hgcompile.errors import UserError
-from hgcompile.training.along.fitting import MOST_VALUES
-from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.path_fitting import MOST_VALUES
+from hgcompile.training.steps import Steps
 from hgcompile.training.tasks.base import Task
+from hgcompile.training.tasks.softmax import MOST_SCORES
 
 # The states that a head holds for each slot of a candidate, and the bytes of index plans for each
 # end of an edge. `benchmarks/scale.py estimate` compares the outcome with a run.
@@ -25,6 +26,7 @@ WEIGHT_COPIES = 4  # Beside each weight: its gradient, Adam's two moments, and i
 # Rows as wide as the list of classes: for each row of the target if labels are fed in, for each
 # node in a vote, and for each answer.
 FED_COPIES, VOTE_COPIES, ANSWER_COPIES = 3, 2, 3
+STATE_COPIES, SCORE_COPIES = 8, 3  # That a softmax over all nodes holds at its peak.
 EXACT_STATES = 4  # For each node, in the exact pass that validates a run on samples.
 PATH_COPIES = 14  # Of the examples' inputs along paths, while their ranks are found.
 MARGIN = 2  # The estimate may be off by this factor, so only beyond it is a run refused.
@@ -35,8 +37,19 @@ CGROUP = Path("/sys/fs/cgroup")
 def checked_footprint(steps: Steps, device: torch.device) -> str:
     """A line that gives the estimate. It warns if that does not fit, and raises if it cannot."""
     step, weights, rest = footprint(steps)
-    needed, free = step + weights + rest, free_memory(device)
-    line = f"needs about {_size(needed)} of memory beside the data, and {_size(free)} is free"
+    needs = {device: step + weights + rest}
+    if device.type != "cpu" and steps.task.settings.batch_size and steps.task.name:
+        host = _class_bytes(steps) + _exact_bytes(steps)  # A run on samples keeps these there.
+        needs = {device: needs[device] - host, torch.device("cpu"): host}
+    place = max(needs, key=lambda where: needs[where] / max(free_memory(where), 1))
+    needed, free, kind = (
+        needs[place],
+        free_memory(place),
+        "" if place.type == "cpu" else f"{place} ",
+    )
+    if len(needs) > 1:
+        step, weights, rest = (0, 0, needed) if place != device else (step, weights, 0)
+    line = f"needs about {_size(needed)} of {kind}memory beside the data, and {_size(free)} is free"
     if needed <= free:
         return f"Training {line}."
     settings = steps.task.settings
@@ -55,7 +68,7 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
         remedy = f"validation reads the whole graph, so lower `width` (now {settings.width})"
     elif settings.batch_size is None:
         remedy = "train on samples of the graph with --batch-size, such as --batch-size 512"
-    elif not steps.task.takes_samples:
+    elif not steps.task.name:
         remedy = f"lower --batch-size (now {settings.batch_size})"
     else:
         remedy = f"lower --batch-size (now {settings.batch_size}), `fan_out` or `hops`"
@@ -67,19 +80,21 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
 def footprint(steps: Steps) -> tuple[int, int, int]:
     """The bytes that one step adds, those that go with the weights, and the rest."""
     task, network = steps.task, steps.network
-    settings, visible, units = task.settings, task.existing(TRAIN), task.units(TRAIN)
-    asked = len(units) * (1 - task.feed)
+    settings, visible, examples = (
+        task.settings,
+        task.visibility.existing(TRAIN),
+        task.examples.of(TRAIN),
+    )
+    asked = len(examples) * (1 - task.feed)
     share = 1.0
     if settings.batch_size is not None:
         asked = -(-min(asked, settings.batch_size) // steps.ranks.size)
-        if not task.takes_samples:
+        if not task.name:
             share = asked / visible.num_graphs
         else:
-            some = np.random.default_rng(0).choice(units, int(asked))
-            whole = task.asking(visible, some)
-            generator = torch.Generator().manual_seed(0)
-            visible = steps.sample(whole, np.arange(len(some)), generator).visible
-            share = 1 + task.rivals / 2
+            some = np.random.default_rng(0).choice(examples, int(asked))
+            visible = steps.sample(task.asking(visible, some), np.arange(len(some))).visible
+            share = 1 + task.negatives / 2
 
     counts: Mapping[str, int] = {name: visible.count(name) for name in task.schema.types}
     nodes = sum(counts[node.name] for node in task.schema.nodes)
@@ -88,14 +103,17 @@ def footprint(steps: Steps) -> tuple[int, int, int]:
     states = network.family.states_held(nodes, edges)
     step = share * (4 * settings.width * states + PLAN_BYTES * ends)
     if task.name in task.dataset.edges:
-        candidates = asked * (1 + task.rivals)
+        candidates = asked * (1 + task.negatives)
         slots = len(task.schema.types[task.name].slots)
-        step += 4 * settings.width * HEAD_STATES * slots * candidates + task.scoring_bytes(visible)
+        step += 4 * settings.width * HEAD_STATES * slots * candidates
+    if settings.decoder == "product":
+        scores = min(nodes * (settings.batch_size or len(examples)), MOST_SCORES)
+        step += 4 * (4 * settings.width * STATE_COPIES * nodes + SCORE_COPIES * scores)
     for name in network.sizes.in_channels:  # A copy, and one more for dropout.
         matrix = task.dataset.features[name]
         entries = matrix.size / max(matrix.shape[0], 1) * counts[name]
         step += share * entries * (8 if isinstance(matrix, np.ndarray) else 48)
-    is_sampled = settings.batch_size is not None and task.takes_samples
+    is_sampled = settings.batch_size is not None and bool(task.name)
     rest = _class_bytes(steps) + _path_bytes(steps) + _exact_bytes(steps) * is_sampled
     copies = WEIGHT_COPIES + bool(settings.averaging)
     return int(step), copies * sum(weight.nbytes for weight in network.parameters()), rest
@@ -120,7 +138,7 @@ def _fewer_weights(task: Task) -> str:
 
 def _exact_bytes(steps: Steps) -> int:
     """What a run on samples holds for the whole graph: its indices, and a pass that validates."""
-    task, visible = steps.task, steps.task.existing(VALID)
+    task, visible = steps.task, steps.task.visibility.existing(VALID)
     nodes = sum(visible.num_nodes.values())
     ends = sum(visible.count(edge.name) * len(edge.slots) for edge in task.schema.edges)
     return 4 * task.settings.width * EXACT_STATES * nodes + PLAN_BYTES * ends
@@ -128,16 +146,16 @@ def _exact_bytes(steps: Steps) -> int:
 
 def _path_bytes(steps: Steps) -> int:
     """The head of the inputs along paths learns from all its examples at once."""
-    if (along := steps.network.along) is None:
+    if (along := steps.network.paths) is None:
         return 0
-    values = len(steps.task.units(TRAIN)) * int(along.paths.head.pooled)
+    values = len(steps.task.examples.of(TRAIN)) * int(along.paths.head.pooled)
     return 4 * PATH_COPIES * min(values, MOST_VALUES)
 
 
 def _class_bytes(steps: Steps) -> int:
     """What grows with the number of classes. Samples do not bound it."""
     task = steps.task
-    rows = len(task.target.part)
+    rows = len(task.examples)
     is_voted = task.name in task.dataset.ids
     copies = ANSWER_COPIES * rows + FED_COPIES * rows * bool(task.feed)
     if task.settings.votes(task.schema, task.spec):

@@ -1,29 +1,49 @@
 """The training loop. It knows neither the task nor the model."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from hgcompile.blueprint.settings import Settings
 from hgcompile.compiler.families import family_of
 from hgcompile.data import TEST, VALID
 from hgcompile.errors import UserError
-from hgcompile.training.draws import device_of, seed_draws
-from hgcompile.training.progress import progress_bar
+from hgcompile.progress import progress_bar
+from hgcompile.training.context.batch import Batch
+from hgcompile.training.devices import device_of, seed_draws
+from hgcompile.training.examples import PARTS
 from hgcompile.training.ranks import ALONE, Ranks
-from hgcompile.training.sampling.row_adam import RowAdam, sparse_tables
-from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Task, answers
-from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
+from hgcompile.training.row_adam import RowAdam, sparse_tables
+from hgcompile.training.tasks.base import Task, answers
+from hgcompile.training.tasks.objectives import LOWER_IS_BETTER, Metrics
 
 LOSS_LIMIT = 1e6  # Losses start near 1.
 
 
 class Diverged(UserError):
     """The loss has left the range from which training could come back."""
+
+
+class Trainable(Protocol):
+    """What the loop needs of a task. `Task` says what each part means."""
+
+    settings: Settings
+    metric: str
+
+    @property
+    def watched(self) -> str: ...
+
+    def steps(self, rng: np.random.Generator) -> Iterable[Batch]: ...
+
+    def loss(self, y: Any, truth: np.ndarray) -> Tensor: ...
+
+    def validation(self, network: nn.Module) -> Metrics: ...
 
 
 @dataclass
@@ -39,7 +59,7 @@ class State:
     losses: list[float] = field(default_factory=list)  # Of the steps of an unfinished epoch.
 
     @staticmethod
-    def start(network: nn.Module, task: Task) -> "State":
+    def start(network: nn.Module, task: Trainable) -> "State":
         settings = task.settings
         groups: dict[frozenset[Any], list[Tensor]] = {frozenset(): []}
         for name, parameter in network.named_parameters():
@@ -53,24 +73,29 @@ class State:
 
 def fit(
     state: State,
-    task: Task,
+    task: Trainable,
     *,
     progress: bool = False,
     after_epoch: Callable[[State], None] | None = None,
     after_step: Callable[[State], None] | None = None,
     steps: Callable[[np.random.Generator], Iterable[Batch]] | None = None,
     ranks: Ranks = ALONE,
+    warming: int = 1,
 ) -> None:
     """Train `state.network`, which maps a `Batch` to its answers, and leave it at its best.
 
     `steps` takes the place of `task.steps`. With several ranks, it gives this one's share. In an
-    unfinished epoch, it leaves out the steps that were taken.
+    unfinished epoch, it leaves out the steps that were taken. The average of the weights
+    reaches its decay `warming` times as soon.
     """
     settings, network, history = task.settings, state.network, state.history
     watched = task.watched
     sign = 1 if watched in LOWER_IS_BETTER else -1
     tables = sparse_tables(network)
-    parallel, averaged = ranks.parallel(network, tables.values()), _averaged(state, tables)
+    parallel, weights = ranks.parallel(network, tables.values()), network.state_dict()
+    means = {} if state.average is network else state.average.state_dict()
+    means = {name: x for name, x in means.items() if x.is_floating_point() and name not in tables}
+    averaged = list(means.values()), [weights[name] for name in means]
     with progress_bar(
         total=settings.epochs, initial=len(history), unit="epoch", disable=not progress
     ) as bar:
@@ -79,6 +104,7 @@ def fit(
             rng = np.random.default_rng([settings.seed, epoch])
             seed_draws(int(rng.integers(2**63)) + ranks.rank, device_of(network))
 
+            decay = min(settings.averaging or 0, 1 - 3 / (warming * epoch + 3))
             network.train()
             for batch in (steps or task.steps)(rng):
                 state.optimizer.zero_grad()
@@ -87,8 +113,8 @@ def fit(
                 loss.backward()
                 ranks.average_rows(tables.values())
                 state.optimizer.step()
-                for mean, weight in averaged:
-                    mean.lerp_(weight, 1 - min(settings.averaging or 0, epoch / (epoch + 3)))
+                if means:
+                    get_ema_multi_avg_fn(decay)(*averaged, None)
                 if after_step is not None:
                     after_step(state)
             for name, table in tables.items():  # Too large to average at each step.
@@ -120,7 +146,7 @@ def fit(
     network.eval()
 
 
-def validate(network: nn.Module, task: Task, epoch: int) -> Metrics:
+def validate(network: nn.Module, task: Trainable, epoch: int) -> Metrics:
     metrics = task.validation(network)
     if metrics and not np.isfinite(metrics["loss"]):
         _checked(metrics["loss"], epoch, task)
@@ -149,17 +175,7 @@ def evaluate_network(
     return {name: task.ranked(network, PARTS[name]) | metrics for name, metrics in found.items()}
 
 
-def _averaged(state: State, without: Collection[str]) -> list[tuple[Tensor, Tensor]]:
-    """Each moving average beside its weight. Both share the memory of their networks' own."""
-    if state.average is state.network:
-        return []
-    weights, means = state.network.state_dict(), state.average.state_dict().items()
-    return [
-        (x, weights[name]) for name, x in means if x.is_floating_point() and name not in without
-    ]
-
-
-def _checked(loss: float, epoch: int, task: Task) -> float:
+def _checked(loss: float, epoch: int, task: Trainable) -> float:
     if loss < LOSS_LIMIT:
         return loss
     remedy = ", or ".join(family_of(task.settings).remedies())

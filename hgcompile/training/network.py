@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -12,22 +12,20 @@ import torch
 from torch import Tensor, nn
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.blueprint.settings import fan_outs
 from hgcompile.compiler.families import architecture, family_of
 from hgcompile.compiler.paths import plan_paths
 from hgcompile.data.dataset import Matrix
 from hgcompile.errors import UserError
 from hgcompile.runtime.modes import sent
-from hgcompile.training.along.reading import Reader, TimedReader, UntimedReader
-from hgcompile.training.sampling.causal import Causal, CausalPasses, heads_part, static_slots
-from hgcompile.training.sampling.passes import Passes
-from hgcompile.training.sampling.past import Reach
-from hgcompile.training.sampling.streaming import Streamed, pinned
-from hgcompile.training.sampling.subgraphs import Drawing, Sampled
-from hgcompile.training.tasks.base import Batch, Task
-from hgcompile.training.tasks.contests import outcomes
-from hgcompile.training.tensors import as_tensor
-from hgcompile.training.visible import Visible
+from hgcompile.training.context.batch import Batch
+from hgcompile.training.context.blocks import Streamed, pinned
+from hgcompile.training.context.passes import Passes
+from hgcompile.training.context.tensors import as_tensor
+from hgcompile.training.context.visible import Visible
+from hgcompile.training.paths import Reader, TimedReader, UntimedReader
+from hgcompile.training.tasks.base import Task
+from hgcompile.training.tasks.labels import LabelTask
+from hgcompile.training.tasks.slots import outcomes
 
 CANDIDATES_AT_ONCE = 2**15
 LARGEST_PASS = 2**26  # In a run on samples: the most bytes of one layer's states in a plain pass.
@@ -54,23 +52,16 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         assert blueprint.task is not None
-        self.sizes = sizes
-        self.embedding_of = embedding_of
-        self.target = blueprint.task.target or ""
-        self.pools_candidates = blueprint.train.decoder == "pooled"
-        self.settings, plan = blueprint.train.for_task(blueprint.task), architecture(blueprint)
-        self.family = family_of(self.settings)
-        self.overlaps, self.depth = plan.overlaps, self.family.hops(plan)
-        limits = fan_outs(self.settings.fan_out, [edge.name for edge in blueprint.schema.edges])
-        reach = Reach(
-            self.depth, limits, self.settings.hops, self.overlaps, static_slots(blueprint)
+        self.sizes, self.embedding_of, self.graph_class = sizes, embedding_of, package.Graph
+        self.spec, self.target = blueprint.task, blueprint.task.target or ""
+        self.settings = blueprint.train.for_task(blueprint.task)
+        self.family, self.passes = family_of(self.settings), Passes(blueprint, package.Graph)
+        self.of_nodes, self.pools_candidates = (
+            self.target in package.Graph.node_types,
+            self.settings.decoder == "pooled",
         )
-        self.passes = Passes(self.target, reach)
-        if self.family.is_causal:
-            self.passes = CausalPasses(self.target, reach, package.Graph)
         paths = plan_paths(blueprint)
         self._reader = TimedReader if paths.trails else UntimedReader if paths.walks else None
-        self.graph_class = package.Graph
         self.model: Any = package.Model(
             sizes.in_channels, sizes.out_channels, num_embeddings=sizes.num_embeddings
         )
@@ -83,82 +74,75 @@ class Network(nn.Module):
         sizes = Sizes(in_channels_of(blueprint, task), task.out_channels, counts)
         torch.default_generator.manual_seed(task.settings.seed)
         network = Network(blueprint, package, sizes, embedding_of)
-        task.prepare(network.model)
+        if isinstance(task, LabelTask):
+            task.objective.prepare(network.model)
         for part in network.model.inputs.parts if network.family.learns else ():
             if part.features is not None:
                 part.features.damp(_mass(task, part.name))
         return network
 
     @property
-    def along(self) -> Reader | None:
+    def paths(self) -> Reader | None:
         """The reader of the model's inputs along paths, if it has any."""
         return None if self._reader is None else self._reader(self.model, self.embedding_of)
 
     def forward(self, batch: Batch) -> Tensor:
         """As `Model.forward`, but paths read the whole graph where the layers read pieces of it."""
-        if (along := self.along) is None or not (share := along.paths.share):
+        if (reader := self.paths) is None or not (share := reader.paths.share):
             return self._from_layers(batch)
         if share == 1:
-            return along.answers(batch)
-        with along.aside():
-            return self._from_layers(batch).lerp(along.answers(batch), share)
+            return reader.answers(batch)
+        with reader.aside():
+            return self._from_layers(batch).lerp(reader.answers(batch), share)
 
     def _from_layers(self, batch: Batch) -> Tensor:
-        if batch.times is not None:
-            none = torch.zeros(0, self.sizes.out_channels, device=self._device)
-            return torch.cat([none, *map(self._from_layers, self.passes.of(batch))])
-        if batch.nodes is not None and self.streams(batch.visible):
+        found = [self._in_one_pass(placed, batch) for placed in self.passes.of(batch)]
+        none = torch.zeros(0, self.sizes.out_channels, device=self._device)
+        return found[0] if len(found) == 1 else torch.cat([none, *found])
+
+    def _in_one_pass(self, batch: Batch, whole: Batch) -> Tensor:
+        if batch.softmax:
+            return outcomes(self.model.head, self.encode(batch), batch.softmax)
+        if self.target and not self.of_nodes:
+            return self.score(self.encode(batch), batch, None if whole.times is None else whole)
+        if self.streams(batch.visible):
             priors = {} if self.family.learns else self._x_dict(batch.visible)
             rows = self._streamed(batch).forward({name: x.cpu() for name, x in priors.items()})
-            return rows.take(as_tensor(batch.nodes)).to(self._device)
-        if batch.contests:
-            return outcomes(self.model.head, self.encode(batch), batch.contests)
-        if batch.candidates is None and batch.links is None:
-            args, keywords = self._arguments(batch)
-            y: Tensor = self.model(*args, **keywords)
-            return y if batch.nodes is None else y[self._tensor(batch.nodes)]
-        return self.score(self.encode(batch), batch)
+            return rows.take(as_tensor(batch.candidates[0])).to(self._device)
+        y: Tensor = self.model(*self._graph_inputs(batch.visible), **self._known(batch))
+        return y[self._tensor(batch.candidates[0])] if self.of_nodes else y
 
     def encode(self, batch: Batch) -> Mapping[str, Any]:
         if self.streams(batch.visible):
             return self._streamed(batch).encode()
         z: dict[str, Tensor] = self.model.encode(
-            self._x_dict(batch.visible), self._graph(batch.visible), **self._known(batch)
+            *self._graph_inputs(batch.visible), **self._known(batch)
         )
         return z
 
-    def score(self, z: Mapping[str, Any], batch: Batch) -> Tensor:
-        """The answers for a batch's candidates: a few at a time, where that changes nothing."""
-        if batch.links is None:
-            return self._score(z, batch, self.target)
-        each = {name: replace(batch, candidates=index) for name, index in batch.links.items()}
-        return torch.cat([self._score(z, some, name) for name, some in each.items()])
+    def score(self, z: Mapping[str, Any], batch: Batch, timed: Batch | None = None) -> Tensor:
+        """The answers for a batch's candidates: a few at a time, where that changes nothing.
 
-    def _score(self, z: Mapping[str, Any], batch: Batch, target: str) -> Tensor:
-        assert batch.candidates is not None
-        count = max(batch.candidates.shape[1], 1)
-        step = count if self.training or self.pools_candidates else CANDIDATES_AT_ONCE
+        `timed` is the batch that it was made from, if that has times.
+        """
         scores = []
-        for first in range(0, count, step):
-            near, states, rows = batch, z, slice(first, first + step)
-            if isinstance(batch.visible, Causal) and self.streams(batch.visible):
-                near, states = heads_part(batch, rows, z, self.target, self.passes.reach)
-                rows, states = slice(None), {n: x.to(self._device) for n, x in states.items()}
-            elif self.streams(batch.visible):  # The head reads only the ends and their overlaps.
-                near, rows = Drawing(self.overlaps).batch(batch, rows, target), slice(None)
-                assert isinstance(near.visible, Sampled)
-                drawn = near.visible.drawn.rows
-                states = {name: z[name].take(drawn[name]).to(self._device) for name in z}
-            candidates, keywords = self._candidates(near, rows)
-            candidates = candidates if batch.links is None else {target: candidates}
-            graph = self._graph(near.visible)
-            scores.append(self.model.score(states, graph, candidates, **keywords))
+        for name, index in batch.ends.items():
+            count = max(index.shape[1], 1)
+            step = count if self.training or self.pools_candidates else CANDIDATES_AT_ONCE
+            for rows in (slice(first, first + step) for first in range(0, count, step)):
+                near, states = batch.some(rows, name), z
+                if self.streams(batch.visible):  # The head reads only the ends and their overlaps.
+                    near, states = self.passes.for_head(near, timed and timed.some(rows), z)
+                    states = {name: x.to(self._device) for name, x in states.items()}
+                scores.append(
+                    self.model.score(states, self._graph(near.visible), **self._asked(near))
+                )
         return torch.cat(scores)
 
     def streams(self, visible: Visible) -> bool:
         """Whether an evaluation goes block by block: the same answers, in less memory."""
         reads_all = not self.target or self.pools_candidates or self.settings.common_neighbours
-        if self.training or torch.is_grad_enabled() or reads_all or isinstance(visible, Sampled):
+        if self.training or torch.is_grad_enabled() or reads_all or "degrees" in visible.given:
             return False
         size = 4 * self.settings.width * sum(map(visible.count, visible.schema.types))
         is_sampled = self.settings.batch_size is not None
@@ -174,62 +158,58 @@ class Network(nn.Module):
         self.train(was_training)
         return pinned(self.model, pooled)
 
-    def arguments(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """What to call the model itself with."""
-        placed = batch if batch.times is None else self.passes.single(batch)
-        args, keywords = self._arguments(placed)
-        return args, keywords | (self.along.keywords(batch, placed) if self.along else {})
+    def arguments(self, batch: Batch) -> dict[str, Any]:
+        """What to call the model itself with, for the same answers."""
+        placed = self.passes.single(batch)
+        arguments = dict(zip(("x_dict", "graph"), self._graph_inputs(placed.visible), strict=True))
+        if self.target and not self.of_nodes:
+            arguments |= self._asked(placed)
+        elif batch.times is not None:
+            arguments["nodes"] = self._tensor(placed.candidates[0])
+        if batch.times is not None and (reader := self.paths) and reader.paths.share:
+            arguments["along"] = torch.cat(list(reader.pooled(batch)))
+        return arguments | self._known(placed)
 
-    def _arguments(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        args = (self._x_dict(batch.visible), self._graph(batch.visible))
-        if batch.links is not None:
-            links = {name: self._tensor(index) for name, index in batch.links.items()}
-            return (*args, links), self._known(batch)
-        if batch.candidates is None:
-            return args, self._known(batch)
-        candidates, keywords = self._candidates(batch, slice(None))
-        return (*args, candidates), self._known(batch) | keywords
+    def _graph_inputs(self, visible: Visible) -> tuple[dict[str, Any], Any]:
+        return self._x_dict(visible), self._graph(visible)
 
     def _graph(self, visible: Visible) -> Any:
-        key = (self.graph_class, self._device)
-        if key not in visible.cache:
-            visible.cache[key] = graph_of(visible, self.graph_class, self._device)
+        if (key := (self.graph_class, self._device)) not in visible.cache:
+            visible.cache[key] = visible.graph(self.graph_class).to(self._device)
         return visible.cache[key]
 
     def _x_dict(self, visible: Visible) -> dict[str, Any]:
         x_dict = {}
         for name in self.sizes.in_channels:
             cache = visible.node_cache if name in visible.num_nodes else visible.cache
-            key = (name, self.graph_class, self._device)
-            if key not in cache:
+            if (key := (name, self.graph_class, self._device)) not in cache:
                 cache[key] = self._features(visible.features(name))
             x_dict[name] = cache[key]
         return x_dict
 
     def _streamed(self, batch: Batch) -> Streamed:
-        known = self._known(batch, on_host=True)
-        return Streamed(self.model, self.graph_class, batch.visible, as_tensor, known)
+        return Streamed(self.model, self.graph_class, batch.visible, self._known(batch, as_tensor))
 
-    def _known(self, batch: Batch, on_host: bool = False) -> dict[str, Any]:
-        known: dict[str, Any] = {}
-        tensor = as_tensor if on_host else self._tensor
-        if batch.labels is not None:
-            known["labels"] = tensor(batch.labels)
-        if self.embedding_of:
-            known["ids"] = {
-                name: tensor(rows[batch.visible.rows(name)])
-                for name, rows in self.embedding_of.items()
-            }
-        return known
+    def _known(self, batch: Batch, tensor: Any = None) -> dict[str, Any]:
+        tensor, rows = tensor or self._tensor, batch.visible.rows
+        known: dict[str, Any] = {} if batch.labels is None else {"labels": tensor(batch.labels)}
+        ids = {name: tensor(table[rows(name)]) for name, table in self.embedding_of.items()}
+        return known | ({"ids": ids} if ids else {})
 
-    def _candidates(self, batch: Batch, rows: slice) -> tuple[Any, dict[str, Any]]:
-        assert batch.candidates is not None
-        index = batch.candidates[:, rows]
+    def _asked(self, batch: Batch) -> dict[str, Any]:
+        """The head's arguments for the edges or links that are asked about."""
         if self.pools_candidates:
-            return graph_of(batch.visible, self.graph_class, self._device, {self.target: index}), {}
+            edges = {**batch.visible.edge_index, **batch.ends}
+            return {
+                "candidates": batch.visible.graph(self.graph_class, edge_index=edges).to(
+                    self._device
+                )
+            }
+        ends = {name: self._tensor(index) for name, index in batch.ends.items()}
+        asked = {"candidates": ends if self.spec.more_targets else ends[self.target]}
         if batch.features is None or self.target not in self.sizes.in_channels:
-            return self._tensor(index), {}
-        return self._tensor(index), {"features": self._features(batch.features[rows])}
+            return asked
+        return asked | {"features": self._features(batch.features)}
 
     def _features(self, matrix: Matrix) -> Any:
         return _all_sent(self.model.prepare(as_tensor(matrix)), self._device)
@@ -251,23 +231,6 @@ def _all_sent(x: Any, device: torch.device) -> Any:
     return x._make(parts) if hasattr(x, "_make") else tuple(parts)
 
 
-def graph_of(
-    visible: Visible,
-    graph_class: Any,
-    device: torch.device | str = "cpu",
-    replaced: Mapping[str, np.ndarray] | None = None,
-) -> Any:
-    if isinstance(visible, Causal):
-        return visible.graph.to(device)
-    edges = {name: as_tensor(i) for name, i in {**visible.edge_index, **(replaced or {})}.items()}
-    batch = {name: as_tensor(graph) for name, graph in (visible.batch or {}).items()} or None
-    options: dict[str, Any] = {"batch": batch, "num_graphs": visible.num_graphs}
-    if isinstance(visible, Sampled):
-        options["degrees"] = visible.drawn.degrees
-    graph = graph_class(visible.num_nodes, edges, **options)
-    return graph.to(device)
-
-
 def in_channels_of(blueprint: Blueprint, task: Task) -> dict[str, int]:
     """The feature widths that the model reads. Raises if the settings do not fit the data."""
     chosen, features = task.settings.features, task.dataset.features
@@ -279,7 +242,7 @@ def in_channels_of(blueprint: Blueprint, task: Task) -> dict[str, int]:
             )
     plan = architecture(blueprint)
     read = {*plan.inputs, *plan.optional, *plan_paths(blueprint).types}
-    if task.reads_own_features:
+    if task.name in task.dataset.edges and task.spec.predict != "link":
         read.add(task.name)
     wanted = [name for name in task.schema.types if chosen is None or name in chosen]
     widths = {name: features[name].shape[1] for name in wanted if name in read and name in features}
@@ -296,7 +259,11 @@ def _mass(task: Task, name: str) -> float:
 
 def _choose_embeddings(blueprint: Blueprint, task: Task) -> dict[str, np.ndarray]:
     """Only a node that is in enough training rows can learn more than noise about itself."""
-    settings, plan, visible = task.settings, architecture(blueprint), task.training_graph()
+    settings, plan, visible = (
+        task.settings,
+        architecture(blueprint),
+        task.visibility.training_graph(),
+    )
     if plan.unit == "graph" or not family_of(settings).learns:
         return {}
     names = settings.embeddings

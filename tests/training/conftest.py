@@ -7,7 +7,7 @@ import pytest
 import hgcompile
 from hgcompile.blueprint import load_blueprint
 from hgcompile.data import load_dataset
-from hgcompile.training.preparing import task_of
+from hgcompile.training.tasks.choice import task_of
 
 SCHEMA = """
 nodes: [user, item, tag]
@@ -113,7 +113,12 @@ class World:
         for name, table in self.tables.items():
             table.to_csv(self.folder / f"{name}.csv", index=False)
         path = self.folder / "clubs.yaml"
-        path.write_text(f"{schema}\ntask: {TASKS.get(task, task)}\ntrain: {train}\n")
+        task = TASKS.get(task, task)
+        if "time:" in schema and ("rates" in task and "sees" not in task) and "trusted" not in task:
+            undated = [name for name in ("tags", "knows") if f"{name}: {{from" in schema]
+            known = ", known_after: 0" * ("column" in task)
+            task = f"{task[:-1]}, trusted: [{', '.join(undated)}]{known}}}"
+        path.write_text(f"{schema}\ntask: {task}\ntrain: {train}\n")
         return path
 
     def train(self, task, schema=SCHEMA, **settings):

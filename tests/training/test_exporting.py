@@ -11,7 +11,8 @@ from safetensors.torch import save_file
 
 from hgcompile import UserError
 from hgcompile.cli import main
-from hgcompile.training.runs import onnx_files, plots
+from hgcompile.export import onnx_files
+from hgcompile.training.runs import plots
 
 ELSEWHERE = """
 import sys, torch

@@ -16,9 +16,9 @@ from hgcompile.runtime.model.inputs import TypeInput
 from hgcompile.runtime.model.parts import Drop
 from hgcompile.runtime.model.tuples import Overlap, pool_overlap
 from hgcompile.runtime.model.units import Units
+from hgcompile.training.context.votes import neighbour_vote
 from hgcompile.training.loop import State, fit
-from hgcompile.training.sampling.steps import Steps
-from hgcompile.training.tasks.baselines import neighbour_vote
+from hgcompile.training.steps import Steps
 from hgcompile.training.tasks.objectives import Classes, LabelSets, Numbers, best_threshold
 
 
@@ -119,8 +119,8 @@ def test_the_labels_that_a_step_shows_weigh_as_much_as_all_of_them(world, feed):
         "{predict: class, target: rates, column: verdict, sees: part}", train=f"{{feed: {feed}}}"
     )
     (batch,) = task.steps(np.random.default_rng(0))
-    assert batch.labels[:, -1].sum() == pytest.approx(len(task.units(TRAIN)), rel=0.01)
-    assert len(batch.truth) == pytest.approx((1 - feed) * len(task.units(TRAIN)), abs=1)
+    assert batch.labels[:, -1].sum() == pytest.approx(len(task.examples.of(TRAIN)), rel=0.01)
+    assert len(batch.truth) == pytest.approx((1 - feed) * len(task.examples.of(TRAIN)), abs=1)
 
 
 def test_a_vote_weighs_each_label_by_the_chance_that_a_walk_ends_there(world):

@@ -45,7 +45,7 @@ def test_swapped_ids_of_two_types_are_different_links(world):
     world.tables = {"pairs": pd.DataFrame(pairs, columns=["left", "right"])}
     task = world.task(PAIR_TASK, PAIRS)
     rng = np.random.default_rng(0)
-    assert sum(len(task.positives(task.units(p), rng)) for p in (0, 1, 2)) == len(pairs)
+    assert sum(len(task.positives(task.examples.of(p), rng)) for p in (0, 1, 2)) == len(pairs)
     assert TupleSet(np.array([[1], [2]])).number(np.array([[1, 2], [2, 1]])).tolist() == [0, -1]
 
 
@@ -80,7 +80,7 @@ def test_the_pooled_decoder_does_depend_on_other_candidates(world):
     [
         ("node class", "users", "club"),
         ("node multilabel", "users", "tastes"),
-        ("edge number", "rates", "stars"),
+        ("{predict: number, target: rates, column: stars, sees: part}", "rates", "stars"),
     ],
 )
 def test_test_labels_change_no_prediction(world, task, table, column):
@@ -134,21 +134,21 @@ def test_under_a_time_split_a_step_shows_only_the_past(world):
 
 def test_a_label_that_is_asked_about_is_never_fed_in(world):
     task = world.task("node class")
-    asked_once = [batch for _, batch in task.everything()]
-    assert sorted(np.concatenate([batch.nodes for batch in asked_once])) == list(range(90))
+    asked_once = [task.batch(context) for context in task.visibility.everything()]
+    assert sorted(np.concatenate([batch.candidates[0] for batch in asked_once])) == list(range(90))
     for batch in batches(task) + asked_once:
         assert batch.labels.any()
         label_and_weight = batch.labels[:, [0, 1, 2, -1]]
-        assert not label_and_weight[batch.nodes].any()
-        assert not label_and_weight[task.units(TEST)].any()
+        assert not label_and_weight[batch.candidates[0]].any()
+        assert not label_and_weight[task.examples.of(TEST)].any()
 
 
 def test_no_vote_counts_a_hidden_label(world):
     task = world.task("node class")
     (before,) = task.steps(np.random.default_rng(0))
-    task.labels[before.nodes] = (task.labels[before.nodes] + 1) % 3
+    task.labels[before.candidates[0]] = (task.labels[before.candidates[0]] + 1) % 3
     (after,) = task.steps(np.random.default_rng(0))
-    assert before.labels[before.nodes, 3:6].any()
+    assert before.labels[before.candidates[0], 3:6].any()
     assert np.array_equal(before.labels, after.labels)
 
 
@@ -184,7 +184,7 @@ def test_two_hop_negatives_are_two_hops_away_and_false(world):
         task.dataset.edges[name] = task.dataset.edges[name][:, :0]
         task.dataset.features.pop(name, None)
     links = np.zeros((90, 90), int)
-    links[tuple(task.dataset.edges["knows"][:, task.units(TRAIN)])] = 1
+    links[tuple(task.dataset.edges["knows"][:, task.examples.of(TRAIN)])] = 1
     (batch,) = task.steps(np.random.default_rng(0))
     heads, tails = batch.candidates[:, batch.truth == 0]
     assert not links[heads, tails].any() and (heads != tails).all()

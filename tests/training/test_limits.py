@@ -11,7 +11,7 @@ import hgcompile
 from hgcompile import UserError
 from hgcompile.cli import main
 from hgcompile.data import loading
-from hgcompile.training import draws, footprint
+from hgcompile.training import devices, footprint
 from hgcompile.training.runs import plots, trainer
 
 
@@ -110,8 +110,8 @@ def test_a_run_leaves_the_callers_generators_alone(world, monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_rng_state", lambda s, to: states.update({to.index: s}))
     seeded = SimpleNamespace(manual_seed=lambda seed: SimpleNamespace(get_state=lambda: seed))
     monkeypatch.setattr(torch, "Generator", lambda device: seeded)
-    with draws.own_draws(device := torch.device("cuda:1")):
-        draws.seed_draws(7, device)
+    with devices.own_draws(device := torch.device("cuda:1")):
+        devices.seed_draws(7, device)
         assert states == {0: "first", 1: 7}
     assert states == {0: "first", 1: "second"}
 

@@ -9,9 +9,9 @@ import tqdm.std
 
 from hgcompile import UserError
 from hgcompile.blueprint import parse_blueprint
+from hgcompile.blueprint.changes import with_settings
+from hgcompile.progress import progress_bar
 from hgcompile.training import footprint
-from hgcompile.training.preparing import with_settings
-from hgcompile.training.progress import progress_bar
 
 
 @pytest.mark.parametrize(

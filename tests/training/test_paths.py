@@ -11,8 +11,7 @@ from hgcompile.blueprint import parse_blueprint
 from hgcompile.compiler.paths import MOST_PATHS, plan_paths
 from hgcompile.runtime.model import past
 from hgcompile.runtime.model.path_head import Scores
-from hgcompile.training.along import reading
-from hgcompile.training.tasks.base import answers
+from hgcompile.training import paths as reading
 
 CARDS = """
 nodes: [person, card]
@@ -187,13 +186,16 @@ def test_weights_without_paths_load_and_turn_them_off(build):
 def test_the_model_itself_gives_the_scored_answers(world, task, settings, monkeypatch):
     run = world.train(task, epochs=1, layers=1, **settings)
     run.model.paths.use(0.25)
-    network, problem = run._on(run._load(None, None))
-    batch = problem.test_batch()
     y = run.model(**run.inputs()).detach()
-    if batch.nodes is not None:
-        y = y[(batch if batch.times is None else network.passes.single(batch)).nodes]
     monkeypatch.setattr(reading, "VALUES_AT_ONCE", 4000)
-    assert_close(answers(network, [batch]), y, atol=1e-3, rtol=1e-4)
+    table = run.predict().to_pandas()
+    scored = (table["split"] == "test").to_numpy() if "node" in task else slice(None)
+    found = table.filter(regex="^probability:" if "multi" in task else "^prediction").to_numpy(
+        copy=True
+    )
+    assert_close(
+        (y.sigmoid() if "multi" in task else y).numpy()[scored], found[scored], atol=1e-3, rtol=1e-4
+    )
 
 
 def test_a_wide_schema_keeps_its_shortest_paths():

@@ -18,17 +18,17 @@ import hgcompile
 from hgcompile import UserError
 from hgcompile.blueprint import load_blueprint
 from hgcompile.cli import main
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import TEST, TRAIN, VALID
 from hgcompile.runtime.model import products
 from hgcompile.runtime.model.products import ProductHead
-from hgcompile.training import footprint
+from hgcompile.training import footprint, top
+from hgcompile.training.context.batch import Batch
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of
-from hgcompile.training.sampling.steps import Steps
-from hgcompile.training.tasks import ranking, softmax, top
+from hgcompile.training.steps import Steps
+from hgcompile.training.tasks import ranking, softmax
 from hgcompile.training.tasks.ranking import Queries, Slot, Tally
 from hgcompile.training.tasks.scorers import Popularity, by_neighbours
-from hgcompile.training.tasks.standings import Standings
 
 PLAIN = """
 nodes: [user, item, tag]
@@ -151,24 +151,25 @@ def test_top_and_candidates_give_a_link_one_score_in_any_slot(world):
     ]:
         with pytest.raises(UserError, match=message):
             run.predict(**options)
-    assert len(run.model(**run.inputs())) > 10 * len(known) / 5
+    scores = run.model(**run.inputs()).detach().sigmoid()[:, 0]
+    assert scores.numpy() == pytest.approx(run.predict()["score"].to_numpy(), abs=1e-5)
 
 
 def test_a_costly_part_is_ranked_on_a_stated_sample(world):
     task = world.task(EVERYTHING, PLAIN)
-    whole, some = (Standings(task.sight, task.slots, TEST, most) for most in (10**9, 3000))
-    ((_, found),) = some.stretches
+    whole, some = (task.ranking(TEST, most) for most in (10**9, 3000))
+    (found,) = some.queries.values()
     assert sum(map(len, found)) == some.ranked < whole.ranked == whole.total == some.total
     assert sum(np.prod(queries.known.shape) for queries in found) == pytest.approx(3000, rel=0.3)
-    task._standings[TEST] = some
+    task.ranking = lambda part: some
     assert f"a sample of {some.ranked} of the {some.total} test" in task._protocol({"test": TEST})
 
 
 def test_the_two_rules_are_what_they_say(world):
     task = world.task("link", PLAIN, train="{feed: 0}")
-    ((visible, _),), slot = task.sight.stretches(VALID), Slot("rates", 1)
+    ((visible, *_),), slot = task.contexts(VALID), Slot("rates", 1)
     x, users = np.zeros((90, 45)), np.stack([np.arange(90)] * 2)
-    x[tuple(task.dataset.edges["rates"][:, task.units(TRAIN)])] = 1
+    x[tuple(task.dataset.edges["rates"][:, task.examples.of(TRAIN)])] = 1
     units = x / np.linalg.norm(x, axis=0)
     assert by_neighbours(visible, slot)(users).numpy() == pytest.approx(
         x @ units.T @ units, rel=1e-5
@@ -186,9 +187,9 @@ def started(world, task, train):
     return task, Network.start(blueprint, package_of(blueprint), task)
 
 
-def links_of(contest):
-    *others, own, _ = contest.nodes
-    return np.insert(np.stack(others)[:, contest.query], contest.slot, own, axis=0)
+def links_of(each):
+    *others, own, _ = each.nodes
+    return np.insert(np.stack(others)[:, each.query], each.slot, own, axis=0)
 
 
 def tuples(visible, edge, index):
@@ -201,48 +202,48 @@ def test_an_epoch_asks_each_hidden_link_once_in_each_slot(world, batch_size, mon
     monkeypatch.setattr(softmax, "MOST_QUERIES", 200)
     world.tables = {n: t if "id" in t else pd.concat([t, t]) for n, t in world.tables.items()}
     task, network = started(world, EVERYTHING, f"{{width: 4, layers: 1, batch_size: {batch_size}}}")
-    ((whole, units),) = task.sight.training(np.random.default_rng(0))
+    ((whole, hidden, *_),) = task.visibility.training(np.random.default_rng(0))
     batches, asked = list(Steps(task, network)(np.random.default_rng(0))), {}
     for batch in batches:
         assert network(batch).shape == (len(batch.truth), 2)
-        for contest in batch.contests:
-            edge, visible = contest.edge, batch.visible
-            links = tuples(visible, edge, links_of(contest))
+        for each in batch.softmax:
+            edge, visible = each.edge, batch.visible
+            links = tuples(visible, edge, links_of(each))
             shown = set(tuples(visible, edge, visible.edge_index[edge]))
             assert shown and shown.isdisjoint(links)
             assert edge != "knows" or shown.isdisjoint(link[::-1] for link in links)
-            asked.setdefault((edge, contest.slot), []).extend(links)
+            asked.setdefault((edge, each.slot), []).extend(links)
     assert len(batches) > 1 and len(asked) == 7
     for (edge, _), links in asked.items():
-        assert sorted(links) == sorted(tuples(whole, edge, task.sight.links(whole, units)[edge]))
+        assert sorted(links) == sorted(tuples(whole, edge, task.asking(whole, hidden).ends[edge]))
 
 
-def test_the_loss_is_a_softmax_over_a_link_and_all_its_false_rivals(world):
+def test_the_loss_is_a_softmax_over_a_link_and_all_its_false_negatives(world):
     task, network = started(world, "symmetric link", "{width: 4, layers: 1}")
-    (batch,), training = task.steps(np.random.default_rng(0)), task.training_graph()
+    (batch,), training = task.steps(np.random.default_rng(0)), task.visibility.training_graph()
     everyone = np.indices((90, 90)).reshape(2, -1)
-    scores = network.eval()(task.batch(batch.visible, {"knows": everyone})).view(90, 90)
+    scores = network.eval()(Batch(batch.visible, np.empty(8100), {"knows": everyone})).view(90, 90)
     false = ~torch.eye(90, dtype=torch.bool)
     false[tuple(training.edge_index["knows"])] = False
     losses = []
-    for user, friend in links_of(*batch.contests).T:
-        rivals = scores[user, false[user]]
-        chance = torch.cat([scores[user, friend, None], rivals]).softmax(0)[0]
-        level = abs(rivals.logsumexp(0) - log(90))
+    for user, friend in links_of(*batch.softmax).T:
+        negatives = scores[user, false[user]]
+        chance = torch.cat([scores[user, friend, None], negatives]).softmax(0)[0]
+        level = abs(negatives.logsumexp(0) - log(90))
         losses.append(
             softmax.LEVELLING * min(level, 1) * (level - min(level, 1) / 2) - chance.log()
         )
     assert_close(task.loss(network(batch), batch.truth), torch.stack(losses).mean())
 
 
-def test_drawn_rivals_stand_for_all_nodes_without_bias(world):
-    (rivalry,), rng = world.task("link", PLAIN).rivalries, np.random.default_rng(0)
-    rivalry.own = np.minimum(rivalry.own, 3)
-    rivalry.chance = (1 / 45 + np.bincount(rivalry.own, minlength=45) / len(rivalry.own)) / 2
+def test_drawn_negatives_stand_for_all_nodes_without_bias(world):
+    (slot,), rng = world.task("link", PLAIN).open_slots, np.random.default_rng(0)
+    slot.own = np.minimum(slot.own, 3)
+    slot.chance = (1 / 45 + np.bincount(slot.own, minlength=45) / len(slot.own)) / 2
     totals = np.zeros(45)
     for _ in range(3000):
-        rivals, stands_for = rivalry._rivals(20, rng)
-        totals[rivals] += stands_for
+        negatives, stands_for = slot._negatives(20, rng)
+        totals[negatives] += stands_for
     assert totals / 3000 == pytest.approx(np.ones(45), abs=0.13)
 
 
@@ -307,7 +308,9 @@ def test_a_slot_is_found_in_each_target_and_one_cut_of_time_serves_all(world):
         "{predict: link, target: [rates, tags], corrupt: item, split: {by: time}}", schema
     )
     assert task.slots == [("rates", 0), ("tags", 1)]
-    train, valid, test = (task.times[task.units(part)] for part in (TRAIN, VALID, TEST))
+    train, valid, test = (
+        task.examples.time[task.examples.of(part)] for part in (TRAIN, VALID, TEST)
+    )
     assert train.max() < valid.min() <= valid.max() < test.min()
 
 

@@ -65,7 +65,7 @@ def test_positive_labels_get_positive_answers_but_earlier_weights_stay_as_they_w
 def test_several_numbers_are_each_in_their_own_units(world, monkeypatch):
     monkeypatch.setattr("hgcompile.training.runs.plots.save_plots", lambda *_: [])
     users = world.tables["users"]
-    users["debt"] = (-1e-3 * users["spend"]).mask(users.index == 0)
+    users["debt"] = (-1e-3 * users["spend"]).mask(users.index % 3 == 0)
     task = "{predict: number, target: user, column: [spend, debt]}"
     run = world.train(task, out=world.folder / "run", layers=1, epochs=2, stop_on="relative_mae")
     assert set(run.predict(explain=users["id"][1])["explains"].to_pylist()) == {"prediction:spend"}
@@ -74,7 +74,7 @@ def test_several_numbers_are_each_in_their_own_units(world, monkeypatch):
     with pytest.raises(UserError, match=r"^train\.balance: "):
         world.train(task, balance=True)
     table = hgcompile.load_run(world.folder / "run").predict().to_pandas()
-    assert table["split"].isna().tolist() == users["debt"].isna().tolist()
+    assert table["split"].notna().all()
     scores, relative = run.metrics["test"], []
     for name in ("spend", "debt"):
         errors = abs(table[f"prediction:{name}"] - users[name])[table["split"] == "test"]
@@ -122,12 +122,12 @@ def test_folds_give_every_row_a_prediction_that_agrees_with_their_scores(world):
 @pytest.mark.parametrize("name", ["link", "timed link", "symmetric link", "hyperlink"])
 def test_links_are_counted_and_an_overlap_would_be_found(world, name):
     task = world.task(name)
-    counts, notes = np.bincount(task.target.part), task.notes()
+    counts, notes = np.bincount(task.examples.part), task.notes()
     line = rf"links, test: {counts[:2].sum()} (to \d+ )?input, {counts[2]} asked about"
     assert re.fullmatch(line, notes[2])
     assert notes[-1].startswith("links: the parts do not overlap")
 
     links = task.dataset.edges[task.name].copy()
-    links[:, task.units(TEST)[0]] = links[:, task.units(TRAIN)[0]]
+    links[:, task.examples.of(TEST)[0]] = links[:, task.examples.of(TRAIN)[0]]
     dataset = replace(task.dataset, edges={**task.dataset.edges, task.name: links})
     assert type(task)(task.blueprint, dataset).notes()[-1].startswith("warning: the parts share")

@@ -15,9 +15,9 @@ import hgcompile
 from hgcompile import UserError
 from hgcompile.blueprint import load_blueprint
 from hgcompile.cli import main
+from hgcompile.compiler.importing import package_of
 from hgcompile.training import loop
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of
 from hgcompile.training.runs import folder, plots, trainer
 
 

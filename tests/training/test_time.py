@@ -8,11 +8,12 @@ from torch.testing import assert_close
 
 import hgcompile
 from hgcompile.blueprint import load_blueprint
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import TEST, load_dataset
 from hgcompile.errors import UserError
 from hgcompile.training import network
-from hgcompile.training.preparing import package_of, task_of
 from hgcompile.training.tasks.base import answers
+from hgcompile.training.tasks.choice import task_of
 
 END, NOW = 24, 13
 SPLITS = {
@@ -153,7 +154,9 @@ def test_a_full_sample_and_blocks_give_the_answers_of_one_pass(tmp_path, monkeyp
     model = network.Network.start(blueprint, package_of(blueprint), task)
     whole = task.held_out(TEST)[0]
     expected = answers(model, [whole])
-    assert_close(answers(model, [model.passes.sample(whole, slice(1, 3))]), expected[1:3])
+    assert_close(
+        answers(model, [model.passes.sample(whole.some(slice(1, 3)), None)]), expected[1:3]
+    )
     monkeypatch.setattr(network, "LARGEST_PASS", 0)
     assert_close(answers(model, [whole]), expected)
 
@@ -164,12 +167,12 @@ def test_a_timed_link_is_shown_only_earlier_edges_and_set_against_no_later_node(
     world.tables["e"] = world.rows("e", 200, 0)
     blueprint = load_blueprint(world.blueprint(tmp_path / "timed.yaml", "random", "neighbours"))
     task, rng = task_of(blueprint, load_dataset(blueprint, frames=world.tables)), world.rng
-    stretches = [*task.sight.training(rng), *task.sight.stretches(TEST)]
-    assert len(stretches) > 10
-    for stretch in stretches:
-        times, visible = task.sight.moments[stretch.units], stretch.visible
+    contexts = [*task.visibility.training(rng), *task.visibility.held_out(TEST)]
+    assert len(contexts) > 10
+    for context in contexts:
+        times, visible = task.visibility.time[context.asked], context.visible
         assert all((visible.times(name) < times.min()).all() for name in "efg")
-        batch = task.beside_false(stretch, TEST, 5, rng)
+        batch = task.beside_false(context, 5, rng)
         assert visible.times("a")[batch.candidates[1]].max() <= times.max()
 
 

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import hgcompile
 from hgcompile.blueprint import load_blueprint, parse_blueprint
 from hgcompile.data import TEST, load_dataset
-from hgcompile.training.preparing import task_of
+from hgcompile.training.tasks.choice import task_of
 
 BLUEPRINT = """
 nodes: [user]

@@ -12,8 +12,8 @@ from hgcompile.audit.samples import random_graph
 from hgcompile.blueprint import load_blueprint
 from hgcompile.data import load_dataset
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import task_of
-from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.steps import Steps
+from hgcompile.training.tasks.choice import task_of
 
 aten = torch.ops.aten
 

@@ -31,11 +31,15 @@ def with_examples(
     asked: Sequence[tuple[str, Tensor, Tensor]],
     hops: int,
     static: Collection[tuple[str, int]] | None = None,
+    own: Sequence[tuple[str, int, Tensor, Tensor]] = (),
 ) -> Examples:
     """`asked` has node types, each with nodes and their times. `hops` is the model's depth.
 
     `static` has the edge types and slots in which no row is later than its node. Those are the
     ones to copy. Default: the slots of the edge types with no times.
+
+    `own` has an edge type and a slot, with rows and times: an example of that time with the row's
+    node in that slot gets a copy of the row, even if the row is later.
     """
     keyer, times = Keyer(graph.slots(), graph.tensors_for(graph)), dict(graph.times)
     moments, moment = torch.cat([at.double() for _, _, at in asked]).unique(return_inverse=True)
@@ -49,23 +53,33 @@ def with_examples(
     }
     static = [(edge, p) for edge, p in opened if edge not in times] if static is None else static
     distance, reached = _distances(graph.edge_types, static), wanted
-    for left in reversed(range(max(hops, 1))):
+
+    def copy(edge: str, rows: Tensor, at: Tensor) -> list[tuple[str, Tensor]]:
+        copies[edge] = _union(copies[edge], pair_keys(rows, at, base))
+        return [(node, pair_keys(index[rows], at, base)) for node, index in keyer.ends(edge)]
+
+    of_own = []
+    for edge, p, rows, at in own:
+        of_own += (far := copy(edge, rows, torch.searchsorted(moments, at)))
+        opened[edge, p] = _union(opened[edge, p], far[p][1])
+
+    for left in reversed(range(-1, max(hops, 1))):  # The last round only adds the ends of `own`.
         new = {
             name: _union(none, *(c for n, c in reached if n == name)) for name in graph.node_types
         }
         new = {name: some[~torch.isin(some, copies[name])] for name, some in new.items()}
         copies |= {name: _union(copies[name], some) for name, some in new.items()}
-        reached = []
+        reached, of_own = of_own, []
         for edge, p in opened:
-            slots, ends = graph.edge_types[edge], keyer.ends(edge)
+            slots = graph.edge_types[edge]
             beyond = (distance.get(node, hops) for q, node in enumerate(slots) if q != p)
             if (edge, p) in static and any(steps <= left for steps in beyond):
-                codes, (nodes, order) = new[slots[p]], ends[p][1].sort(stable=True)
+                codes, (nodes, order) = new[slots[p]], keyer.ends(edge)[p][1].sort(stable=True)
                 owner, place = equal_pairs(nodes, codes // base)
                 rows, at = order[place], codes[owner] % base
+                is_seen = times[edge][rows] <= moments[at] if edge in times else slice(None)
                 opened[edge, p] = _union(opened[edge, p], codes)
-                copies[edge] = _union(copies[edge], pair_keys(rows, at, base))
-                reached += [(node, pair_keys(index[rows], at, base)) for node, index in ends]
+                reached += copy(edge, rows[is_seen], at[is_seen])
 
     def row_of(name: str, codes: Tensor) -> Tensor:
         return keyer.count(name) + torch.searchsorted(copies[name], codes)

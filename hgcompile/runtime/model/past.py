@@ -130,7 +130,10 @@ class Past:
         for _, *steps in paths.paths:
             for edge, enter, _ in steps:
                 if (edge, enter) not in self.rows:
-                    self.rows[edge, enter] = self._rows(edge, enter)
+                    self.rows[edge, enter] = self._rows(edge, enter, edge)
+        # An example sees the rows of its own table's row before others do: `times:<edge>:<slot>`.
+        own = [step for step in self.rows if "times:{}:{}".format(*step) in plan]
+        self.first = self.rows | {(e, p): self._rows(e, p, f"{e}:{p}") for e, p in own}
         self.labels: dict[int, _Rows] = {}
         if count := paths.label_channels:
             nodes = self.none.long().expand(len(self.slots[paths.target]), 0)
@@ -158,9 +161,7 @@ class Past:
             parts.append(_mean([self._own(slot, ends[p], times, now) for p in group]))
         for start, *steps in self.paths.paths:
             starts = [ends[p] for p in self.paths.places[start]]
-            parts.append(
-                _mean([self._follow(steps, s, times, now, len(steps) == 1) for s in starts])
-            )
+            parts.append(_mean([self._follow(steps, s, times, now, is_first=True) for s in starts]))
         return torch.cat([part.to(self.none.dtype) for part in parts], dim=1)
 
     def _own(self, slot: int, nodes: Tensor, times: Tensor, now: Tensor) -> Tensor:
@@ -174,23 +175,23 @@ class Past:
         return torch.cat(parts, dim=1)
 
     def _follow(
-        self, steps: Sequence[Step], nodes: Tensor, times: Tensor, now: Tensor, is_near: bool
+        self, steps: Sequence[Step], nodes: Tensor, times: Tensor, now: Tensor, is_first: bool
     ) -> Tensor:
         (edge, enter, leave), *rest = steps
-        rows = self.rows[edge, enter]
+        rows = (self.first if is_first else self.rows)[edge, enter]
         if leave is None:
-            return rows.pools(nodes, times, now, is_near)
+            return rows.pools(nodes, times, now, is_near=is_first)
         latest = rows.line.latest(rows.span(nodes, times), 1)
         size = latest.size * (latest.size <= MOST_TIED)
         owner = torch.repeat_interleave(size)
         place = (latest.first + size - size.cumsum(0))[owner]
         place = place + torch.arange(owner.shape[0], device=owner.device)
         reached = [rows.index[p][rows.line.order[place]] for p in self._others(edge, leave, enter)]
-        far = _mean([self._follow(rest, n, times[owner], now[owner], is_near) for n in reached])
+        far = _mean([self._follow(rest, n, times[owner], now[owner], False) for n in reached])
         total = far.new_zeros(nodes.shape[0], far.shape[1]).index_add(0, owner, far)
         return total / size.clamp(min=1)[:, None]
 
-    def _rows(self, edge: str, enter: int) -> "_Rows":
+    def _rows(self, edge: str, enter: int, timed_as: str) -> "_Rows":
         """A row has its own columns, and the first few of its other ends."""
         stored = self.plan[f"edges:{edge}"]
         index, copies = self._entered(edge, stored, enter)
@@ -203,7 +204,7 @@ class Past:
                 first = self.narrow[name][:, :OF_ENDS]
                 x.append(_mean([first[index[p]] for p in self._others(edge, slot, enter)]))
                 slopes.append(self.columns[name].slopes[:OF_ENDS])
-        line = Timeline.of(index[enter], self._times(edge, stored[0]).repeat(copies))
+        line = Timeline.of(index[enter], self._times(timed_as, stored[0]).repeat(copies))
         return _Rows(index, line, torch.cat(x, dim=1), torch.cat(slopes), edge == self.paths.target)
 
     def _entered(self, edge: str, index: Tensor, enter: int) -> tuple[Tensor, int]:

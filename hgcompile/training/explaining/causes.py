@@ -19,7 +19,7 @@ from hgcompile.progress import progress_bar
 from hgcompile.training.explaining.leaving_out import blanked, columns_of, without_edges
 from hgcompile.training.explaining.search import Found, strongest
 from hgcompile.training.explaining.subject import JOINT, Binding, Subject, choose, strength
-from hgcompile.training.tasks.base import Question
+from hgcompile.training.question import Question
 
 SHOWN = 10  # Rows, and as many columns.
 ROW_TRIALS, COLUMN_TRIALS = 200, 80
@@ -37,7 +37,7 @@ def explanation(
     channel = 0 if predict == "number" else int(y.argmax())
     whole = strength(y, channel, predict)
     network, _ = on(dataset)
-    near = list(_rows_near(blueprint.schema, subject, min(network.depth + 1, MOST_HOPS)))
+    near = list(_rows_near(blueprint.schema, subject, min(network.passes.depth + 1, MOST_HOPS)))
 
     with progress_bar(desc="Explaining", unit="pass", disable=not question.progress) as bar:
 

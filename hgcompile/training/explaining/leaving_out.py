@@ -15,7 +15,7 @@ from hgcompile.data.tables.encoders import encoded_width
 def without_edges(dataset: Dataset, name: str, gone: np.ndarray, targets: Sequence[str]) -> Dataset:
     """`gone` marks rows of an edge type. The rows of `targets` are the examples too."""
     changes: dict[str, Any] = {"edges": {**dataset.edges, name: dataset.edges[name][:, ~gone]}}
-    for field in ("features", "times", "period"):
+    for field in ("features", "times", "seen", "period"):
         if name in (by_type := getattr(dataset, field)):
             changes[field] = {**by_type, name: by_type[name][np.flatnonzero(~gone)]}
     if name in targets and (target := dataset.target) is not None:
@@ -24,7 +24,11 @@ def without_edges(dataset: Dataset, name: str, gone: np.ndarray, targets: Sequen
         each = {field.name: getattr(target, field.name) for field in fields(target)}
         del each["test_negatives"]
         each = {key: rows[kept] for key, rows in each.items() if isinstance(rows, np.ndarray)}
-        changes["target"] = replace(target, **each)
+        renumbered = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
+        own = {edge: renumbered[owners] for edge, owners in target.own.items()}
+        changes["target"] = replace(target, **each, own=own)
+    elif dataset.target is not None and name in (own := dict(dataset.target.own)):
+        changes["target"] = replace(dataset.target, own=own | {name: own[name][~gone]})
     return replace(dataset, **changes)
 
 

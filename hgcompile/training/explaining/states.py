@@ -10,9 +10,11 @@ import torch
 
 from hgcompile.data import Candidates
 from hgcompile.errors import UserError, suggest
-from hgcompile.training.explaining.asking import batches_for
+from hgcompile.training.context.batch import Batch
 from hgcompile.training.network import Network
-from hgcompile.training.tasks.base import Batch, Question, Task
+from hgcompile.training.predict import batches, read_asked
+from hgcompile.training.question import Question
+from hgcompile.training.tasks.base import Task
 
 
 @torch.no_grad()
@@ -23,43 +25,35 @@ def node_states(network: Network, task: Task, question: Question, node_type: str
         raise UserError(f"--states: {node_type!r} is no node type; {suggest(node_type, nodes)}")
     if not network.family.learns:
         raise UserError("a model of fixed matrices has no states but its predictions")
-    if network.along is not None and network.along.paths.share == 1:
+    if network.paths is not None and network.paths.paths.share == 1:
         problem = "this run answers from inputs along paths alone, and not from these states"
         logging.getLogger("hgcompile").warning(f"warning: {problem}")
-    found = list(_states(network, task, question, node_type))
-    rows = np.concatenate([np.empty(0, np.int64), *(rows for rows, _ in found)])
-    states = np.concatenate([states for _, states in found]) if found else np.empty((0, 0))
-    order = rows.argsort()
-    columns = {f"state_{number}": column[order] for number, column in enumerate(states.T)}
-    return pa.table({"id": task.dataset.ids[node_type].take(rows[order]), **columns})
+    rows, states = [np.empty(0, np.int64)], []
+    for batch in _passes(network, task, question, node_type):
+        if node_type not in (z := network.encode(batch)):
+            have = [other for other in z if other in task.dataset.ids]
+            problem = f"the model ends with no state for {node_type!r}"
+            raise UserError(f"--states: {problem}; {suggest('', have)}")
+        every = batch.visible.rows(node_type)
+        places = batch.candidates[0] if node_type == task.name else np.arange(len(every))
+        x, wanted = z[node_type], torch.as_tensor(places)
+        states.append(x[wanted] if torch.is_tensor(x) else x.take(wanted))
+        rows.append(every[places])
+    found = torch.cat(states).cpu().numpy() if states else np.empty((0, 0))
+    order = (every := np.concatenate(rows)).argsort()
+    columns = {f"state_{number}": column[order] for number, column in enumerate(found.T)}
+    return pa.table({"id": task.dataset.ids[node_type].take(every[order]), **columns})
 
 
-def _states(
-    network: Network, task: Task, question: Question, name: str
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    is_asked_about = name == task.name
-    for batch in _batches(task, question, is_asked_about):
-        rows = batch.visible.rows(name)
-        passes = [batch] if batch.times is None else network.passes.of(batch)
-        states = []
-        for plain in passes:
-            if name not in (z := network.encode(plain)):
-                have = [other for other in z if other in task.dataset.ids]
-                problem = f"the model ends with no state for {name!r}"
-                raise UserError(f"--states: {problem}; {suggest('', have)}")
-            places = plain.nodes if is_asked_about else np.arange(len(rows))
-            wanted = torch.as_tensor(places)
-            states.append(z[name][wanted] if torch.is_tensor(z[name]) else z[name].take(wanted))
-        if states:
-            yield rows[batch.nodes] if is_asked_about else rows, torch.cat(states).cpu().numpy()
-
-
-def _batches(task: Task, question: Question, is_asked_about: bool) -> list[Batch]:
-    if is_asked_about or not task.name:
-        return batches_for(task, question, None)
-    asked, target = None, task.schema.types[task.name]
-    if not target.is_node:  # Any link will do, since the states do not depend on it.
-        index = np.zeros((len(target.slots), 1), np.int64)
+def _passes(network: Network, task: Task, question: Question, name: str) -> Iterator[Batch]:
+    asked = read_asked(task.blueprint, question, task.dataset)
+    if task.name in task.dataset.edges:  # Any link will do, since the states do not depend on it.
+        index = np.zeros((len(task.schema.types[task.name].slots), 1), np.int64)
         asked = Candidates(pa.table({"id": [0]}), index, None, np.ones(1, bool), task.dataset)
         question = replace(question, target=task.name)
-    return [replace(batches_for(task, question, asked)[-1], times=None)]
+    found = [batch for _, batch in batches(task, question, asked)]
+    if name == task.name or not task.name:
+        return (placed for batch in found for placed in network.passes.of(batch))
+    return iter(
+        [replace(found[-1], times=None, known=None if task.spec.forecast else found[-1].known)]
+    )

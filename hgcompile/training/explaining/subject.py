@@ -12,11 +12,10 @@ from hgcompile.blueprint import Blueprint
 from hgcompile.data import UNUSED, Candidates, Dataset
 from hgcompile.data.tables.columns import joined_ids, positions
 from hgcompile.errors import UserError
-from hgcompile.training.explaining.asking import batches_for
 from hgcompile.training.network import Network
-from hgcompile.training.tasks import task_class
-from hgcompile.training.tasks.base import Question, Task, answers
-from hgcompile.training.tasks.predicting import slot_names
+from hgcompile.training.predict import batches, read_asked
+from hgcompile.training.question import Question, slot_names
+from hgcompile.training.tasks.base import Task, answers
 
 JOINT = "|"  # Between the parts of an id, as in the tables of predictions.
 
@@ -37,15 +36,10 @@ class Subject:
     def answer(self, dataset: Dataset, asked: Candidates | None) -> np.ndarray:
         """The model's outputs for it, on `dataset`."""
         network, task = self.on(dataset)
-        for batch in batches_for(task, self.question, asked and replace(asked, dataset=dataset)):
-            about = batch.visible.graphs
-            if asked is not None:
-                about = np.array([self.number])
-            elif batch.nodes is not None:
-                about = batch.visible.rows(task.name)[batch.nodes]
-            if len(places := np.flatnonzero(about == self.number)):
-                if batch.nodes is not None:
-                    batch, places = batch.some(places[:1]), 0 * places
+        for rows, batch in batches(task, self.question, asked):
+            if len(places := np.flatnonzero(rows == self.number)):
+                if batch.ends:
+                    batch, places = batch.some(places), 0 * places
                 y: np.ndarray = answers(network, [batch])[places[0]].double().cpu().numpy()
                 return y
         raise UserError("--explain: the run makes no prediction for this id; choose another")
@@ -56,8 +50,7 @@ def choose(
 ) -> Subject:
     task = blueprint.task
     assert task is not None
-    name = question.target or task.target
-    if name not in (None, *task.targets) or (task.targets[1:] and not question.target):
+    if (name := question.target) is None and task.more_targets:
         raise UserError(f"--explain: say whose link it is with --target, such as {task.target}")
     target = None if name is None else blueprint.schema.types[name]
     wanted = ["graph"] if target is None else slot_names(target)
@@ -68,14 +61,13 @@ def choose(
     if target is not None and (task.forecast or not target.is_node):
         columns = ["id"] if task.forecast else wanted
         frame = {column: [str(one)] for column, one in zip(columns, ids, strict=True)}
-        question = task_class(blueprint).checked(replace(question, candidates=frame))
-        asked = task_class(blueprint).read(blueprint, question, dataset)
+        asked = read_asked(blueprint, replace(question, candidates=frame), dataset)
+        assert asked is not None
         if task.predict != "link" and not task.forecast:
             asked = _as_stored(asked, target.name, question)
         nodes = {slot: asked.index[np.array(target.slots) == slot, 0] for slot in target.slots}
         return Subject(on, question, asked.dataset, nodes, asked=asked)
 
-    question = task_class(blueprint).checked(question)
     known = dataset.graph_ids if target is None else dataset.ids[target.name]
     known = joined_ids(known, JOINT)
     (number,) = positions(pa.array([str(ids[0])], known.type), known).tolist()

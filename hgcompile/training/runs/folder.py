@@ -16,9 +16,9 @@ from torch import Tensor
 from hgcompile.errors import UserError
 from hgcompile.outputs import whole_file, write_whole
 from hgcompile.training.loop import State
-from hgcompile.training.runs.formats import FORMAT
+from hgcompile.training.runs.migrations import FORMAT
 from hgcompile.training.runs.record import check_record, damaged
-from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.steps import Steps
 
 RECORD = "run.json"  # Written first, and marked as finished last.
 BLUEPRINT = "blueprint.yaml"

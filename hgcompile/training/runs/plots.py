@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
+from hgcompile.curves import STYLE, Chart, drawn, learning_charts
 from hgcompile.data import VALID
 from hgcompile.outputs import write_whole
 from hgcompile.training.network import Network
-from hgcompile.training.runs.curves import STYLE, Chart, drawn, learning_charts
-from hgcompile.training.tasks.base import Metrics, Task
+from hgcompile.training.tasks.base import Task
+from hgcompile.training.tasks.objectives import Metrics
 
 MOST_MATRICES = 24
 MOST_STEP_COUNTS = 17
@@ -36,9 +37,9 @@ def save_plots(
         if "compatibility" in wanted and (matrices := network.model.halo.compatibility_state()):
             figures["compatibility"] = _matrices(matrices, task)
         with torch.no_grad():
-            is_small = not network.streams(task.existing(VALID))
+            is_small = not network.streams(task.visibility.existing(VALID))
         if "steps" in wanted and is_small and task.held_out(VALID):
-            with network.along.aside() if network.along else nullcontext():  # HALO's own answers.
+            with network.paths.aside() if network.paths else nullcontext():  # HALO's own answers.
                 steps, energies, scores = descent(network, task)
             lines = {"energy": energies, task.metric: scores}.items()
             figures["steps"] = drawn(

@@ -9,11 +9,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.changes import with_settings
 from hgcompile.data import Dataset
 from hgcompile.errors import UserError
-from hgcompile.training.preparing import with_settings
 from hgcompile.training.runs import folder as files
-from hgcompile.training.runs.formats import as_trained
+from hgcompile.training.runs.migrations import as_trained
 
 
 def checkpoint_of(

@@ -19,6 +19,7 @@ from torch import nn
 
 from hgcompile.blueprint import Blueprint, load_blueprint
 from hgcompile.compiler.build import compile_blueprint
+from hgcompile.compiler.importing import imported
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.writing import edited_files
 from hgcompile.data import Dataset
@@ -26,24 +27,26 @@ from hgcompile.data.cache import is_cache, load_cached
 from hgcompile.data.drift import differences, profile_from
 from hgcompile.data.tables.columns import joined_ids, positions
 from hgcompile.errors import UserError
-from hgcompile.training.explaining.asking import check_alone
-from hgcompile.training.explaining.causes import explanation
-from hgcompile.training.explaining.states import node_states
-from hgcompile.training.network import Network, Sizes
-from hgcompile.training.preparing import device_named, imported, task_of
-from hgcompile.training.runs import folder as files
-from hgcompile.training.runs.exporting import (
+from hgcompile.export.programs import (
     export_files,
     exported,
     flatten,
     save_inputs,
     save_program,
 )
+from hgcompile.training.devices import device_named
+from hgcompile.training.explaining.causes import explanation
+from hgcompile.training.explaining.states import node_states
+from hgcompile.training.network import Network, Sizes
+from hgcompile.training.predict import model_arguments, predictions, read_asked
+from hgcompile.training.question import Question
+from hgcompile.training.runs import folder as files
 from hgcompile.training.runs.folds import stored_folds
-from hgcompile.training.runs.formats import as_trained
+from hgcompile.training.runs.migrations import as_trained, with_stored_state
 from hgcompile.training.runs.record import blaming, damaged, ids_file, text_checksum
-from hgcompile.training.tasks import task_class
-from hgcompile.training.tasks.base import Metrics, Question, Task
+from hgcompile.training.tasks.base import Task
+from hgcompile.training.tasks.choice import task_of
+from hgcompile.training.tasks.objectives import Metrics
 
 Location = str | PathLike[str]
 
@@ -101,23 +104,16 @@ class Run:
         `candidates` is a file or a data frame. `frames` stand in for tables, as in `train`.
         `explain` is an id or, for an edge or a link, a list with an id for each slot.
         """
-        kind = task_class(self._blueprint)
         options = (candidates, top, slot, all_known, progress, at, target, repeats, hide_test)
-        question = Question(*options)
-        if at is not None and not (kind.takes_time and self._blueprint.is_timed):
-            raise UserError("--at is for forecasts, and for links and edges that have times")
-        if states is not None or explain is not None:
-            check_alone(question, states, explain)
-            dataset = self._load(data, frames)
-            if states is not None:
-                return node_states(*self._on(dataset), question, states)
+        question = Question(*options).checked(self._blueprint, states=states, explain=explain)
+        dataset = self._load(data, frames)
+        if states is not None:
+            return node_states(*self._on(dataset), question, states)
+        if explain is not None:
             ids = explain if isinstance(explain, list | tuple) else [explain]
             return explanation(self._blueprint, self._on, dataset, question, ids)
-        question = kind.checked(question)
-        dataset = self._load(data, frames)
-        asked = None if candidates is None else kind.read(self._blueprint, question, dataset)
-        network, task = self._on(dataset if asked is None else asked.dataset)
-        return task.predictions(network, question, asked)
+        asked = read_asked(self._blueprint, question, dataset)
+        return predictions(*self._on(dataset if asked is None else asked.dataset), question, asked)
 
     def inputs(
         self,
@@ -127,13 +123,11 @@ class Run:
         flat: bool = False,
         readable: bool = False,
     ) -> dict[str, Any]:
-        """The arguments of `model` that score the test part: `run.model(**run.inputs())`.
+        """The arguments of `model` that give the rows of `predict`: `run.model(**run.inputs())`.
 
         With `flat`, those of the exported program, and with `readable` those of one exported so.
         """
-        network, task = self._on(self._load(data, frames))
-        args, keywords = network.arguments(task.test_batch())
-        arguments = dict(zip(("x_dict", "graph", "candidates"), args, strict=False)) | keywords
+        arguments = model_arguments(*self._on(self._load(data, frames)))
         names = Names(self._blueprint.schema)
         return flatten(arguments, names, readable)[0] if flat or readable else arguments
 
@@ -193,11 +187,11 @@ class Run:
         """What the user should know of some data. That of training may have changed in place."""
         notes = [n for n in dataset.notes if ": skipped " in n or n.startswith("warning: ")]
         ids = {name: table["id"].combine_chunks() for name, table in self._ids.items()}
-        profile = self._record.get("profile") if self._record["format"] > 1 else None
-        if profile is None and not is_given:
-            return []
+        stale = [note for note in notes if note.endswith("train it again")]
+        if (profile := self._record["profile"]) is None and not is_given:
+            return stale
         changes = list(differences(profile or profile_from(dataset, ids), ids, dataset))
-        return notes + changes if is_given or changes else []
+        return notes + changes if is_given or changes else stale
 
     def _on(self, dataset: Dataset) -> tuple[Network, Task]:
         """The network for some data. A node finds its embedding by id, and a new one has none."""
@@ -252,6 +246,9 @@ def open_run(folder: Path, device: str | torch.device = "cpu") -> Run:
     counts = [*sizes.in_channels.values(), *sizes.num_embeddings.values(), sizes.out_channels]
     if weights and max(counts) > sum(map(torch.numel, weights.values())):
         raise misfit  # Before a model of that size is made.
+    ids = _read_ids(folder, record["ids"], sizes)
+    with blaming(record):
+        blueprint, record, ids = with_stored_state(blueprint, record, ids)
     package = rebuilt_package(blueprint, folder)
     try:
         with torch.random.fork_rng(devices=[]):
@@ -259,7 +256,6 @@ def open_run(folder: Path, device: str | torch.device = "cpu") -> Run:
         network.model.load_state_dict(weights)
     except (RuntimeError, ValueError, KeyError):
         raise misfit from None
-    ids = _read_ids(folder, record["ids"], sizes)
     metrics, history = (files.read_json(folder / n) for n in (files.METRICS, files.HISTORY))
     for name, value, kind in ((files.METRICS, metrics, dict), (files.HISTORY, history, list)):
         if not isinstance(value, kind):

@@ -10,34 +10,41 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import pyarrow as pa
 import torch
 from scipy.sparse import issparse
 
 from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.changes import with_settings
 from hgcompile.compiler.families import family_of
+from hgcompile.compiler.importing import package_of
 from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.type_graph import reach_warnings
-from hgcompile.data import Dataset
+from hgcompile.data import TEST, Dataset
 from hgcompile.data.cache import load_cached
 from hgcompile.data.drift import profile_of
 from hgcompile.errors import UserError
-from hgcompile.training.along.fitting import fit_paths
-from hgcompile.training.draws import own_draws
+from hgcompile.training.devices import device_named, own_draws
 from hgcompile.training.footprint import checked_footprint, within_memory
 from hgcompile.training.loop import Diverged, State, evaluate, evaluate_network, fit
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
+from hgcompile.training.path_fitting import fit_paths
+from hgcompile.training.predict import of_examples
+from hgcompile.training.question import Question
 from hgcompile.training.ranks import ALONE, Ranks, own_device
+from hgcompile.training.row_adam import make_large_tables_sparse
 from hgcompile.training.runs import folder as files
 from hgcompile.training.runs.folds import mean_of, stored_folds, with_fold
-from hgcompile.training.runs.formats import FORMAT
+from hgcompile.training.runs.migrations import FORMAT, decided
 from hgcompile.training.runs.record import sealed, text_checksum
 from hgcompile.training.runs.resuming import check_data, checkpoint_of, checksum_of, resumed
 from hgcompile.training.runs.run import Run, embedding_tables, open_run, rebuilt_package
 from hgcompile.training.runs.writer import Writer, only_writer
-from hgcompile.training.sampling.row_adam import make_large_tables_sparse
-from hgcompile.training.sampling.steps import Steps
-from hgcompile.training.tasks.base import Metrics, Task
+from hgcompile.training.steps import Steps
+from hgcompile.training.tasks.base import Task
+from hgcompile.training.tasks.choice import task_of
+from hgcompile.training.tasks.labels import LabelTask
+from hgcompile.training.tasks.objectives import Metrics
 from hgcompile.version import __version__
 
 CHECKPOINT_SECONDS = 10.0
@@ -54,11 +61,17 @@ class Fitted:
 
     def metrics(self) -> dict[str, Any]:
         task = self.task
-        baseline = {"name": task.baseline_name, **evaluate(task, task.baseline_answers)}
+        baseline = {"name": task.baseline_name, **evaluate(task, task.baseline)}
         scores = evaluate_network(self.network, task)  # Last: it leaves the model's threshold.
-        along = self.network.along
-        shares = {} if along is None else {"path_share": along.paths.share}
+        reader = self.network.paths
+        shares = {} if reader is None else {"path_share": reader.paths.share}
         return {**scores, **shares, **task.beside(baseline), "best_epoch": self.best_epoch}
+
+    def tested(self) -> pa.Table | None:
+        """The test part's rows of the table of predictions, if that has one for each example."""
+        if not isinstance(self.task, LabelTask):
+            return None
+        return of_examples(self.network, self.task, Question()).take(self.task.examples.of(TEST))
 
 
 def fit_dataset(
@@ -139,7 +152,9 @@ def train_run(
         if out is not None and earlier is not None:
             data = data or (earlier["data"] and Path(earlier["data"]))
             cache = cache or (Path(earlier["cache"]) if earlier["cache"] else None)
-        source = DataSource(data_path(blueprint, data), frames, cache)
+        source = DataSource(
+            data_path(blueprint, data), frames, cache, earlier["format"] if earlier else FORMAT
+        )
         if out is not None and earlier is not None and earlier["finished"]:
             if earlier["format"] == FORMAT and (frames or (source.path and source.path.exists())):
                 check_data(out, earlier, checksum_of(source.load(blueprint)))
@@ -159,10 +174,12 @@ class DataSource:
     path: Path | None
     frames: Mapping[str, Any] | None = None
     cache: Path | None = None
+    format: int = FORMAT  # That of the run which it is for.
 
     def load(self, blueprint: Blueprint, fold: int = 0) -> Dataset:
-        options = {"path": self.path, "frames": self.frames, "seed": blueprint.train.seed}
-        return load_cached(blueprint, self.cache, fold=fold, **options)  # type: ignore[arg-type]
+        options: dict[str, Any] = {"path": self.path, "frames": self.frames, "fold": fold}
+        options |= {"seed": blueprint.train.seed, "preset": decided(self.format)}
+        return load_cached(blueprint, self.cache, **options)
 
 
 def _train(
@@ -180,7 +197,7 @@ def _train(
     for line in (*reach_warnings(blueprint), *dataset.notes):
         say(line)
     record: dict[str, Any] = {
-        "format": FORMAT if earlier is None else earlier["format"],
+        "format": source.format,
         "finished": False,
         "hgcompile": __version__,
         "package": package_name(blueprint.name),
@@ -225,7 +242,7 @@ def _train(
             done.append(ranks.first(fitted.metrics))
             fitted.task.threshold = ranks.first(copy, fitted.task.threshold)
             if folds > 1:
-                tested = ranks.first(fitted.task.tested, fitted.network)
+                tested = ranks.first(fitted.tested)
                 out_of_fold = with_fold(out_of_fold, fold, tested)
             if writer is not None and out_of_fold is not None:
                 files.write_table(writer.work / files.OUT_OF_FOLD, out_of_fold)
@@ -237,8 +254,8 @@ def _train(
             writer.abandon(blueprint)
         raise
 
-    if (along := fitted.network.along) is not None:
-        say(f"Inputs along paths make {along.paths.share:.0%} of each answer.")
+    if (reader := fitted.network.paths) is not None:
+        say(f"Inputs along paths make {reader.paths.share:.0%} of each answer.")
     record |= {
         "finished": True,
         "seconds": round(time.monotonic() - started, 1),

@@ -18,9 +18,9 @@ from hgcompile.compiler.header import is_untouched
 from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.writing import write_package
 from hgcompile.errors import UserError
+from hgcompile.export.programs import is_our_program
 from hgcompile.outputs import PARTIAL, link_or_copy, locked, renamed_as_old, write_whole, writing
 from hgcompile.training.runs import folder as files
-from hgcompile.training.runs.exporting import is_our_program
 
 LOCK = ".hgcompile.lock"
 OWN_FILES = (

@@ -1,115 +1,83 @@
-"""What the tasks with labels share: feeding them in, the loss, the metrics and the table."""
+"""Labels of nodes, edges, whole graphs and forecasts, with or without times."""
 
-from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.data import TEST, TRAIN, UNUSED, VALID, Candidates, Dataset
+from hgcompile.data import TRAIN, VALID, Dataset
 from hgcompile.runtime.modes import sent
-from hgcompile.training.tasks.base import PARTS, Batch, Metrics, Question, Task, answers, truth_of
-from hgcompile.training.tasks.objectives import OBJECTIVES
-from hgcompile.training.tasks.predicting import Columns, table_of
-from hgcompile.training.visible import Visible
+from hgcompile.training.context.batch import Batch
+from hgcompile.training.context.visibility import Context
+from hgcompile.training.context.visible import Visible
+from hgcompile.training.context.votes import earlier_vote, neighbour_vote
+from hgcompile.training.examples import KnownLabels
+from hgcompile.training.tasks.base import Task, truth_of
+from hgcompile.training.tasks.objectives import LOWER_IS_BETTER, OBJECTIVES, Metrics
 
-if TYPE_CHECKING:
-    from hgcompile.training.network import Network
+COUNTS = (1, 4, 16, 64)  # A baseline is the mean of so many of a node's latest labels.
 
-TURNS = 5  # Rows whose own labels are known are predicted in this many turns, with those hidden.
+Baseline = Callable[[Batch, int], np.ndarray]  # The mean label for each example of a part's batch.
 
 
 class LabelTask(Task):
-    """Every row that exists is in the graph; only labels are hidden."""
-
     def __init__(self, blueprint: Blueprint, dataset: Dataset) -> None:
         super().__init__(blueprint, dataset)
-        assert self.target.labels is not None
-        self.labels = self.target.labels
-        self.objective = OBJECTIVES[self.spec.predict](
-            self.labels[self.units(TRAIN)], self.target.classes, self.settings
-        )
-        self.out_channels = self.objective.channels
-        self.metric = self.objective.metric
-        self.baseline_name = self.objective.baseline_name
-
-    @abstractmethod
-    def keys(self) -> Columns:
-        """The columns that name each unit in the table of predictions."""
-
-    def notes(self) -> list[str]:
-        return self.objective.notes()
-
-    def baseline_answers(self, part: int) -> np.ndarray:
-        return self.objective.as_answers(self.baseline(part))
-
-    def tested(self, network: "Network") -> pa.Table:
-        return LabelTask.predictions(self, network, Question(), None).take(self.units(TEST))
-
-    def prepare(self, model: Any) -> None:
-        self.objective.prepare(model)
+        assert self.examples.label is not None and dataset.target is not None
+        self.labels, self.classes = self.examples.label, dataset.target.classes
+        training = self.labels[self.examples.of(TRAIN)]
+        self.objective = OBJECTIVES[self.spec.predict](training, self.classes, self.settings)
+        self.out_channels, self.metric = self.objective.channels, self.objective.metric
+        if blueprint.is_timed and self.spec.predict == "class" and self.out_channels == 2:
+            has_both = set(self.labels[self.examples.of(VALID)]) == {0, 1}
+            self.metric = "roc_auc" if has_both else self.metric
+        self.baseline_name, self._baseline = self._choose_baseline()
+        self._step: tuple[Context, Batch] | None = None
+        self._votes: dict[int, np.ndarray] = {}
 
     def steps(self, rng: np.random.Generator) -> Iterator[Batch]:
-        visible = self.existing(TRAIN)
-        shown, asked, stretch = self.deal(self.units(TRAIN), rng)
-        if stretch is None:  # Weighted as in dropout, so that pooled labels keep their size.
-            yield self.batch(visible, asked, shown, 1 / (self.feed or 1))
-            return
-        timed = self.timed_edges(visible).items()
-        kept = {name: rows[~(self.dataset.times[name][rows] > stretch[1])] for name, rows in timed}
-        yield self.batch(visible.with_edges(kept), asked, shown)
+        for context in self.visibility.training(rng):
+            if self._step is None or self._step[0] is not context:
+                self._step = context, self.batch(context)
+            yield self._step[1]
 
-    def batch(
-        self, visible: Visible, asked: np.ndarray, shown: np.ndarray, weight: float = 1.0
-    ) -> Batch:
-        return replace(self.asking(visible, asked), labels=self.fed(visible, shown, weight))
+    def batch(self, context: Context) -> Batch:
+        return self.fed(self.asking(context.visible, context.asked), context)
 
-    def fed(self, visible: Visible, shown: np.ndarray, weight: float = 1.0) -> np.ndarray | None:
+    def asking(self, visible: Visible, asked: np.ndarray) -> Batch:
+        times = self.examples.time
+        own = self.dataset.features.get(self.name) if self.name in self.dataset.edges else None
+        return replace(
+            super().asking(visible, asked),
+            times=None if times is None else times[asked],
+            features=None if own is None else own[asked],
+        )
+
+    def fed(self, batch: Batch, context: Context) -> Batch:
         if not self.feed:
-            return None
-        rows = visible.rows(self.name)
-        shown = shown[np.isin(shown, rows)]
-        labels = np.zeros((len(rows), self.out_channels + 1), dtype=self.objective.dtype)
-        place = visible.local(self.name, shown)
-        labels[place, :-1], labels[place, -1] = self.objective.encode(self.labels[shown]), weight
-        return labels
+            return batch
+        known = self.known(context.shown)
+        votes = (
+            self._vote(batch, context, known)
+            if self.settings.votes(self.schema, self.spec)
+            else None
+        )
+        known_at = self.visibility.known_at(context.shown)
+        return replace(
+            batch, known=replace(known, known_at=known_at, weight=context.weight, votes=votes)
+        )
 
-    def context(self, stage: int) -> Batch:
-        """A batch that asks nothing yet. It has every node, and the labels from before `stage`."""
-        visible = self.existing(stage)
-        return Batch(visible, np.empty(0), labels=self.fed(visible, self.known_before(stage)))
-
-    def test_batch(self) -> Batch:
-        return next(iter(self.held_out(TEST)), None) or self.context(TEST)
-
-    def known_before(self, part: int) -> np.ndarray:
-        return np.flatnonzero((self.target.part != UNUSED) & (self.target.part < part))
-
-    def everything(self, last: int = TEST) -> Iterator[tuple[np.ndarray, Batch]]:
-        """Batches that ask about every unit once, and the units that each asks about.
-
-        A unit is predicted as its part was scored, and never from its own label. With `last` past
-        TEST, all units see the whole graph and the labels of all the others.
-        """
-        part = self.target.part
-        stage = np.maximum(part, self.period)
-        if not self.dataset.period:
-            stage[part == UNUSED] = TEST
-            last = last if self.feed else TEST + 1  # All parts see the same, so one pass serves.
-        for now in PARTS.values() if last == TEST else (last,):
-            units = np.flatnonzero(stage == now) if last == TEST else np.arange(len(part))
-            known = self.known_before(max(now, TRAIN + 1))
-            group = units if self.target.group is None else self.target.group[units]
-            own = np.isin(units, known) & bool(self.feed)
-            turn = np.where(own, np.unique(group, return_inverse=True)[1] % TURNS, -1)
-            for number in np.unique(turn):
-                asked = units[turn == number]
-                yield asked, self.batch(self.existing(now), asked, np.setdiff1d(known, asked))
+    def known(self, shown: np.ndarray) -> KnownLabels:
+        ends, value = (
+            self.examples.ends[self.name][:, shown],
+            self.objective.encode(self.labels[shown]),
+        )
+        row = shown if self.name in self.dataset.edges else ends[0]
+        return KnownLabels(row, ends, self.examples.known_at[shown], value)
 
     def loss(self, y: Tensor, truth: np.ndarray) -> Tensor:
         return self.objective.loss(y, sent(torch.from_numpy(truth), y.device))
@@ -120,23 +88,93 @@ class LabelTask(Task):
     def measure(self, y: np.ndarray, part: int) -> Metrics:
         return self.objective.measure(y, truth_of(self.held_out(part)), self.threshold)
 
+    def notes(self) -> list[str]:
+        return self.objective.notes()
+
     def baseline(self, part: int) -> np.ndarray:
-        labels = self.objective.encode(self.labels[self.known_before(part)])
-        return np.tile(labels.mean(0, dtype=np.float64), (len(self.units(part)), 1))
-
-    def predictions(
-        self, network: "Network", question: Question, asked: Candidates | None
-    ) -> pa.Table:
-        """One row for each unit."""
-        y = np.empty((len(self.labels), self.out_channels))
-        for units, batch in self.everything(question.stage):
-            y[units] = answers(network, [batch]).cpu().numpy()
-        part = self.target.part
-        split = pa.array(list(PARTS)).take(pa.array(part, mask=part == UNUSED))
-        return table_of(self.keys(), {**self.decided(y), "split": split})
-
-    def decided(self, y: np.ndarray) -> Columns:
-        return self.objective.columns(y, self.target.classes, self.threshold)
+        means = [self._baseline(batch, part) for batch in self.held_out(part)]
+        return self.objective.as_answers(np.concatenate(means))
 
     def _hold_out(self, part: int) -> list[Batch]:
-        return [self.batch(self.existing(part), self.units(part), self.known_before(part))]
+        return [self.batch(context) for context in self.visibility.held_out(part)]
+
+    def _vote(self, batch: Batch, context: Context, known: KnownLabels) -> np.ndarray:
+        """For each node, the lead of the labels near it over the mean label."""
+        visible, shape = batch.visible, (len(self.examples), self.out_channels)
+        if batch.times is not None:  # Each depends on its own past alone, and so is found once.
+            votes = self._votes.setdefault(context.stage, np.full(shape, np.nan, np.float32))
+            if len(new := np.flatnonzero(np.isnan(votes[context.asked, 0]))):
+                earlier = self.known(self.visibility.fed(context.stage))
+                votes[context.asked[new]] = earlier_vote(batch.some(new), earlier)[1]
+            return votes
+        votes, here = np.zeros(shape, np.float32), np.isin(known.row, visible.rows(self.name))
+        if here.any():
+            place, values = visible.local(self.name, known.row[here]), known.value[here]
+            near = neighbour_vote(visible, self.name, place, values)
+            votes[visible.rows(self.name)] = near - values.mean(0)
+            votes[known.row] = 0  # Theirs is mostly an echo of their own label.
+        return votes
+
+    def _choose_baseline(self) -> tuple[str, Baseline]:
+        of_nodes = self.name in self.dataset.ids and not self.spec.forecast
+        if not self.blueprint.is_timed and of_nodes and self.objective.can_vote:
+            return "a vote of neighbours", self._near
+        if not self.blueprint.is_timed or self.spec.hides_labels:
+            return self.objective.baseline_name, self._mean
+        if not of_nodes:
+            return "the mean of each node's own latest labels", self._best_recent
+        name = "a vote of earlier neighbours" if self.objective.can_vote else "the mean so far"
+        return name, self._earlier
+
+    def _mean(self, batch: Batch, part: int) -> np.ndarray:
+        known = self.examples.of(TRAIN) if self.blueprint.is_timed else self.visibility.fed(part)
+        mean = self.objective.encode(self.labels[known]).mean(0, dtype=np.float64)
+        return np.tile(mean, (len(batch.truth), 1))
+
+    def _near(self, batch: Batch, part: int) -> np.ndarray:
+        known, visible = self.visibility.fed(part), batch.visible
+        known = known[self.examples.period[known] <= part]
+        place, labels = visible.local(self.name, known), self.objective.encode(self.labels[known])
+        return np.asarray(neighbour_vote(visible, self.name, place, labels)[batch.candidates[0]])
+
+    def _earlier(self, batch: Batch, part: int) -> np.ndarray:
+        mean, lead = earlier_vote(batch, self.known(self.visibility.fed(part)))
+        return mean + lead if self.objective.can_vote else mean
+
+    def _best_recent(self, batch: Batch, part: int) -> np.ndarray:
+        assert batch.examples is not None
+        return self._recent(batch.examples, part, *self._best_slot_and_count)
+
+    def _recent(self, asked: np.ndarray, part: int, slot: int, count: int) -> np.ndarray:
+        """A node that has no label yet gets the mean training label of those that had none."""
+
+        def latest(some: np.ndarray, stage: int) -> tuple[np.ndarray, np.ndarray]:
+            assert self.examples.time is not None
+            known, nodes = (
+                self.known(self.visibility.fed(stage)),
+                self.examples.ends[self.name][slot],
+            )
+            return replace(known, row=known.ends[slot]).latest(
+                nodes[some], self.examples.time[some], count
+            )
+
+        (mean, has), train = latest(asked, part), self.examples.of(TRAIN)
+        had = latest(train, TRAIN)[1][:, 0]
+        firsts = self.objective.encode(self.labels[train if had.all() else train[~had]])
+        return np.where(has, mean, firsts.mean(0, dtype=np.float64))
+
+    @cached_property
+    def _best_slot_and_count(self) -> tuple[int, int]:
+        part = VALID if len(self.examples.of(VALID)) else TRAIN
+        asked = self.examples.of(part)
+
+        def badness(choice: tuple[int, int]) -> float:
+            y, truth = (
+                self.objective.as_answers(self._recent(asked, part, *choice)),
+                self.labels[asked],
+            )
+            metrics = self.objective.measure(y, truth, self.objective.threshold(y, truth))
+            return metrics[self.metric] * (1 if self.metric in LOWER_IS_BETTER else -1)
+
+        slots = range(len(self.examples.ends[self.name]))
+        return min(((slot, count) for slot in slots for count in COUNTS), key=badness)

@@ -1,18 +1,18 @@
 """False links, made by replacing one node of a true link."""
 
 from collections.abc import Mapping
+from functools import cache
 from itertools import permutations
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from hgcompile.blueprint.schema import Schema
-from hgcompile.data import TRAIN
 from hgcompile.data.tuples import TupleSet, in_order, row_keys, with_each_in
 from hgcompile.runtime.swaps import Groups
+from hgcompile.training.context.visibility import LinkVisibility
+from hgcompile.training.context.visible import Visible
 from hgcompile.training.tasks.ranking import Slot
-from hgcompile.training.tasks.showing import LinkSight
-from hgcompile.training.visible import Visible
 
 TRIES = 8
 
@@ -57,8 +57,8 @@ def _neighbours(links: csr_array, nodes: np.ndarray, rng: np.random.Generator) -
 class FalseLinks:
     """Draws false links for a task, with no look at the links of later parts."""
 
-    def __init__(self, sight: LinkSight) -> None:
-        self.sight, self.task = sight, sight.task
+    def __init__(self, visibility: LinkVisibility) -> None:
+        self.visibility, self.true_by = visibility, cache(visibility.true_by)
         self._true: dict[tuple[str, int], TupleSet] = {}
         self._exclusive: dict[Slot, bool] = {}
 
@@ -66,13 +66,13 @@ class FalseLinks:
         self, links: np.ndarray, slot: Slot, visible: Visible, part: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `corrupted` does."""
-        edge, schema = slot.edge, self.task.schema
+        edge, schema = slot.edge, self.visibility.schema
         end, groups = schema.types[edge].slots[slot.number], schema.types[edge].unordered
         if (edge, part) not in self._true:
-            self._true[edge, part] = TupleSet(self.sight.known(part).edge_index[edge], groups)
+            self._true[edge, part] = TupleSet(self.true_by(part).edge_index[edge], groups)
         walks = None
-        if self.task.spec.negatives == "two_hop":
-            graph = self.sight.walked(visible, part)
+        if self.visibility.spec.negatives == "two_hop":
+            graph = visible if self.visibility.blueprint.is_timed else self.true_by(part)
             if (TwoHops, end) not in graph.cache:
                 graph.cache[TwoHops, end] = TwoHops(schema, graph.num_nodes, graph.edge_index, end)
             walks = graph.cache[TwoHops, end]
@@ -86,9 +86,7 @@ class FalseLinks:
     def _is_exclusive(self, slot: Slot) -> bool:
         """Whether no node fills the slot twice. A taken node is then no rival."""
         if slot not in self._exclusive:
-            rows = self.sight.rows(self.task.units(TRAIN))[slot.edge]
-            links = self.task.dataset.edges[slot.edge][:, rows]
-            links = with_each_in(slot.number, links, self.task.schema.types[slot.edge].unordered)
+            links = slot.links_of(self.visibility.training_graph())
             distinct = len(np.unique(row_keys(links)))
             self._exclusive[slot] = len(np.unique(links[slot.number])) == distinct
         return self._exclusive[slot]

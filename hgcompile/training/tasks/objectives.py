@@ -9,19 +9,16 @@ import pyarrow as pa
 import torch
 import torch.nn.functional as F
 from scipy.special import expit, log_softmax, softmax
-from sklearn.metrics import (
-    f1_score,
-    mean_absolute_error,
-    roc_auc_score,
-    root_mean_squared_error,
-)
+from sklearn.metrics import mean_absolute_error, roc_auc_score, root_mean_squared_error
 from torch import Tensor
 
 from hgcompile.blueprint.settings import Settings
 from hgcompile.runtime.model.units import NO_FLOOR
-from hgcompile.training.tasks.base import Metrics, Threshold
 from hgcompile.training.tasks.counted import average_precision, f1_scores
-from hgcompile.training.tasks.predicting import Columns
+
+Columns = dict[str, Any]
+Metrics = dict[str, float]
+Threshold = float | list[float]  # What is taken off each class's score before labels are chosen.
 
 LOWER_IS_BETTER = {"loss", "log_loss", "rmse", "mae", "relative_rmse", "relative_mae"}
 MOST_PROBABILITY_COLUMNS = 100
@@ -38,17 +35,19 @@ class Objective(ABC):
     metric = "micro_f1"
     baseline_name = "the commonest labels"
     can_vote = True
-    dtype: np.dtype[Any] = np.dtype(np.float32)  # Of the labels that are fed in.
 
     def __init__(
         self, training_labels: np.ndarray, classes: Sequence[str], settings: Settings
     ) -> None:
         self.channels = len(classes)
-        self.smoothing = settings.label_smoothing
+        self.smoothing, self.training_labels = settings.label_smoothing, training_labels
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
-        """Labels as `[rows, channels]`."""
-        return labels.reshape(len(labels), self.channels)
+        """Labels as `[rows, channels]`. A gap in one of several columns gets that column's mean."""
+        labels = labels.reshape(len(labels), self.channels)
+        if not (gaps := np.isnan(labels)).any():
+            return labels
+        return np.where(gaps, _moments(self.training_labels)[0].astype(labels.dtype), labels)
 
     @abstractmethod
     def loss(self, y: Tensor, truth: Tensor) -> Tensor: ...
@@ -165,17 +164,14 @@ class Classes(Objective):
 
 class LabelSets(Objective):
     def loss(self, y: Tensor, truth: Tensor) -> Tensor:
-        soft = truth * (1 - self.smoothing) + self.smoothing / 2
-        return F.binary_cross_entropy_with_logits(y, soft)
+        soft = truth.nan_to_num() * (1 - self.smoothing) + self.smoothing / 2
+        return _known_mean(F.binary_cross_entropy_with_logits(y, soft, reduction="none"), truth)
 
     def measure(self, y: np.ndarray, truth: np.ndarray, threshold: Threshold) -> Metrics:
-        if self.channels == 1:  # One column would be read as two classes.
-            score = float(f1_score(truth[:, 0], y[:, 0] > threshold, zero_division=0))
-            metrics = {"micro_f1": score, "macro_f1": score}
-        else:
-            metrics = f1_scores(truth, y > threshold)
-        if truth.any() and self.channels <= MOST_PROBABILITY_COLUMNS:
-            metrics["average_precision"] = average_precision(truth.ravel(), y.ravel())
+        known = ~np.isnan(truth)
+        metrics = f1_scores(truth > 0, (y > threshold) & known)
+        if truth[known].any() and self.channels <= MOST_PROBABILITY_COLUMNS:
+            metrics["average_precision"] = average_precision(truth[known], y[known])
         return metrics
 
     def columns(self, y: np.ndarray, classes: Sequence[str], threshold: Threshold) -> Columns:
@@ -190,7 +186,7 @@ class LabelSets(Objective):
         return np.asarray(expit(y).max(1))
 
     def threshold(self, y: np.ndarray, truth: np.ndarray) -> float:
-        return best_threshold(y, truth)
+        return best_threshold(y[~np.isnan(truth)], truth[~np.isnan(truth)])
 
 
 class Numbers(Objective):
@@ -207,23 +203,26 @@ class Numbers(Objective):
         self.error: Any = ERRORS[settings.loss or "squared"]
         self.metric = "mae" if settings.loss in ("absolute", "huber") else "rmse"
         self.metric = f"relative_{self.metric}" if classes else self.metric
-        values = training_labels.astype(np.float64)
-        values = values if len(values) else np.zeros((1, *values.shape[1:]))
-        self.center, self.scale = values.mean(0), values.std(0) + (values.std(0) == 0)
+        self.center, spread, least = _moments(training_labels)
+        self.scale = spread + (spread == 0)
         # Labels far from 0 may well go lower later, so their floor is below their own least.
-        self.floor = np.where(values.min(0) < 0, NO_FLOOR, np.minimum(values.min(0), self.scale))
+        self.floor = np.where(least < 0, NO_FLOOR, np.minimum(least, self.scale))
 
     def loss(self, y: Tensor, truth: Tensor) -> Tensor:
-        errors = y - truth.reshape(y.shape)
-        return torch.mean(self.error(errors / errors.new_tensor(self.scale)))
+        errors = y - truth.reshape(y.shape).nan_to_num()
+        return _known_mean(self.error(errors / errors.new_tensor(self.scale)), truth)
 
     def measure(self, y: np.ndarray, truth: np.ndarray, threshold: Threshold) -> Metrics:
-        pair, metrics = (self.encode(truth).astype(np.float64), y.astype(np.float64)), {}
+        """A column in which this part has no label gets no figure."""
+        both = np.stack([truth.reshape(y.shape).T, y.T], axis=1, dtype=np.float64)
+        pairs, metrics = [pair[:, ~np.isnan(pair[0])] for pair in both], {}
         for name, error in (("rmse", root_mean_squared_error), ("mae", mean_absolute_error)):
-            each = error(*pair, multioutput="raw_values")
+            each = np.array([error(*pair) if pair.size else np.nan for pair in pairs])
             if self.names:
-                metrics[f"relative_{name}"] = float(np.mean(each / self.scale))
-            metrics |= self._named(name, each.tolist())
+                metrics[f"relative_{name}"] = float(np.nanmean(each / self.scale))
+            metrics |= {
+                k: x for k, x in self._named(name, each.tolist()).items() if not np.isnan(x)
+            }
         return metrics
 
     def columns(self, y: np.ndarray, classes: Sequence[str], threshold: Threshold) -> Columns:
@@ -263,6 +262,19 @@ def best_threshold(y: np.ndarray, truth: np.ndarray) -> float:
         return float(chosen @ hits / (chosen.sum() + hits.sum()))
 
     return float(max(options, key=f1))
+
+
+def _moments(labels: np.ndarray) -> tuple[Any, ...]:
+    """Each column's mean, standard deviation and least value, or 0 where it has only gaps."""
+    some = labels.astype(np.float64) if len(labels) else np.zeros((1, *labels.shape[1:]))
+    values = np.ma.masked_invalid(some)
+    return tuple(np.ma.filled(x, 0.0) for x in (values.mean(0), values.std(0), values.min(0)))
+
+
+def _known_mean(losses: Tensor, truth: Tensor) -> Tensor:
+    """Each cell with no label is left out by itself."""
+    known = ~truth.isnan().reshape(losses.shape)
+    return losses.where(known, 0).sum() / known.sum().clamp(min=1)
 
 
 def _each(classes: Sequence[str], chances: np.ndarray) -> Columns:

@@ -5,6 +5,7 @@ A query is a link with one slot left open. Its answers are the nodes that comple
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +16,16 @@ from torch import Tensor
 
 from hgcompile.data.tuples import TupleSet, row_keys, with_each_in
 from hgcompile.runtime.tuples import pair_keys
-from hgcompile.training.tasks.base import Metrics
-from hgcompile.training.visible import Visible
+from hgcompile.training.context.visibility import Context
+from hgcompile.training.context.visible import Visible
+from hgcompile.training.examples import Examples
+from hgcompile.training.tasks.objectives import Metrics
 
 SCORES_AT_ONCE = 2**23
 LINKS_AT_ONCE = 2**22
 HITS_AT = (1, 3, 10)
 TOP = 10
+FEWEST_QUERIES = 16
 LOWEST = np.finfo(np.float32).min
 
 
@@ -37,6 +41,8 @@ class Slot(NamedTuple):
 
 # From `[slots, queries]`, whose open slot is ignored, to new float32 scores `[queries, nodes]`.
 Scorer = Callable[[np.ndarray], Tensor]
+# From the links that may be seen, to a scorer for each slot.
+Ranker = Callable[[Visible], Callable[[Slot], Scorer]]
 
 
 def distinct_queries(index: np.ndarray, slot: int) -> tuple[np.ndarray, np.ndarray]:
@@ -140,6 +146,61 @@ class Tally:
         ndcg = (gains[last] - gains[first]) / gains[count.clip(max=TOP)][row]
         self.of_queries += np.sum([recall, ndcg] / (tied + alike), axis=1, where=offered)
         self.queries += len(scores)
+
+
+class Ranking:
+    """All queries of a part or, if they would take more than `most_scores`, an even sample."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        contexts: Sequence[Context],
+        true: Visible,
+        slots: Sequence[Slot],
+        most_scores: int,
+        rng: np.random.Generator,
+    ) -> None:
+        asked, types = [], true.schema.types
+        for (visible, some, *_), slot in product(contexts, slots):
+            links = visible.local_ends(examples.ends_of(some))[slot.edge]
+            links = with_each_in(slot.number, links, types[slot.edge].unordered)
+            nodes = visible.num_nodes[types[slot.edge].slots[slot.number]]
+            asked.append((visible, slot, links, distinct_queries(links, slot.number)[0], nodes))
+        sizes = [queries.shape[1] for *_, queries, _ in asked]
+        scores = sum(queries.shape[1] * nodes for *_, queries, nodes in asked)
+        self.total = sum(sizes)
+        self.ranked = min(self.total, max(FEWEST_QUERIES, self.total * most_scores // scores))
+        chosen = np.split(rng.permutation(self.total) < self.ranked, np.cumsum(sizes)[:-1])
+
+        self.queries: dict[Visible, list[Queries]] = {}
+        for (visible, slot, links, queries, nodes), some in zip(asked, chosen, strict=True):
+            if some.any():
+                held_out, known = (
+                    answers_among(queries[:, some], slot.number, index, nodes)
+                    for index in (links, slot.links_of(true))
+                )
+                barred = never_repeated(slot.links_of(visible), types[slot.edge].slots, slot.number)
+                found = Queries(slot, queries[:, some], held_out, known, barred)
+                self.queries.setdefault(visible, []).append(found)
+
+    def of(self, ranker: Ranker) -> Metrics:
+        tally = Tally()
+        for visible, found in self.queries.items():
+            scorer_for = ranker(visible)
+            for queries in found:
+                tally.add(queries, among_existing(scorer_for(queries.slot), queries.slot, visible))
+        return tally.metrics()
+
+
+def among_existing(scorer: Scorer, slot: Slot, visible: Visible) -> Scorer:
+    """The scorer, with the lowest score for each node that does not exist yet."""
+    later = torch.tensor(visible.later(visible.schema.types[slot.edge].slots[slot.number]))
+
+    def scores(queries: np.ndarray) -> Tensor:
+        y = scorer(queries)
+        return y.index_fill_(1, later.to(y.device), -torch.inf)
+
+    return scores
 
 
 def _above_and_tied(scores: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

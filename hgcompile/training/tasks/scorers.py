@@ -1,7 +1,7 @@
 """Ways to score every node for some queries: a model's, and two rules that need no training."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +10,9 @@ from torch import Tensor
 
 from hgcompile.runtime.kernels.rows import stored
 from hgcompile.runtime.model.features import times
-from hgcompile.training.tasks.base import Batch
+from hgcompile.training.context.batch import Batch
+from hgcompile.training.context.visible import Visible
 from hgcompile.training.tasks.ranking import Scorer, Slot
-from hgcompile.training.visible import Visible
-
-if TYPE_CHECKING:
-    from hgcompile.training.network import Network
 
 TUPLES_AT_ONCE = 2**19
 
@@ -38,7 +35,7 @@ def by_products(head: Any, z: Mapping[str, Any], slot: Slot) -> Scorer:
     return scores
 
 
-def one_by_one(network: "Network", z: Mapping[str, Any], visible: Visible, slot: Slot) -> Scorer:
+def one_by_one(network: Any, z: Mapping[str, Any], visible: Visible, slot: Slot) -> Scorer:
     """For a head that can only score whole links."""
     size = visible.num_nodes[visible.schema.types[slot.edge].slots[slot.number]]
 
@@ -48,7 +45,7 @@ def one_by_one(network: "Network", z: Mapping[str, Any], visible: Visible, slot:
             query, node = divmod(np.arange(first, min(first + TUPLES_AT_ONCE, len(y))), size)
             index = queries[:, query]
             index[slot.number] = node
-            batch = Batch(visible, np.empty(0), candidates=index)
+            batch = Batch(visible, np.empty(len(node)), {slot.edge: index})
             y[first : first + len(node)] = network.score(z, batch)[:, 0]
         return y.view(queries.shape[1], size)
 

@@ -15,20 +15,24 @@ from typing import Any
 import torch
 
 from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.changes import with_settings
 from hgcompile.blueprint.editing import shown, with_values
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import TEST, VALID, Dataset
 from hgcompile.data.predictions import refuse_to_replace_data
 from hgcompile.errors import UserError
 from hgcompile.outputs import locked, refuse_inputs, renamed_as_old, write_whole, writing
+from hgcompile.training.devices import device_named
 from hgcompile.training.loop import State, evaluate_network
-from hgcompile.training.preparing import device_named, package_of, task_of, with_settings
 from hgcompile.training.runs import folder as files
+from hgcompile.training.runs.migrations import keys_before_3, settings_before_3
 from hgcompile.training.runs.resuming import checksum_of
 from hgcompile.training.runs.trainer import DataSource, data_path, fit_dataset
+from hgcompile.training.tasks.choice import task_of
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 from hgcompile.training.tuning.space import Space, default_search
 
-TRIALS_FORMAT = 1
+TRIALS_FORMAT = 2  # A search of format 1 goes with runs of format 2.
 
 
 class OutOfTime(Exception):
@@ -77,7 +81,10 @@ def tune(
         raise UserError(f"{min(both)!r} is fixed for the whole search; leave it out of --search")
     blueprint, on = with_settings(blueprint, fixed), device_named(device)
     with locked(log.with_name(f".{log.name}.lock"), f"{out}: another search is writing this"):
-        source = DataSource(data_path(blueprint, data), None, cache)
+        source, version = DataSource(data_path(blueprint, data), None, cache), TRIALS_FORMAT
+        if resume and (version := files.peek(log).get("format", version)) == 1:
+            blueprint = with_settings(keys_before_3(blueprint), settings_before_3(blueprint))
+            source = replace(source, format=2)
         dataset, *_ = datasets = _splits(blueprint, source, repeats)
         for line in dataset.notes:
             say(line)
@@ -95,7 +102,7 @@ def tune(
                 if out.is_file() and _checksum(out.read_bytes()) != files.peek(log).get("wrote"):
                     old = renamed_as_old(out).name
                     say(f"note: {out} was not as this search wrote it, and is now {old}")
-            record = {"format": TRIALS_FORMAT, "search": identity, "wrote": _checksum(text)}
+            record = {"format": version, "search": identity, "wrote": _checksum(text)}
             files.write_json(log, {**record, "metric": metric, "trials": [*map(asdict, trials)]})
             if best is not None:
                 write_whole(out, text)
@@ -166,7 +173,7 @@ def _plan(
 ) -> tuple[Space, str]:
     """What to search, and the metric to search by."""
     task, where = task_of(blueprint, dataset), blueprint.where("task", "split")
-    if not len(task.units(VALID)):
+    if not len(task.examples.of(VALID)):
         raise UserError(f"{where}: there is no validation part to tune on; set `valid` above 0")
     if task.spec.split.folds:
         say("warning: the search uses the first fold, so only that fold's test part stays unseen")
@@ -206,7 +213,7 @@ def _trial(
 
 def _earlier_trials(log: Path, identity: str, space: Space) -> list[Trial]:
     record = files.peek(log)
-    if (record.get("format"), record.get("search")) != (TRIALS_FORMAT, identity):
+    if record.get("format") not in (1, TRIALS_FORMAT) or record.get("search") != identity:
         problem = "the blueprint, the data, --set, --search or --repeats have changed"
         raise UserError(f"{log}: {problem}; undo the change, or start again with --force")
     try:

@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from hgcompile.blueprint import load_blueprint
+from hgcompile.blueprint.changes import with_settings
+from hgcompile.compiler.importing import package_of
 from hgcompile.data import load_dataset
 from hgcompile.training.network import Network
-from hgcompile.training.preparing import package_of, task_of, with_settings
+from hgcompile.training.tasks.choice import task_of
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import hgcompile
 from hgcompile.data import TEST
 from hgcompile.runtime.kernels import blockwise, rows
 from hgcompile.training import network as networks
-from hgcompile.training.loop import answers
-from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.steps import Steps
+from hgcompile.training.tasks.base import answers
 
 CASES = [
     ("node class", {"global_operators": True, "norm": "batch"}),
@@ -48,7 +48,7 @@ def test_samples_and_blocks_give_the_whole_graphs_answers(untrained, in_blocks, 
             sample = Steps(problem, network).sample(whole, np.array(asked))
             y = answers(network, [sample])
             torch.testing.assert_close(y, expected[asked], rtol=1e-4, atol=1e-4)
-    if network.depth < 3:
+    if network.passes.depth < 3:
         assert sample.visible.count("rates") < whole.visible.count("rates")
 
     in_blocks()

@@ -17,11 +17,11 @@ import torch.distributed as dist
 
 from hgcompile import UserError
 from hgcompile.blueprint import load_blueprint
+from hgcompile.training import row_adam
 from hgcompile.training.loop import State, fit
 from hgcompile.training.ranks import ALONE, Ranks
 from hgcompile.training.runs import trainer
-from hgcompile.training.sampling import row_adam
-from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.steps import Steps
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and the interface lo")
 

@@ -7,10 +7,9 @@ from torch import nn
 
 import hgcompile
 from hgcompile import UserError
-from hgcompile.training import footprint
+from hgcompile.training import footprint, row_adam
 from hgcompile.training.runs import trainer
-from hgcompile.training.sampling import row_adam
-from hgcompile.training.sampling.steps import Steps
+from hgcompile.training.steps import Steps
 
 
 def links(batch, edge, index):
@@ -38,7 +37,7 @@ def test_an_epoch_asks_each_candidate_once_and_shows_none(untrained, task):
         assert shown and shown.isdisjoint(asked)
         if task == "timed link":
             time_of = dict(
-                zip(map(tuple, problem.dataset.edges[name].T), problem.times, strict=True)
+                zip(map(tuple, problem.dataset.edges[name].T), problem.examples.time, strict=True)
             )
             true = links(batch, name, batch.candidates[:, batch.truth > 0])
             assert max(map(time_of.get, shown)) < min(map(time_of.get, true))
@@ -52,15 +51,15 @@ def test_by_default_a_sample_goes_deep_only_while_it_is_small(untrained, monkeyp
 
     shallow, deep = rows(hops=3), rows(hops=8)
     assert shallow < deep == rows()
-    monkeypatch.setattr("hgcompile.training.sampling.steps.ENOUGH_ROWS", 1)
+    monkeypatch.setattr("hgcompile.training.context.passes.RANDOM_ROWS", 1)
     assert rows() == shallow
 
 
 def test_a_step_hides_the_labels_that_it_asks_for(untrained):
     task, network = untrained("node class", batch_size=8)
     for batch in Steps(task, network)(np.random.default_rng(0)):
-        assert batch.labels[:, -1].any() and not batch.labels[batch.nodes, -1].any()
-        assert (task.labels[batch.visible.rows("user")[batch.nodes]] == batch.truth).all()
+        assert batch.labels[:, -1].any() and not batch.labels[batch.candidates[0], -1].any()
+        assert (task.labels[batch.visible.rows("user")[batch.candidates[0]]] == batch.truth).all()
 
 
 @pytest.mark.parametrize("model", ["ehgn", "halo"])

@@ -1,0 +1,1 @@
+"""A `Model` as a program that needs no Python source: for `torch.export`, or in ONNX."""

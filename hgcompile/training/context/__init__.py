@@ -1,0 +1,1 @@
+"""What an example may see, and the graphs that show a model just that."""

@@ -1,0 +1,180 @@
+"""From a question to the table of `predict`, and to the model's own arguments for the same rows."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import issparse, vstack
+from scipy.special import expit
+
+from hgcompile.blueprint import Blueprint
+from hgcompile.data import TEST, UNUSED, Candidates, Dataset, read_candidates
+from hgcompile.data.targets.moments import Clock, asked_time, extent
+from hgcompile.errors import UserError
+from hgcompile.progress import progress_bar
+from hgcompile.training.context.batch import Batch
+from hgcompile.training.context.visibility import Context, end_of
+from hgcompile.training.examples import PARTS
+from hgcompile.training.network import Network
+from hgcompile.training.question import Question, ends_of, own_columns, table_of, warn_outside
+from hgcompile.training.tasks.base import Task, answers
+from hgcompile.training.tasks.labels import LabelTask
+from hgcompile.training.tasks.links import LinkTask
+from hgcompile.training.top import best_links, open_slot, top_batch
+
+
+def read_asked(blueprint: Blueprint, question: Question, dataset: Dataset) -> Candidates | None:
+    """The rows that a question asks about, with a data set that has any new nodes among them."""
+    task = blueprint.task
+    assert task is not None
+    if question.candidates is None:
+        return _everyone(blueprint, dataset, question.at) if task.forecast else None
+    if (name := question.target) is None:
+        raise UserError(f"say whose links the candidates are with --target, such as {task.target}")
+    slot = None if question.top is None else open_slot(blueprint, name, question.slot).number
+    one = replace(blueprint, task=replace(task, target=name, more_targets=()))
+    return read_candidates(question.candidates, one, dataset, question.at, slot)
+
+
+def predictions(
+    network: Network, task: Task, question: Question, asked: Candidates | None
+) -> pa.Table:
+    """The candidates' own table with their answers, the best links, or a row for each example."""
+    if isinstance(task, LinkTask) and question.top is not None:
+        return best_links(task, network, question, asked)
+    if asked is None:
+        if question.at is not None:
+            raise UserError("each edge has its own time; give --candidates with --at")
+        return of_examples(network, task, question)
+    if task.spec.forecast:
+        times = (
+            asked.times if len(asked.known) else np.array([asked_time(question.at, task.dataset)])
+        )
+        warn_outside(task.dataset, *extent(np.asarray(times)))
+    y = _answers(network, task, question, asked)
+    if not isinstance(task, LabelTask):
+        return table_of(own_columns(asked), {"score": expit(y[:, 0])})
+    score = {} if task.spec.forecast else {"score": task.objective.score(y)}
+    return table_of(
+        own_columns(asked), task.objective.columns(y, task.classes, task.threshold) | score
+    )
+
+
+def of_examples(network: Network, task: Task, question: Question) -> pa.Table:
+    """Each labelled task's own examples, with their parts."""
+    assert isinstance(task, LabelTask)
+    examples, dataset = task.examples, task.dataset
+    if not task.name:
+        keys = {"id": dataset.graph_ids}
+    elif task.name in dataset.edges:
+        keys = ends_of(task.schema.types[task.name], dataset, examples.ends[task.name])
+    else:
+        keys = {"id": dataset.ids[task.name].take(examples.ends[task.name][0])}
+    if task.spec.forecast:
+        keys["time"] = Clock.of(dataset.fitted).column(np.asarray(examples.time))
+    columns = task.objective.columns(
+        _answers(network, task, question), task.classes, task.threshold
+    )
+    split = pa.array(list(PARTS)).take(pa.array(examples.part, mask=examples.part == UNUSED))
+    return table_of(keys, {**columns, "split": split})
+
+
+def batches(
+    task: Task, question: Question, asked: Candidates | None = None
+) -> Iterator[tuple[np.ndarray, Batch]]:
+    """What a model is asked, each batch with the rows of the table that it answers."""
+    if asked is None:
+        for context in task.visibility.everything(question.stage):
+            yield context.asked, task.fed(task.asking(context.visible, context.asked), context)
+        return
+    name, times = question.target or task.name, asked.times
+    for context in task.visibility.candidates({name: asked.index}, times, question.stage):
+        visible, some = context.visible, context.asked
+        batch = Batch(
+            visible, np.empty(len(some)), visible.local_ends({name: asked.index[:, some]})
+        )
+        if asked.features is not None and task.spec.predict != "link":
+            batch = replace(batch, features=asked.features[some])
+        if task.blueprint.is_timed:
+            at = np.full(len(some), end_of(task.dataset)) if times is None else times[some]
+            batch = replace(batch, times=at)
+        yield some, task.fed(batch, context)
+
+
+def model_arguments(network: Network, task: Task) -> dict[str, Any]:
+    """With these, the model answers in one call the rows of `predict`, in its order."""
+    question = Question().checked(task.blueprint)
+    if isinstance(task, LinkTask):
+        return network.arguments(top_batch(task, network, question))
+    if (asked := read_asked(task.blueprint, question, task.dataset)) is not None:
+        return network.arguments(next(batches(task, question, asked))[1])
+    context, *others = contexts = task.visibility.at_once()
+    if others:  # Each turn hides other labels, so it gets its own copy of the graph.
+        count, turn = len(task.examples), np.empty(len(task.examples), np.int64)
+        for number, each in enumerate(contexts):
+            turn[each.asked] = number
+        shown = np.concatenate(
+            [each.shown + number * count for number, each in enumerate(contexts)]
+        )
+        task = LabelTask(task.blueprint, _repeated(task.dataset, task.blueprint, len(contexts)))
+        visible = task.visibility.existing(TEST)
+        context = Context(visible, turn * count + np.arange(count), shown, context.weight, TEST)
+        network.embedding_of = {
+            n: np.tile(x, len(contexts)) for n, x in network.embedding_of.items()
+        }
+    return network.arguments(task.fed(task.asking(context.visible, context.asked), context))
+
+
+def _answers(
+    network: Network, task: Task, question: Question, asked: Candidates | None = None
+) -> np.ndarray:
+    y = np.empty((len(task.examples if asked is None else asked.known), task.out_channels))
+    times = asked.times if asked is not None and isinstance(task, LinkTask) else None
+    total = 1 if times is None else len(np.unique(times))
+    found = batches(task, question, asked)
+    for rows, batch in progress_bar(found, total=total, disable=total < 2 or not question.progress):
+        y[rows] = answers(network, [batch]).cpu().numpy()
+    return y
+
+
+def _everyone(blueprint: Blueprint, dataset: Dataset, at: object) -> Candidates:
+    """A forecast for each node that exists by a time."""
+    assert blueprint.task is not None
+    name, time = str(blueprint.task.target), asked_time(at, dataset)
+    ids = dataset.ids[name]
+    nodes = np.flatnonzero(dataset.seen.get(name, np.full(len(ids), -np.inf)) <= time)
+    times = np.full(len(nodes), time)
+    table = pa.table({"id": ids.take(nodes), "time": Clock.of(dataset.fitted).column(times)})
+    return Candidates(table, nodes[None], None, np.ones(len(nodes), bool), dataset, times)
+
+
+def _repeated(dataset: Dataset, blueprint: Blueprint, copies: int) -> Dataset:
+    """So many graphs that are each the whole data set, whose examples are nodes."""
+    target, sizes = dataset.target, {name: len(ids) for name, ids in dataset.ids.items()}
+    assert target is not None
+
+    def tiled(x: Any) -> Any:
+        return vstack([x] * copies, "csr") if issparse(x) else np.concatenate([x] * copies)
+
+    def shifted(x: np.ndarray, size: Any) -> np.ndarray:
+        return np.concatenate([np.where(x < 0, x, x + n * size) for n in range(copies)], axis=-1)
+
+    each = {field.name: getattr(target, field.name) for field in fields(target)}
+    each = {name: tiled(x) for name, x in each.items() if isinstance(x, np.ndarray)}
+    each["own"] = {edge: shifted(x, len(target.part)) for edge, x in target.own.items()}
+    by_type: Any = {
+        name: {of: tiled(x) for of, x in getattr(dataset, name).items()}
+        for name in ("features", "times", "seen", "period")
+    }
+    slots = {e.name: np.array([[sizes[node]] for node in e.slots]) for e in blueprint.schema.edges}
+    return replace(
+        dataset,
+        ids={name: pa.concat_arrays([ids] * copies) for name, ids in dataset.ids.items()},
+        edges={name: shifted(index, slots[name]) for name, index in dataset.edges.items()},
+        graph_of={name: np.arange(copies).repeat(size) for name, size in sizes.items()},
+        graph_ids=pa.array(np.arange(copies)),
+        target=replace(target, **each),
+        **by_type,
+    )

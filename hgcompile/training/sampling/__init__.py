@@ -1,1 +1,0 @@
-"""Graphs too large for one pass: training on samples, and predicting block by block."""
