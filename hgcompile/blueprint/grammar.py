@@ -7,6 +7,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from hgcompile.blueprint.data import Data, Feature, Source, TaskSpec, TimeUnit
 from hgcompile.blueprint.forecast import FORECAST, KnownRule, MomentRule, SplitRule, ZoneRule
+from hgcompile.blueprint.patterns import CYCLES, MATCH
 from hgcompile.blueprint.rules import (
     Choice,
     Either,
@@ -82,6 +83,8 @@ EDGE = Record(
             Either((Flag(), ListOf(GROUP, "a list of groups such as [[0, 2]]"))),
             "Slots whose nodes may change places. True: all those of one node type.",
         ),
+        "match": Entry(MATCH, "Derives the rows: each way to fill the roles in these terms."),
+        "cycles": Entry(CYCLES, "Derives the rows: the sides of a relation's chordless cycles."),
     }
 )
 DROP = Record(

@@ -10,6 +10,7 @@ from hgcompile.blueprint.budget import over_budget
 from hgcompile.blueprint.document import MAX_BYTES, read_document
 from hgcompile.blueprint.drops import signature_problem
 from hgcompile.blueprint.grammar import BLUEPRINT
+from hgcompile.blueprint.patterns import with_patterns
 from hgcompile.blueprint.rules import (
     INVALID,
     MAX_PROBLEMS,
@@ -62,7 +63,9 @@ def _build(values: Any, path: Path, reading: Reading) -> Blueprint | None:
     nodes = _nodes(values["nodes"], reading)
     # An edge type with a mistake in it is None: its name is known, and nothing else.
     edges = {n: _edge(n, value, nodes, reading) for n, value in values.get("edges", {}).items()}
-    types = {**edges, **nodes}
+    types = with_patterns({**edges, **nodes}, values.get("edges", {}), reading)
+    nodes = {name: types[name] or node for name, node in nodes.items()}
+    edges = {name: edge and types[name] for name, edge in edges.items()}
 
     pruning = _pruning(values.get("operators", {}), types, reading)
     schema = Schema(tuple(nodes.values()), tuple(filter(None, edges.values())), pruning)

@@ -5,7 +5,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from graphlib import TopologicalSorter
 
+from hgcompile.runtime.patterns import Cycles, Pattern
 from hgcompile.runtime.swaps import Groups
 
 MAX_SLOTS = 13  # A signature has up to twice as many letters, and the alphabet has 26.
@@ -21,6 +23,7 @@ class Relation:
     roles: tuple[str, ...] | None = None
     symmetric: bool = False
     unordered: Groups = ()
+    derived: Pattern | None = None  # The node type of rings has the `Cycles` of their sides.
 
     @property
     def is_node(self) -> bool:
@@ -63,6 +66,11 @@ class Schema:
         return {relation.name: relation for relation in self.nodes + self.edges}
 
     @cached_property
+    def derived(self) -> Mapping[str, Pattern]:
+        """The types whose rows a graph finds for itself, each after those that it needs."""
+        return in_order_of_need(self.types)
+
+    @cached_property
     def fingerprint(self) -> str:
         """A digest of what decides a weight's meaning. Checkpoints store it: keep it stable."""
         facts: dict[str, object] = {
@@ -73,4 +81,25 @@ class Schema:
         }
         if unordered := {edge.name: edge.unordered for edge in self.edges if edge.unordered}:
             facts["unordered"] = unordered
+        if self.derived:
+            facts["derived"] = sorted((name, _facts(p)) for name, p in self.derived.items())
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+
+def in_order_of_need(types: Mapping[str, Relation]) -> dict[str, Pattern]:
+    """The patterns of the derived types. It raises `CycleError` if there is no such order."""
+    patterns = {name: relation.derived for name, relation in types.items() if relation.derived}
+    needs = {name: pattern.sources for name, pattern in patterns.items()}
+    for name, pattern in patterns.items():
+        if isinstance(pattern, Cycles) and not types[name].is_node:
+            needs[types[name].slots[0]] = (name,)  # Rings are found with their sides.
+    order = TopologicalSorter(needs).static_order()
+    return {name: patterns[name] for name in order if name in patterns}
+
+
+def _facts(pattern: Pattern) -> object:
+    """A pattern without the names of its variables."""
+    if isinstance(pattern, Cycles):
+        return pattern
+    number = pattern.variables.index
+    return sorted((t.type, [*map(number, t.variables)], t.unordered) for t in pattern.terms)

@@ -79,6 +79,11 @@ class SchemaModule(nn.Module):
         tensors: Mapping[str, Tensor],
     ) -> dict[str, Tensor]:
         """The entries of `x_dict` that `widths` names, once their shapes agree with the graph."""
+        for name in self.graph_class.derived:  # One with no channels may be left out.
+            if widths.get(name) == 0 and name not in x_dict:
+                index = tensors[f"edges:{name}" if f"edges:{name}" in tensors else f"batch:{name}"]
+                like = next((x_dict[n] for n in widths if n in x_dict), index.float())
+                x_dict = {**x_dict, name: torch.as_tensor(like).new_zeros(index.shape[-1], 0)}
         check_names(what, x_dict, needed=widths, known=self.graph_class.slots())
         found = {name: x_dict[name] for name in widths}
         for name, width in widths.items():

@@ -24,10 +24,12 @@ class Reading(NamedTuple):
 
 
 def read_pyg(data: Any, graph_class: Any, names: Names) -> Reading:
+    node_types = tuple(name for name in graph_class.node_types if name not in graph_class.derived)
+    edge_types = {n: s for n, s in graph_class.edge_types.items() if n not in graph_class.derived}
     if hasattr(data, "edge_items"):
-        nodes, edges = _typed(data, graph_class.node_types, graph_class.edge_types, names)
+        nodes, edges = _typed(data, node_types, edge_types, names)
     elif hasattr(data, "to_heterogeneous"):
-        nodes, edges = _plain(data, graph_class.node_types, graph_class.edge_types, names)
+        nodes, edges = _plain(data, node_types, edge_types, names)
     else:
         raise ValueError(
             f"expected a Data, a HeteroData or a batch of them, got a {type(data).__name__}"
@@ -37,12 +39,12 @@ def read_pyg(data: Any, graph_class: Any, names: Names) -> Reading:
             edges[name] = _in_one_order(name, edges[name], groups)
     sizes = {name: store.num_nodes for name, store in nodes.items()}
     arguments: dict[str, Any] = {
-        "num_nodes": dict.fromkeys(graph_class.node_types, 0) | sizes,
+        "num_nodes": dict.fromkeys(node_types, 0) | sizes,
         "edge_index": {name: rows["edge_index"] for name, rows in edges.items()},
     }
     if hasattr(data, "num_graphs"):
         arguments["num_graphs"] = data.num_graphs
-        arguments["batch"] = {name: [] for name in graph_class.node_types}
+        arguments["batch"] = {name: [] for name in node_types}
         arguments["batch"] |= {name: store.batch for name, store in nodes.items()}
     features = {name: getattr(store, "x", None) for name, store in nodes.items()}
     return Reading(arguments, features | {n: rows.get("edge_attr") for n, rows in edges.items()})

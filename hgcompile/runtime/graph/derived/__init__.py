@@ -1,0 +1,1 @@
+"""Types whose rows a graph finds for itself: the matches of a pattern, and chordless cycles."""

@@ -1,0 +1,40 @@
+"""The step that both searches repeat: each row grows by a run of places in a sorted array."""
+
+import torch
+from torch import Tensor
+
+from ..sparse import starts_of
+
+
+class TooManyRows(ValueError):
+    """A search would pass its limit. `hub` is the node type and node that add most, if any does."""
+
+    def __init__(self, problem: str, hub: tuple[str, int] | None = None) -> None:
+        super().__init__(problem)
+        self.hub = hub
+
+
+def too_many(
+    name: str, total: int, limit: int, step: str, cause: str, hub: tuple[str, int] | None
+) -> TooManyRows:
+    where = f"the hub is {hub[0]!r} node {hub[1]}, {cause}" if hub else cause
+    problem = f"finding {name!r} would take {total:,} rows at {step}, and the limit is {limit:,}"
+    return TooManyRows(f"{problem}: {where}", hub)
+
+
+def expanded(first: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Row `i` once for each of its `counts[i]` places from `first[i]` on, and those places."""
+    row = torch.repeat_interleave(counts)
+    offsets = (first - starts_of(counts)[:-1]).index_select(0, row)
+    return row, offsets.add_(torch.arange(len(row), device=row.device))
+
+
+def located(ascending: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """The place of each wanted key, and whether it is there. There are none if no key is."""
+    place = torch.searchsorted(ascending, wanted).clamp_(max=len(ascending) - 1)
+    return place, ascending.index_select(0, place) == wanted
+
+
+def heaviest(owners: Tensor, counts: Tensor) -> int:
+    """The owner whose rows have the largest sum of counts."""
+    return int(torch.bincount(owners, counts.double()).argmax())

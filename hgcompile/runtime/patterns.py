@@ -1,0 +1,49 @@
+"""Where the rows of a derived type come from. This module does not need torch."""
+
+from typing import NamedTuple
+
+from .swaps import Groups
+
+SHORTEST_CYCLE = 3
+
+
+class Term(NamedTuple):
+    """`bond(a, b)`: the variables fill a row of that type, in any order that `unordered` allows."""
+
+    type: str
+    variables: tuple[str, ...]
+    unordered: Groups = ()
+
+    def __str__(self) -> str:
+        return f"{self.type}({', '.join(self.variables)})"
+
+
+class Match(NamedTuple):
+    """A row for each way to fill the roles that the other, hidden variables can complete."""
+
+    roles: tuple[str, ...]
+    terms: tuple[Term, ...]
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The roles, and then the hidden ones."""
+        named = (variable for term in self.terms for variable in term.variables)
+        return tuple(dict.fromkeys([*self.roles, *named]))
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(term.type for term in self.terms))
+
+
+class Cycles(NamedTuple):
+    """A node for each chordless cycle of the relation `of`, and a row for each of its sides."""
+
+    of: str
+    longest: int
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.of,)
+
+
+Pattern = Match | Cycles
