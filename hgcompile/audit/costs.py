@@ -13,7 +13,7 @@ from typing import Any
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.schema import Schema
-from hgcompile.compiler.families import architecture, family_of
+from hgcompile.compiler.families import architecture
 from hgcompile.compiler.lowering import lower, lower_halo, standard_layers
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair
@@ -33,7 +33,7 @@ def module_costs(
     schema, names = blueprint.schema, Names(blueprint.schema)
     numbers = {name: number for number, name in enumerate(schema.types)}
     costs = {}
-    if with_model and blueprint.task is not None and family_of(blueprint.train).learns:
+    if with_model and blueprint.task is not None and blueprint.train.learns:
         costs["Model, its layers"] = _model(blueprint, pairs, names)
     costs |= {s.name: _layer(lower(schema, pairs, names, s)) for s in standard_layers(schema)}
     costs["Halo, one step"] = _halo(schema)

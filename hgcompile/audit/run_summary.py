@@ -109,7 +109,10 @@ def _task(blueprint: Blueprint) -> str:
 def _model(blueprint: Blueprint, share: float) -> str:
     family = family_of(blueprint.train)
     depth = counted(getattr(blueprint.train, family.depth_key), family.depth_key[:-1])
-    model = f"{family.title} with {depth}" + f" of width {blueprint.train.width}" * family.learns
+    model = (
+        f"{family.title} with {depth}"
+        + f" of width {blueprint.train.width}" * blueprint.train.learns
+    )
     if share == 1:
         return f"Every answer comes from inputs along paths: validation gave no share to {model}"
     paths = f"Inputs along paths make {share:.0%} of each answer, and the curves leave them out"

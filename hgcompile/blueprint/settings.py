@@ -1,40 +1,29 @@
 """The `train` section of a blueprint: hyperparameters and their defaults.
 
 The section's grammar is derived from the fields below. A field that defaults to None takes its
-value from the task or from the model's family, in `Settings.for_task`.
+value from the task or from the model, in `Settings.for_task`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from importlib import import_module
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, Literal
 
 from hgcompile.blueprint.data import TaskSpec
+from hgcompile.blueprint.matrices import Matrix, matrix_widths
 from hgcompile.blueprint.schema import Schema
 from hgcompile.errors import suggest
 
 FAN_OUT = 10
 Pool = Literal["mean", "sum", "max"]
 
-Model = Literal["ehgn", "halo"]  # Each names a module of `hgcompile.compiler.families`.
+Model = Literal["ehgn", "halo"]
 Metric = Literal[
     "micro_f1", "macro_f1", "roc_auc", "average_precision", "log_loss", "rare_precision",
     "rare_recall", "rmse", "mae", "relative_rmse", "relative_mae",
     "mrr", "filtered_mrr", "hits_at_1", "hits_at_3", "hits_at_10", "recall_at_10", "ndcg_at_10",
 ]  # fmt: skip
-Matrix = tuple[tuple[float, ...], ...]
 Limit = int | Literal["all"]
 Problem = tuple[tuple[str, ...], str]  # Keys within the section, and what is wrong there.
-
-
-class Rules(Protocol):
-    """The part of a `Family` that reading a blueprint needs."""
-
-    learns: ClassVar[bool]
-
-    def defaults(self, task: TaskSpec) -> dict[str, Any]: ...
-
-    def misfits(self, schema: Schema, task: TaskSpec) -> Iterator[tuple[str, str]]: ...
 
 
 def key(default: Any, help: str, **bounds: float) -> Any:
@@ -202,10 +191,9 @@ class Settings:
     seed: int = key(0, "Seeds the split, the weights and every draw.", min=0, max=2**32 - 1)
 
     @property
-    def family(self) -> Rules:
-        """The kind of model. It is looked up by name, as the compiler builds on this package."""
-        rules: Rules = import_module(f"hgcompile.compiler.families.{self.model}").family(self)
-        return rules
+    def learns(self) -> bool:
+        """Whether the model has `inputs`, a head, and weights to train."""
+        return self.compatibility is None
 
     def for_task(self, task: TaskSpec) -> "Settings":
         """These settings, with the defaults that depend on the task filled in."""
@@ -213,7 +201,7 @@ class Settings:
         multiplies = link and not self._against_product(task)
         decoder = self.decoder or ("product" if multiplies else "independent")
         in_time = task.forecast is not None or (task.split.by == "time" and task.sees == "past")
-        has_paths = self.family.learns and not (whole or link) and (in_time or not self.batch_size)
+        has_paths = self.learns and not (whole or link) and (in_time or not self.batch_size)
         defaults: dict[str, Any] = {
             "paths": 2 if has_paths else 0,
             "feed": 0.0 if whole else 0.7 if link else 0.5,
@@ -229,8 +217,11 @@ class Settings:
             "decoder": decoder,
             "averaging": 0.95 if decoder == "product" else 0.8,
             "batch_size": 64 if whole else None,
-            **self.family.defaults(task),
         }
+        if self.model == "ehgn":
+            defaults |= {"encoder_width": self.width}
+        else:
+            defaults |= {"prox": "relu"} if self.learns else {"alpha": "safe", "prox": "none"}
         unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
         settings = replace(self, **unset)
         return replace(settings, feed=0.0) if task.hides_labels else settings
@@ -247,7 +238,7 @@ class Settings:
     def votes(self, schema: Schema, task: TaskSpec) -> bool:
         """Whether the labels that are fed in come with a vote of neighbours."""
         of_nodes = task.target is not None and schema.types[task.target].is_node
-        is_fed = self.feed != 0 and self.family.learns and not task.hides_labels
+        is_fed = self.feed != 0 and self.learns and not task.hides_labels
         return self.vote and is_fed and of_nodes and not task.forecast and task.predict != "number"
 
     @property
@@ -304,11 +295,20 @@ class Settings:
             yield "decoder", f"{why} sets links against all nodes at once; remove {choice}"
         if self.common_neighbours and (task.target in (None, *nodes) or self.decoder == "pooled"):
             yield "common_neighbours", "only edges that are scored alone can use them; remove it"
-        if self.paths and (task.target is None or task.predict == "link" or not self.family.learns):
+        if self.paths and (task.target is None or task.predict == "link" or not self.learns):
             yield "paths", "only labels of nodes or edges are learned along paths; remove the key"
         if self.encoder_width == 0 and not labels_nodes:
             yield "encoder_width", "an encoder can only predict labels of nodes; use 1 or more"
-        yield from self.family.misfits(schema, task)
+        if self.compatibility is None:
+            return
+        if self.model != "halo":
+            yield "compatibility", "these matrices belong to HALO; set `model: halo`"
+        elif self.feed == 0:
+            yield "feed", "fixed matrices spread the labels that are fed in; remove `feed`"
+        elif not labels_nodes:
+            yield "compatibility", "fixed matrices spread the labels of a node type; remove them"
+        else:
+            yield from (("compatibility", p) for p in matrix_widths(self.compatibility, schema)[1])
 
 
 def fan_outs(given: Limit | Mapping[str, Limit], edges: Iterable[str]) -> dict[str, int | None]:

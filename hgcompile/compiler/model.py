@@ -83,7 +83,7 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
     used = {"GraphLike", *family.imports(plan), *head.imports}
     used |= {_class_of(blueprint, spec) for spec in plan.layers}
     used |= (
-        {"Graph", "Features", "prepared", "Inputs", "Drop", "States"} if family.learns else set()
+        {"Graph", "Features", "prepared", "Inputs", "Drop", "States"} if settings.learns else set()
     )
     used |= {"Units"} if task.predict == "number" else set()
     used |= {"Path", "Step", "TimedPaths"} if paths.trails else {"Paths"} if paths.walks else set()

@@ -76,7 +76,7 @@ class Network(nn.Module):
         network = Network(blueprint, package, sizes, embedding_of)
         if isinstance(task, LabelTask):
             task.objective.prepare(network.model)
-        for part in network.model.inputs.parts if network.family.learns else ():
+        for part in network.model.inputs.parts if network.settings.learns else ():
             if part.features is not None:
                 part.features.damp(_mass(task, part.name))
         return network
@@ -106,7 +106,7 @@ class Network(nn.Module):
         if self.target and not self.of_nodes:
             return self.score(self.encode(batch), batch, None if whole.times is None else whole)
         if self.streams(batch.visible):
-            priors = {} if self.family.learns else self._x_dict(batch.visible)
+            priors = {} if self.settings.learns else self._x_dict(batch.visible)
             rows = self._streamed(batch).forward({name: x.cpu() for name, x in priors.items()})
             return rows.take(as_tensor(batch.candidates[0])).to(self._device)
         y: Tensor = self.model(*self._graph_inputs(batch.visible), **self._known(batch))
@@ -264,7 +264,7 @@ def _choose_embeddings(blueprint: Blueprint, task: Task) -> dict[str, np.ndarray
         architecture(blueprint),
         task.visibility.training_graph(),
     )
-    if plan.unit == "graph" or not family_of(settings).learns:
+    if plan.unit == "graph" or not settings.learns:
         return {}
     names = settings.embeddings
     if names is None:

@@ -1,12 +1,11 @@
 """What the compiler and the training loop ask of a kind of model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.blueprint.data import TaskSpec
 from hgcompile.blueprint.schema import Schema
 from hgcompile.blueprint.settings import Settings
 from hgcompile.compiler.architecture import Architecture
@@ -20,8 +19,7 @@ NODE_STATES = 7
 class Family(ABC):
     """A kind of model with one choice of settings.
 
-    `defaults`, `misfits` and `depth_needed` take the settings as the user wrote them. The rest
-    need those of `Settings.for_task`.
+    `depth_needed` takes the settings as the user wrote them. The rest need those of `for_task`.
     """
 
     settings: Settings
@@ -29,17 +27,7 @@ class Family(ABC):
     title: ClassVar[str]
     template: ClassVar[str]
     depth_key: ClassVar[str]  # The setting that decides how far the model sees.
-    learns: ClassVar[bool] = True  # Whether it has `inputs`, a head, and weights to train.
     plots: ClassVar[tuple[str, ...]] = ()  # The pictures of a run, beside its learning curve.
-
-    def defaults(self, task: TaskSpec) -> dict[str, Any]:
-        """The values of this family's settings, where the user gave none."""
-        return {}
-
-    def misfits(self, schema: Schema, task: TaskSpec) -> Iterator[tuple[str, str]]:
-        """Each setting that this family cannot work with, and why."""
-        if self.settings.compatibility is not None:
-            yield "compatibility", "these matrices belong to HALO; set `model: halo`"
 
     @abstractmethod
     def plan(self, blueprint: Blueprint) -> Architecture:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.blueprint.data import TaskSpec
 from hgcompile.compiler.architecture import (
     Architecture,
     ending,
@@ -23,9 +22,6 @@ class Ehgn(Family):
     title = "E-HGN"
     template = "model/ehgn.py.j2"
     depth_key = "layers"
-
-    def defaults(self, task: TaskSpec) -> dict[str, Any]:
-        return {"encoder_width": self.settings.width}
 
     def search(self) -> dict[str, tuple[Any, ...]]:
         return {"layers": (1, 2, 3), "norm": ("none", "layer")}
@@ -71,6 +67,3 @@ class Ehgn(Family):
 
     def remedies(self) -> list[str]:
         return ["use `pool: mean` or `norm: layer`"] * self.settings.sums + super().remedies()
-
-
-family = Ehgn

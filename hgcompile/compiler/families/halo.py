@@ -4,12 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from hgcompile.blueprint import Blueprint
-from hgcompile.blueprint.data import TaskSpec
 from hgcompile.blueprint.schema import Relation
-from hgcompile.blueprint.settings import Settings
 from hgcompile.compiler.architecture import Architecture, Types, ending, ends_of
 from hgcompile.compiler.families.base import NODE_STATES, Family
-from hgcompile.compiler.families.fixed import Fixed
 from hgcompile.compiler.lowering import LayerSpec
 
 STEP_STATES = 1.5
@@ -23,9 +20,6 @@ class Halo(Family):
     template = "model/halo.py.j2"
     depth_key = "steps"
     plots = ("compatibility", "steps")
-
-    def defaults(self, task: TaskSpec) -> dict[str, Any]:
-        return {"prox": "relu"}
 
     def search(self) -> dict[str, tuple[Any, ...]]:
         return {"steps": (2, 4, 8, 16), "lam": (0.1, 0.3, 1.0, 3.0), "skip": (True, False)}
@@ -70,7 +64,3 @@ class Halo(Family):
             return has_features and (settings.features is None or edge.name in settings.features)
 
         return tuple(edge.name for edge in blueprint.schema.edges if has_inputs(edge))
-
-
-def family(settings: Settings) -> Family:
-    return Halo(settings) if settings.compatibility is None else Fixed(settings)

@@ -23,7 +23,7 @@ def node_states(network: Network, task: Task, question: Question, node_type: str
     nodes = [node.name for node in task.schema.nodes]
     if node_type not in nodes:
         raise UserError(f"--states: {node_type!r} is no node type; {suggest(node_type, nodes)}")
-    if not network.family.learns:
+    if not network.settings.learns:
         raise UserError("a model of fixed matrices has no states but its predictions")
     if network.paths is not None and network.paths.paths.share == 1:
         problem = "this run answers from inputs along paths alone, and not from these states"

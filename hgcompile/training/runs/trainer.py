@@ -16,7 +16,6 @@ from scipy.sparse import issparse
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.changes import with_settings
-from hgcompile.compiler.families import family_of
 from hgcompile.compiler.importing import package_of
 from hgcompile.compiler.naming import package_name
 from hgcompile.compiler.type_graph import reach_warnings
@@ -93,7 +92,7 @@ def fit_dataset(
     if report is not None and (notes := task.notes()):
         report("\n".join(notes))
     with own_draws(device), torch.enable_grad(), within_memory():
-        if not family_of(task.settings).learns:
+        if not task.settings.learns:
             return Fitted(task, Network.start(blueprint, package, task).to(device).eval())
         with torch.device("meta"):  # Weights with shapes, and no memory.
             planned = Steps(task, Network.start(blueprint, package, task), ranks)

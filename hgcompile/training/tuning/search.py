@@ -134,7 +134,7 @@ def _checksum(content: bytes) -> str:
 def _check_request(blueprint: Blueprint, out: Path, log: Path, resume: bool, force: bool) -> None:
     if blueprint.task is None:
         raise UserError(f"{blueprint.where()}: there is nothing to tune; add a `task`")
-    if not blueprint.train.family.learns:
+    if not blueprint.train.learns:
         where = blueprint.where("train", "compatibility")
         raise UserError(f"{where}: fixed matrices are not trained; remove them to tune")
     if resume and force:
