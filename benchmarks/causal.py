@@ -1,102 +1,62 @@
-"""An epoch of a forecast in one causal pass, beside a subgraph for each example, on made-up logs.
+"""Planning and an epoch of a forecast on made-up logs: `python benchmarks/causal.py`.
 
-A log has a user for each 20 events, an item for each 100, and an example for each 10.
+A log has a user for each 20 events, an item for each 100, and an example for each 10, at one of a
+thousand times. Planning is all that a first epoch does and a later one does not: it builds the
+graph, adds the examples to it, and plans each layer.
 """
 
-import argparse
 import resource
 import time
-from collections.abc import Callable
-from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
+import click
 import torch
-from hgcompile.training.sampling.passes import Passes
+import torch.nn.functional as F
+from graphs import package_of
 
 from hgcompile.blueprint import parse_blueprint
-from hgcompile.blueprint.changes import with_settings
-from hgcompile.compiler.importing import package_of
-from hgcompile.data import TRAIN, Dataset, Target
-from hgcompile.training.context.batch import Batch
-from hgcompile.training.network import Network
-from hgcompile.training.tasks.choice import task_of
+from hgcompile.runtime.graph.examples import with_examples
 
 BLUEPRINT = """
-name: log
 nodes: [user, item]
 edges: {event: [user, item]}
-data: {types: {event: {ends: [user, item], time: at, features: {amount: number}}}}
-task: {predict: number, target: user, forecast: {of: event, value: "count(*)", within: 0.001}}
-train: {layers: 2, embeddings: []}
+task: {predict: number, target: user}
+train: {layers: 2, width: 16, embeddings: []}
 """
-TIMED, AT_ONCE = 2048, 256  # Subgraphs are timed on so many examples, and scaled to all.
+TIMES, HOPS = 1000, 3
 
 
-def made_up(events: int, times: int) -> Dataset:
-    rng, sizes = np.random.default_rng(0), {"user": events // 20, "item": events // 100}
-    asked = rng.integers(1, times + 1, events // 10) / times
-    target = Target(
-        np.full(len(asked), TRAIN, np.int8),
-        rng.normal(size=len(asked)).astype(np.float32),
-        times=asked,
-        known=asked + 1 / times,
-        nodes=rng.integers(sizes["user"], size=len(asked)),
-    )
-    return Dataset(
-        {name: pa.array(np.arange(size)).cast(pa.string()) for name, size in sizes.items()},
-        {"event": np.stack([rng.integers(size, size=events) for size in sizes.values()])},
-        {"event": rng.normal(size=(events, 1)).astype(np.float32)},
-        {"event": np.sort(rng.random(events))},
-        target=target,
-    )
+def measure(package: object, events: int) -> tuple[float, float]:
+    """The processor seconds of planning, and of an epoch's forward and backward pass."""
+    torch.manual_seed(0)
+    nodes = {"user": events // 20, "item": events // 100}
+    ends = torch.stack([torch.randint(count, [events]) for count in nodes.values()])
+    times = torch.rand(events, dtype=torch.float64).sort().values
+    users = torch.randint(nodes["user"], [events // 10])
+    asked = (torch.randint(TIMES, users.shape).double() + 1) / TIMES
+    x, truth = {"event": torch.randn(events, 1)}, torch.randn(len(users), 1)
+    model = package.Model({"event": 1})
+
+    clock = [time.process_time()]
+    graph = package.Graph(nodes, {"event": ends}, times={"event": times})
+    graph, _, (places,) = with_examples(graph, [("user", users, asked)], HOPS)
+    for _ in range(3):
+        F.mse_loss(model(x, graph)[places], truth).backward()
+        clock.append(time.process_time())
+    first, *later = torch.tensor(clock, dtype=torch.float64).diff().tolist()
+    return first - min(later), min(later)
 
 
-def seconds(job: Callable[[], object]) -> float:
-    started = time.process_time()
-    job()
-    return time.process_time() - started
-
-
-def measure(events: int, times: int, width: int, epochs: int) -> list[str]:
-    blueprint = with_settings(parse_blueprint(BLUEPRINT), {"width": width})
-    task = task_of(blueprint, made_up(events, times))
-    network = Network.start(blueprint, package_of(blueprint), task)
-    (whole,) = task.steps(np.random.default_rng(0))
-
-    def step(batch: Batch) -> None:
-        task.loss(network(batch), batch.truth).backward()
-
-    def subgraphs(fan_out: int | None) -> float:
-        reach = replace(network.passes.reach, hops=2, fan_out={"event": fan_out})
-        passes = Passes(task.name, reach)
-        pieces = [slice(first, first + AT_ONCE) for first in range(0, TIMED, AT_ONCE)]
-        passes.sample(whole, pieces[0])  # This sorts the rows, once.
-        spent = sum(seconds(lambda some=some: step(passes.sample(whole, some))) for some in pieces)
-        return spent * len(whole.truth) / TIMED
-
-    first = seconds(lambda: step(whole))
-    epoch = min(seconds(lambda: step(whole)) for _ in range(epochs))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    figures = [f"{spent:,.1f}" for spent in (first - epoch, epoch, subgraphs(10), subgraphs(None))]
-    return [f"{events:,}", f"{times:,}", *figures, f"{peak:.1f}"]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, nargs="+", default=[10**6, 10**7])
-    parser.add_argument("--times", type=int, nargs="+", default=[10, 1000])
-    parser.add_argument("--width", type=int, default=16)
-    parser.add_argument("--epochs", type=int, default=2)
-    args = parser.parse_args()
+@click.command()
+@click.argument("events", nargs=-1, type=int)
+def main(events: tuple[int, ...]) -> None:
     torch.set_num_threads(1)
-    measure(10**5, 10, args.width, 1)  # Whatever is compiled or imported once.
-    print(
-        "| events | times | sorting, once | one pass | latest 10 rows | all rows | peak GB so far |"
-    )
-    for events in args.events:
-        for times in args.times:
-            print("|", " | ".join(measure(events, times, args.width, args.epochs)), "|", flush=True)
+    package = package_of(parse_blueprint(BLUEPRINT))
+    measure(package, 10**5)  # Whatever is compiled or imported once.
+    print("| Events | Planning | An epoch | Peak memory |\n| --- | --- | --- | --- |")
+    for count in events or (10**6, 10**7):
+        planning, epoch = measure(package, count)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(f"| {count:,} | {planning:.2f} s | {epoch:.2f} s | {peak:.1f} GB |", flush=True)
 
 
 if __name__ == "__main__":

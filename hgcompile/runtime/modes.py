@@ -50,8 +50,9 @@ def is_watched() -> bool:
 
 def is_hooked(module: torch.nn.Module) -> bool:
     """Whether a hook waits to see the module's own inputs or outputs."""
-    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return bool(_has_global_hooks()) or any(getattr(module, kind) for kind in kinds)
+    forward = module._forward_hooks or module._forward_pre_hooks
+    backward = module._backward_hooks or module._backward_pre_hooks
+    return bool(forward or backward or _has_global_hooks())
 
 
 def is_autocast(device: torch.device) -> bool:

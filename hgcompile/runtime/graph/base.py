@@ -102,14 +102,15 @@ class BaseGraph:
         """A batch, which lays out each type's rows graph after graph."""
         if not graphs:
             raise ValueError("a batch needs at least one graph")
-        parts = [cls.tensors_for(graph) for graph in graphs]
-        if any(name.startswith(("degrees:", "origins:")) for name in set().union(*parts)):
+        parts = [g._tensors if type(g) is cls else cls.tensors_for(g) for g in graphs]
+        names = set().union(*parts)
+        if any(name.startswith(("degrees:", "origins:")) for name in names):
             raise ValueError("a graph with `degrees` joins no batch; draw one sample for all")
         joined = cls.__new__(cls)  # The parts were checked, and so the whole is sound.
-        joined._native_plans = _NativePlans()
+        joined._planned, joined._native_plans = set(), _NativePlans()
         with lasting():
-            joined._tensors, joined._planned = _side_by_side(cls, parts), set()
-            timed = [n for n in cls.slots() if any(f"times:{n}" in part for part in parts)]
+            joined._tensors = _side_by_side(cls, parts)
+            timed = [name for name in cls.slots() if f"times:{name}" in names]
             if times := {n: torch.cat([graph._times_of(n) for graph in graphs]) for n in timed}:
                 joined._tensors |= time_tensors(Keyer(cls.slots(), joined._tensors), times)
         return joined
@@ -125,7 +126,8 @@ class BaseGraph:
             raise ValueError("collate takes items (x_dict, graph, ...); for graphs use from_graphs")
         x_dicts, graphs, *others = zip(*items, strict=True)
         for x in x_dicts:
-            check_names("x_dict", x, needed=x_dicts[0], known=x_dicts[0])
+            if x.keys() != x_dicts[0].keys():
+                check_names("x_dict", x, needed=x_dicts[0], known=x_dicts[0])
         x_dict = {name: _stacked(name, [x[name] for x in x_dicts]) for name in x_dicts[0]}
         return x_dict, cls.from_graphs(graphs), *(default_collate(list(some)) for some in others)
 
@@ -300,13 +302,16 @@ GraphLike = BaseGraph | Mapping[str, Tensor]
 def _stacked(name: str, parts: list[Tensor]) -> Tensor:
     """A part with no rows may have any width, since the data that it came from showed none."""
     parts = [x for x in parts if x.shape[0]] or parts[:1]
-    for x in parts:
-        if x.shape[1:] != parts[0].shape[1:]:
-            raise ValueError(
-                f"x_dict[{name!r}] has shape {list(parts[0].shape)} in one item and "
-                f"{list(x.shape)} in another; give all the same channels"
-            )
-    return torch.cat(parts)
+    try:
+        return torch.cat(parts)
+    except RuntimeError:
+        for x in parts:
+            if x.shape[1:] != parts[0].shape[1:]:
+                raise ValueError(
+                    f"x_dict[{name!r}] has shape {list(parts[0].shape)} in one item and "
+                    f"{list(x.shape)} in another; give all the same channels"
+                ) from None
+        raise
 
 
 def _side_by_side(cls: type[BaseGraph], parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:

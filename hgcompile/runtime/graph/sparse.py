@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..kernels.native.sorting import sorted_bags
 from ..modes import lacks_bags
 
 LONGEST_BAG = 512
@@ -33,9 +34,7 @@ class Bags(NamedTuple):
     @staticmethod
     def build(owner: Tensor, index: Tensor, size: int, index_size: int) -> "Bags":
         dtype = torch.int32 if max(len(index), size, index_size) < 2**31 else torch.int64
-        from ..kernels import native  # It imports this module.
-
-        if dtype == torch.int32 and (found := native.sorted_bags(owner, index, size, LONGEST_BAG)):
+        if dtype == torch.int32 and (found := sorted_bags(owner, index, size, LONGEST_BAG)):
             return Bags(*found)
         index = index.to(dtype)
         if (owner[1:] < owner[:-1]).any():

@@ -27,10 +27,6 @@ class Spare(NamedTuple):
     rows: Tensor
 
 
-def suits(inputs: Sequence[Tensor]) -> bool:
-    return True
-
-
 def pool(
     x: Tensor, keys: Keys, how: str, identity: Tensor | None
 ) -> tuple[Spare | None, Sequence[Tensor]]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from string import ascii_lowercase
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -128,16 +128,21 @@ class Layer(SchemaModule):
                     f"row_weights has {name!r}, but a maximum takes no weights; "
                     f"build the layer with pool={{{name!r}: 'mean'}} or 'sum'"
                 )
-        return x, Primitives(self, back_end(tensors, x.values()), tensors, weights)
+        return x, Primitives(self, back_end(tensors), tensors, weights)
 
-    def _is_as_generated(self) -> bool:
-        """Whether nothing that `forward` calls was overridden, hooked or parametrized."""
-        return (
-            getattr(self.bind, "__func__", None) is Layer.bind
-            and "parametrizations" not in self._modules
-            and all(type(mix).__module__.startswith(__package__) for mix in self._mixes())
-            and not any(map(is_hooked, self._mixes()))
-        )
+    def _own_weights(self) -> list[Tensor] | None:
+        """Each mix's `stored()` and then the identities, or None if anything that `forward` calls
+        was overridden, hooked or parametrized."""
+        if getattr(self.bind, "__func__", None) is not Layer.bind:
+            return None
+        weights = []
+        for mix in self._mixes():
+            if not type(mix).__module__.startswith(__package__) or is_hooked(mix):
+                return None
+            weights += map(mix.live, mix.stored()) if self._frozen else mix.stored().values()
+        identities = [self._parameters.get(name) for name in self.wiring.identities.values()]
+        found = [identity for identity in identities if identity is not None]
+        return weights + found if len(found) == len(identities) else None
 
     def _mix(self, name: str, kind: type[Mix] = DenseMix) -> Mix:
         carrier = self.wiring.carriers[name]
@@ -149,7 +154,7 @@ class Layer(SchemaModule):
         return nn.Parameter(torch.empty(self.in_channels[name], self.out_channels[name]))
 
     def _mixes(self) -> list[Mix]:
-        return [getattr(self, name) for name in self.wiring.carriers]
+        return [cast(Mix, self._modules[name]) for name in self.wiring.carriers]
 
     def _cut(
         self, tensors_of: Callable[[Mix], Mapping[str, Tensor]]

@@ -82,7 +82,7 @@ class MatchedMix(Mix):
         return rows @ left @ right.mT
 
     def stored(self) -> dict[str, Tensor]:
-        return {f"stack{number}": weights for number, weights in enumerate(self.weights)}
+        return {f"stack{i}": getattr(self.weights, str(i)) for i in range(len(self.weights))}
 
     def shapes_stored(self) -> list[tuple[int, ...]]:
         counts = self._layout()["stack"].bincount().tolist()

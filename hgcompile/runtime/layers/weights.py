@@ -68,7 +68,7 @@ class Mix(Indexed):
 
     def live(self, name: str) -> Tensor:
         """One of `stored()`, with the values that `hold` was given in place of its own."""
-        weight, held = self.stored()[name], getattr(self, f"held_{name}", None)
+        weight, held = self.stored()[name], self._buffers.get(f"held_{name}")
         return weight if held is None else weight.where(held.isnan(), held)
 
     def hold(self, held: Mapping[str, Tensor]) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..graph.keying import is_timed
 from ..kernels.native.layer import Call, Operators
 from ..kernels.native.plans import Layout, Plan
-from ..kernels.native.tensors import can_read, suits
+from ..kernels.native.tensors import are_floats, suits
 from ..modes import is_traced, lasting
 from ..stamps import is_untouched
 from ..wiring import WHOLE_GRAPH, Wiring
@@ -75,36 +75,36 @@ def _computed(
     graph: Any,
     adds_x: Mapping[str, bool],
 ) -> dict[str, Tensor] | None:
-    plans, wiring = getattr(graph, "_native_plans", None), layer.wiring
-    if plans is None or layer.rank is not None or not layer._is_as_generated():
+    """The outputs, or None if the primitives are to compute them, or to name a mistake."""
+    wiring, pools = layer.wiring, list(map(layer.pool_of, layer.wiring.sources))
+    if layer.rank is not None or "max" in pools or not isinstance(x_dict, Mapping):
         return None
-    tensors, pools = layer.graph_class.tensors_for(graph), list(map(layer.pool_of, wiring.sources))
-    if "max" in pools or not tensors["graphs"].is_cpu:
+    plans = getattr(graph, "_native_plans", None)
+    if plans is None or graph.fingerprint != layer.graph_class.fingerprint:
+        return None
+    if not (tensors := graph._tensors)["graphs"].is_cpu:
         return None
     if "sum" in pools and any(name.startswith("degrees:") for name in tensors):
         return None
-    x = list(layer.checked("x_dict", x_dict, layer.in_channels, tensors).values())
-    if not suits(x):
+    x: list[Any] = [x_dict.get(name) for name in wiring.sources]
+    if not suits(x) or (weights := layer._own_weights()) is None or not are_floats(weights):
         return None
-    operators, weights = _operators_of(layer, is_timed(tensors)), _weights(layer)
-    if not can_read(weights) or [weight.shape for weight in weights] != operators.shapes:
-        return None
+    operators = _operators_of(layer, is_timed(tensors))
     if operators.layout not in plans:
         plans[operators.layout] = Plan(operators.layout, tensors)
-    if not (plan := plans[operators.layout]).address:
+    plan = plans[operators.layout]
+    if not plan.address or [weight.shape for weight in weights] != operators.shapes:
         return None
+    shapes = [(plan.rows[name], width) for name, width in operators.ins.items()]
+    if [one.shape for one in x] != shapes or not x_dict.keys() <= layer.graph_class.slots().keys():
+        x = list(layer.checked("x_dict", x_dict, operators.ins, tensors).values())
     means, defined = [how == "mean" for how in pools], _Defined(layer, definition, graph, adds_x)
     y = Call(operators, plan, means, adds_x, defined).apply([*x, *weights])
     return dict(zip(wiring.targets, y, strict=True))
 
 
-def _weights(layer: Any) -> list[Tensor]:
-    stored = [mix.live(name) for mix in layer._mixes() for name in mix.stored()]
-    return stored + [getattr(layer, name) for name in layer.wiring.identities.values()]
-
-
 def _operators_of(layer: Any, has_times: bool) -> Operators:
-    """Where each cell of the layout lies among `_weights`."""
+    """Where each cell of the layout lies among the layer's weights."""
     known, wiring = _operators.setdefault(layer, {}), layer.wiring
     if has_times in known:
         return known[has_times]

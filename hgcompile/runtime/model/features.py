@@ -68,13 +68,6 @@ def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
     return x * kept.to(x.dtype).div_(1 - rate)
 
 
-def times(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight`"""
-    if native.suits([x, weight]):
-        return native.mix([x], weight, [weight.shape[1]])[0]
-    return product(x, weight)
-
-
 class Projection(nn.Module):
     """A linear map, with dropout, of dense or sparse features."""
 
@@ -103,7 +96,7 @@ class Projection(nn.Module):
         if isinstance(x, Tensor):
             self._check(tuple(x.shape), rows)
             x = dropped(x.to(self.weight.dtype), self.dropout, self.training)
-            return times(x, self.weight * self.gain)
+            return product(x, self.weight * self.gain)
         width = self.weight.shape[0] if x.by_column is None else x.by_column[0].shape[0] - 1
         self._check((x.starts.shape[0] - 1, width), rows)
         values = dropped(x.values.to(self.weight.dtype), self.dropout, self.training)

@@ -149,7 +149,7 @@ class Inputs(nn.Module):
     ) -> dict[str, Tensor]:
         check_names("x_dict", x_dict, needed=self.with_features, known=self.known)
         plan = self.graph_class.tensors_for(graph)
-        h, kernels = {}, back_end(plan, ())
+        h, kernels = {}, back_end(plan)
         for part in self._parts():
             is_node = part.name in self.graph_class.node_types
             rows = plan[f"{'batch' if is_node else 'edges'}:{part.name}"].shape[-1]

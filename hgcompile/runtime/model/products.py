@@ -13,10 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..kernels import dense
 from ..kernels.choice import back_end
 from ..modes import is_plain
 from ..swaps import Groups, peers, positions
-from .features import dropped, times
+from .features import dropped
 from .inputs import degrees_of, table_rows
 
 # Adam moves every weight alike, whatever its size. So each kind is stored at a scale that sets its
@@ -48,13 +49,14 @@ class Product(nn.Module):
         """From the states of all slots but one: `q` and `c`, with `q @ s + c` the score of `s`."""
         rest = self._multiplied({at + (at >= slot): state for at, state in enumerate(others)})
         matrix, bias = self._affine(slot)
-        return times(rest, matrix.T), rest @ bias[:, None]
+        return dense.product(rest, matrix.T), rest @ bias[:, None]
 
     def _multiplied(self, ends: Mapping[int, Tensor]) -> Tensor:
         factors = [self.weight[None]]
         for slot, state in ends.items():
             matrix, bias = self._affine(slot)
-            factors.append(times(dropped(state, self.dropout, self.training), matrix) + bias)
+            state = dropped(state, self.dropout, self.training)
+            factors.append(dense.product(state, matrix) + bias)
         return reduce(torch.mul, factors)
 
     def _affine(self, slot: int) -> tuple[Tensor, Tensor]:
@@ -126,7 +128,7 @@ class ProductHead(nn.Module):
         for (name, slots, others), gain in zip(self.partners, self.gains, strict=True):
             node, partner = self.targets[name][slots[0]], self.targets[name][others[0]]
             terms[node].append(_of_partners(own[partner], plan, name, slots, others, node) * gain)
-        rowwise = back_end(plan, ()).first_states
+        rowwise = back_end(plan).first_states
         return {
             node: rowwise(
                 _state,

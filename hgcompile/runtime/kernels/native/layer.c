@@ -61,7 +61,7 @@ typedef struct {
     Int sums_size, shares, widest, stage, view, error;
 } Job;
 
-enum { ROWS_AHEAD = 12, ENTRIES_AHEAD = 24, SHARE_STEPS = 256, SHARE_OPERATORS = 4 };
+enum { ROWS_AHEAD = 8, ENTRIES_AHEAD = 16, SHARE_STEPS = 256, SHARE_OPERATORS = 4 };
 
 INLINE int is_read(const Job *j, View v) {
     return (j->pass.is_backward ? v.expansion : v.contraction) >= 0 && j->flow[v.type].from;
@@ -261,7 +261,7 @@ INLINE Int operator_between(const Job *j, const Tile *t, View contraction, View 
 }
 
 /* Adds `pools.T @ gradient` for each operator from the tile's view `m`. */
-static void add_outers(const Job *j, const Tile *t, Member m, const Rows *read, Int share, float *scratch) {
+static void add_outers(const Job *j, const Tile *t, Member m, const Rows *read, Int share, float *scratch, Ahead *ahead) {
     const Keying *k = j->plan.keying + m.view;
     const States s = j->pass.states[k->view.type];
     Rows pools = {0};
@@ -279,13 +279,13 @@ static void add_outers(const Job *j, const Tile *t, Member m, const Rows *read, 
             const Product p = {.a = pools.at, .a_row = 1, .a_step = pools.stride, .depth = t->keys,
                                .b = read[i].at + c, .b_row = read[i].stride,
                                .c = sum + c, .c_row = padded(out), .add = *is_begun};
-            product(p, s.ins, least(PANEL, out - c));
+            fetching_product(p, s.ins, least(PANEL, out - c), ahead);
         }
         *is_begun = 1;
     }
 }
 
-static void write_view(const Job *j, const Tile *t, Member m, const Rows *read, float *scratch) {
+static void write_view(const Job *j, const Tile *t, Member m, const Rows *read, float *scratch, Ahead *ahead) {
     const Keying *k = j->plan.keying + m.view;
     const Int width = j->flow[k->view.type].to_width;
     const int is_direct = k->view.kind == DIRECT, is_backward = j->pass.is_backward;
@@ -302,7 +302,7 @@ static void write_view(const Job *j, const Tile *t, Member m, const Rows *read, 
             const Product p = {.a = read[i].at, .a_row = read[i].stride, .a_step = 1, .depth = depth,
                                .b = j->matrix[number].packed + c * depth, .b_row = padded(columns),
                                .c = to.at + c, .c_row = to.stride, .add = is_begun};
-            product(p, t->keys, columns);
+            fetching_product(p, t->keys, columns, ahead);
         }
         is_begun = 1;
     }
@@ -315,7 +315,42 @@ static void write_view(const Job *j, const Tile *t, Member m, const Rows *read, 
         }
 }
 
-static void run_tile(const Job *j, const Tile *t, Int share, float *scratch) {
+/* The rows from `first` to `end` of a table, if they are not far more than the `count` that are used. */
+static void fetch_later(Ahead *ahead, const float *table, Int first, Int end, Int count, Int width) {
+    if (!table || ahead->spans == sizeof ahead->span / sizeof(Span) || end <= first || end - first > 2 * count) return;
+    ahead->span[ahead->spans++] = (Span){table + first * width, table + end * width};
+    ahead->step += (end - first) * width;
+}
+
+/* What a tile will read and write in runs, spread over the products of a tile like it. */
+static void look_ahead(const Job *j, const Tile *t, Ahead *ahead) {
+    Int blocks = 0, reads = 0;
+    for (const Member *m = t->member; m < t->member + t->members; m++) {
+        const Keying *k = j->plan.keying + m->view;
+        const Flow f = j->flow[k->view.type];
+        const States s = j->pass.states[k->view.type];
+        const Int end = m->slot + t->keys, is_backward = j->pass.is_backward;
+        reads += is_read(j, k->view);
+        if (is_written(j, k->view)) blocks += (t->keys + is_backward * f.to_width) * (f.to_width + PANEL - 1) / (6 * PANEL);
+        if (k->row_of) {
+            const Int first = k->row_of[m->slot], last = k->row_of[end - 1];
+            if (is_read(j, k->view)) fetch_later(ahead, f.from, first, last + 1, t->keys, f.from_width);
+            if (is_backward && k->view.contraction >= 0) fetch_later(ahead, s.x, first, last + 1, t->keys, s.ins);
+            if (is_written(j, k->view)) fetch_later(ahead, f.to, first, last + 1, t->keys, f.to_width);
+            continue;
+        }
+        fetch_later(ahead, j->tables[m->view].pools, m->slot, end, t->keys, padded(s.ins));
+        if (!is_backward) fetch_later(ahead, j->tables[m->view].results, m->slot, end, t->keys, padded(s.outs));
+        if (k->view.kind != POOLED || !is_read(j, k->view)) continue;
+        const Int first = k->starts[m->slot], last = k->starts[end] - 1;
+        fetch_later(ahead, f.from, k->bags[first], k->bags[last] + 1, least(last + 1 - first, 512), f.from_width);
+    }
+    ahead->step = (ahead->step / (blocks * reads + 1) / 64 + 1) * 64;
+}
+
+static void run_tile(const Job *j, const Tile *t, const Tile *next, Int share, float *scratch) {
+    Ahead ahead = {0};
+    if (next) look_ahead(j, next, &ahead);
     Rows read[t->members + 1];
     for (Int i = 0; i < t->members; i++) {
         const int is_wanted = is_read(j, j->plan.keying[t->member[i].view].view);
@@ -323,8 +358,8 @@ static void run_tile(const Job *j, const Tile *t, Int share, float *scratch) {
     }
     for (Int i = 0; i < t->members; i++) {
         const View view = j->plan.keying[t->member[i].view].view;
-        if (j->pass.is_backward && view.contraction >= 0) add_outers(j, t, t->member[i], read, share, scratch);
-        if (is_written(j, view)) write_view(j, t, t->member[i], read, scratch);
+        if (j->pass.is_backward && view.contraction >= 0) add_outers(j, t, t->member[i], read, share, scratch, &ahead);
+        if (is_written(j, view)) write_view(j, t, t->member[i], read, scratch, &ahead);
     }
 }
 
@@ -334,12 +369,13 @@ static void run_share(void *job, Int share) {
     const Plan *plan = &j->plan;
     float *scratch = floats(plan->largest_tile * (j->widest + LANES));
     Int first = plan->turn_starts[j->stage], end = plan->turn_starts[j->stage + 1];
-    const Int run = greatest(1, least(16, (end - first) / (8 * j->shares)));
+    const Int run = greatest(1, least(32, (end - first) / (4 * j->shares)));
     fail(&j->error, scratch ? DONE : NO_MEMORY);
     for (Int i = share; scratch && (plan->parts > 1 ? i < plan->parts : first + i * run < end); i += j->shares) {
         const Int from = plan->parts > 1 ? plan->turn_starts[i * STAGES] : first + i * run;
         const Int to = plan->parts > 1 ? plan->turn_starts[(i + 1) * STAGES] : least(from + run, end);
-        for (Int tile = from; tile < to; tile++) run_tile(j, plan->tile + tile, share, scratch);
+        for (const Tile *t = plan->tile + from, *last = plan->tile + to - 1; t <= last; t++)
+            run_tile(j, t, t < last ? t + 1 : NULL, share, scratch);
     }
     free(scratch);
 }

@@ -71,11 +71,8 @@ class Call(NamedTuple):
     defined: Callable[..., Sequence[Tensor]]  # The same in torch's calls, for second derivatives.
 
     def apply(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        tensors = [_packed(x) for x in tensors]
-        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-            outputs: Sequence[Tensor] = _Layer.apply(self, *tensors)
-            return outputs
-        return _Run(self, tensors).forward(keeps_pools=False)[0]
+        outputs: Sequence[Tensor] = _Layer.apply(self, torch.is_grad_enabled(), *tensors)
+        return outputs
 
 
 def _packed(x: Tensor) -> Tensor:
@@ -83,14 +80,14 @@ def _packed(x: Tensor) -> Tensor:
 
 
 class _Run:
-    """The structs of one pass. Its caller holds the tensors that they point into."""
+    """The structs of one pass, and the tensors that they point into."""
 
     def __init__(self, job: Call, tensors: Sequence[Tensor]) -> None:
         self.job, operators = job, job.operators
+        self.tensors = tensors = [_packed(x) for x in tensors]
         self.states = (States * len(operators.layout.types))()
         self.of = dict(zip(operators.layout.types, self.states, strict=True))
-        self.ones = FLOAT.new_ones(job.plan.rows[WHOLE_GRAPH.type])
-        self.of[WHOLE_GRAPH.type].ins, self.of[WHOLE_GRAPH.type].x = 1, self.ones.data_ptr()
+        self.of[WHOLE_GRAPH.type].ins, self.of[WHOLE_GRAPH.type].x = 1, job.plan.ones.data_ptr()
         for (name, width), x, mean in zip(operators.ins.items(), tensors, job.means, strict=False):
             states = self.of[name]
             states.ins, states.x, states.is_mean = width, x.data_ptr(), mean
@@ -154,8 +151,9 @@ class _Run:
 
 class _Layer(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, job: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        outputs, pools, passes = _Run(job, tensors).forward(keeps_pools=True)
+    def forward(ctx: Any, job: Call, has_grad: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
+        keeps_pools = has_grad and any(ctx.needs_input_grad)
+        outputs, pools, passes = _Run(job, tensors).forward(keeps_pools)
         ctx.job, ctx.has_pools = job, True
         ctx.save_for_backward(*tensors, pools, *passes)
         ctx.set_materialize_grads(False)
@@ -163,13 +161,12 @@ class _Layer(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
-        job, needs, saved = ctx.job, ctx.needs_input_grad[1:], ctx.saved_tensors
+        job, needs, saved = ctx.job, ctx.needs_input_grad[2:], ctx.saved_tensors
         tensors, (pools, *passes) = saved[: len(needs)], saved[len(needs) :]
         given = [grad for grad in grads if grad is not None]
         if torch.is_grad_enabled() or not can_read([*tensors, pools, *given]):
-            return None, *by_torch(job.defined, tensors, grads)
-        tensors = [_packed(x) for x in tensors]
+            return None, None, *by_torch(job.defined, tensors, grads)
         if not ctx.has_pools:  # An earlier pass through a retained graph has overwritten them.
             pools = _Run(job, tensors).forward(keeps_pools=True)[1]
         ctx.has_pools = False
-        return None, *_Run(job, tensors).backward(grads, pools, passes, needs)
+        return None, None, *_Run(job, tensors).backward(grads, pools, passes, needs)

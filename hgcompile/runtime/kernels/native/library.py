@@ -11,7 +11,6 @@ import re
 import shlex
 import subprocess
 import warnings
-from array import array
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -71,19 +70,12 @@ def function(name: str) -> Any:
     return getattr(_loaded()[0], name)
 
 
-def call(name: str, job: Any, *words: int) -> None:
+def call(name: str, job: Any) -> None:
     """Call a C function on a struct, whose `team` is filled in here."""
-    library, parallel = _loaded()
-    team = Team(parallel, 1 if _is_forked else torch.get_num_threads())
-    if isinstance(job, Struct):
-        job.team = team
-    else:
-        job = (ctypes.c_int64 * (len(words) + 3)).from_buffer(
-            array("q", (parallel, team.size, job, *words))
-        )
-    error = getattr(library, name)(ctypes.byref(job))
+    job.team = Team(parallel=_loaded()[1], size=1 if _is_forked else torch.get_num_threads())
+    error = function(name)(ctypes.byref(job))
     if error == 1:
-        raise IndexError("a plan or a sparse feature names a row that is not there")
+        raise IndexError("a graph or a sparse feature names a row that is not there")
     if error:
         raise MemoryError("the native kernels found no memory to work in")
 

@@ -68,9 +68,10 @@ int mask(Activation *a) {
 /* y = S @ table, for a sparse S whose entry k has the value values[order[k]], or values[k]. */
 typedef struct {
     Team team;
-    Int rows, width, entries, table_rows, stride;
+    Int rows, width, entries, table_rows;
+    Rows table;
     const Int *starts, *index, *order;
-    const float *values, *table;
+    const float *values;
     float *y;
     Int error;
 } SparseProduct;
@@ -84,7 +85,7 @@ INLINE int sparse_columns(const SparseProduct p, Int row, Int column, int v, Int
         uint64_t j = p.index[k], place = p.order ? p.order[k] : k;
         if (j >= (uint64_t)p.table_rows || place >= (uint64_t)p.entries) return BAD_INDEX;
         if (p.order) __builtin_prefetch(p.values + p.order[least(k + 64, p.entries - 1)]);
-        const float *x = p.table + j * p.stride + column;
+        const float *x = row_of(p.table, j) + column;
         UNROLLED (int c = 0; c < v; c++) sum[c] += p.values[place] * load(x + c * LANES, n);
     }
     UNROLLED (int c = 0; c < v; c++) store(p.y + row * p.width + column + c * LANES, n, sum[c]);

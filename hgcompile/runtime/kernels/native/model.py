@@ -6,16 +6,45 @@ import torch
 from torch import Tensor
 
 from ..memory import reused
-from .library import call
-from .sweeps import address, bits, empty, matrix
+from .library import Address, Struct, Team, call, struct
+from .tensors import Rows, address, bits, empty, rows_of
+
+
+@struct
+class Activation(Struct):
+    team: Team
+    size: int
+    relu: int
+    seed: int
+    threshold: int
+    x: Address
+    residual: Address
+    y: Address
+    passes: Address
+
+
+@struct
+class SparseProduct(Struct):
+    team: Team
+    rows: int
+    width: int
+    entries: int
+    table_rows: int
+    table: Rows
+    starts: Address
+    index: Address
+    order: Address
+    values: Address
+    y: Address
+    error: int
 
 
 def activated(x: Tensor, relu: bool, rate: float, residual: Tensor | None = None) -> Tensor:
     """`residual + dropout(relu(x), rate)` in one pass. Its draws follow from one of torch's."""
     seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_()) if rate else 0
-    settings = (x.numel(), relu, seed, min(round(rate * 2**32), 2**32 - 1))
-    remember = x.requires_grad and torch.is_grad_enabled()
-    y: Tensor = _Activated.apply(x, residual, settings, remember)
+    threshold = min(round(rate * 2**32), 2**32 - 1)
+    job = Activation(size=x.numel(), relu=relu, seed=seed, threshold=threshold)
+    y: Tensor = _Activated.apply(x, residual, job, x.requires_grad and torch.is_grad_enabled())
     return y
 
 
@@ -26,46 +55,54 @@ def sparse_product(
     entries, (count, width) = index.numel(), table.shape
     if values.numel() != entries or (order is not None and order.numel() != entries):
         raise ValueError(f"sparse features have {entries} indices, but not as many values")
-    held = [x.long().contiguous() for x in (starts, index, index if order is None else order)]
-    indices = [address(x, torch.int64) for x in held]
-    values, y = _flat(values), empty(starts.numel() - 1, width)
-    first, stride = matrix(table, count, width, held)
-    sizes = (len(y), width, entries, count, stride)
-    by_order = 0 if order is None else indices[2]
-    call(
-        "sparse_product", *sizes, *indices[:2], by_order, values.data_ptr(), first, y.data_ptr(), 0
+    held: list[Tensor] = []
+    y = empty(starts.numel() - 1, width)
+
+    def indices(x: Tensor) -> Address:
+        held.append(x.long().contiguous())
+        return address(held[-1], torch.int64)
+
+    job = SparseProduct(
+        rows=len(y),
+        width=width,
+        entries=entries,
+        table_rows=count,
+        table=rows_of(table, count, width, held),
+        starts=indices(starts),
+        index=indices(index),
+        order=0 if order is None else indices(order),
+        values=_flat(values, held),
+        y=y.data_ptr(),
     )
+    call("sparse_product", job)
     return y
 
 
-def _flat(x: Tensor) -> Tensor:
-    """`[1, values]`, one after another in memory."""
-    held = [x.reshape(1, x.numel())]
-    matrix(held[0], 1, x.numel(), held)
-    return held[-1]
-
-
-def _like(x: Tensor) -> Tensor:
-    return reused(x, x.shape)
+def _flat(x: Tensor, held: list[Tensor]) -> Address:
+    """Where the values lie one after another, for as long as `held` lasts."""
+    held.append(x.reshape(1, x.numel()))
+    return rows_of(held[-1], 1, x.numel(), held).at
 
 
 class _Activated(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, residual: Tensor | None, settings: tuple[int, ...], remember: bool
+        ctx: Any, x: Tensor, residual: Tensor | None, job: Activation, remember: bool
     ) -> Tensor:
-        y, passes = _like(x), bits(1, x.numel() * remember)
-        values, added = _flat(x), None if residual is None else _flat(residual.expand_as(x))
-        inputs = (values.data_ptr(), 0 if added is None else added.data_ptr())
-        call("activate", *settings, *inputs, y.data_ptr(), passes.data_ptr())
-        ctx.settings, ctx.passes = settings, passes
+        held: list[Tensor] = []
+        y, ctx.passes, ctx.job = reused(x, x.shape), bits(1, x.numel() * remember), job
+        job.x, job.y, job.passes = _flat(x, held), y.data_ptr(), ctx.passes.data_ptr()
+        job.residual = 0 if residual is None else _flat(residual.expand_as(x), held)
+        call("activate", job)
         return y
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         def masked(x: Tensor) -> Tensor:
-            values, y = _flat(x), _like(x)
-            call("mask", *ctx.settings, values.data_ptr(), 0, y.data_ptr(), ctx.passes.data_ptr())
+            held: list[Tensor] = []
+            y, job = reused(x, x.shape), Activation.from_buffer_copy(ctx.job)
+            job.x, job.y = _flat(x, held), y.data_ptr()
+            call("mask", job)
             return y
 
         grad_x = None

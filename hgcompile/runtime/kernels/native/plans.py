@@ -12,7 +12,7 @@ from ... import views
 from ...graph import sparse
 from ...wiring import WHOLE_GRAPH, Wiring, is_direct
 from .library import Address, Struct, Team, call, function, struct
-from .tensors import address
+from .tensors import FLOAT, address
 
 GRAPHS, KEYS, ROWS = range(3)  # See plan.h for these, and for the structs.
 POOLED, DIRECT, RUNNING, REPEATED = range(4)
@@ -175,6 +175,7 @@ class Plan:
             return address(tensors[name], torch.int64) if name in tensors else 0
 
         self.rows, self.address = layout.rows(tensors), 0
+        self.ones = FLOAT.new_ones(self.rows[WHOLE_GRAPH.type])
         if not layout.reaches(self.rows):
             return
         types, arrays = (Type * len(self.rows))(), list[Any]()

@@ -1,4 +1,4 @@
-/* The counting sort behind every plan. It gives what `Bags.build` does in torch. */
+/* The counting sort behind the plans of the primitives. It gives what `Bags.build` does in torch. */
 
 #include "vectors.h"
 
@@ -7,7 +7,7 @@ typedef struct {
     Int entries, size, limit;  /* `limit` is the longest bag, unless the longest's root is more. */
     const Int *owner, *index;
     int32_t *starts, *counts;  /* `size + 1` each. */
-    Int *found;                /* Receives the limit, the tail's entries and its pieces. */
+    Int tail, pieces;          /* `count_bags` finds the tail's entries and pieces, and the limit. */
     int32_t *head_index, *tail_index, *tail_starts;
     Int *tail_owner;
 } Sort;
@@ -26,13 +26,13 @@ int count_bags(Sort *s) {
         s->starts[i + 1] = s->starts[i] + least(counts[i], limit);
         if (counts[i] > limit) tail += counts[i] - limit, pieces += (counts[i] - 1) / limit;
     }
-    s->found[0] = limit, s->found[1] = tail, s->found[2] = pieces;
+    s->limit = limit, s->tail = tail, s->pieces = pieces;
     return DONE;
 }
 
 /* After `count_bags`. Entries keep their order within a bag. */
 int fill_bags(Sort *s) {
-    const Int limit = s->found[0];
+    const Int limit = s->limit;
     int32_t *next = s->counts, *tails = malloc((s->size + 1) * sizeof(int32_t));
     if (!tails) return NO_MEMORY;
     for (Int i = 0, tail = 0, piece = 0; i < s->size; i++) {
@@ -43,7 +43,7 @@ int fill_bags(Sort *s) {
         }
         next[i] = s->starts[i];
     }
-    s->tail_starts[s->found[2]] = s->found[1];
+    s->tail_starts[s->pieces] = s->tail;
     for (Int k = 0; k < s->entries; k++) {
         const Int i = s->owner[k];
         if (next[i] < s->starts[i + 1]) s->head_index[next[i]++] = s->index[k];

@@ -29,10 +29,17 @@ def suits(inputs: Sequence[Tensor]) -> bool:
 
 
 def can_read(tensors: Sequence[Tensor]) -> bool:
+    return len(tensors) > 0 and are_floats(tensors) and is_plain(tensors[0]) and not is_watched()
+
+
+def are_floats(tensors: Sequence[Tensor]) -> bool:
+    """Whether all are ordinary, dense float32 tensors on the CPU."""
     for x in tensors:
-        if type(x) not in _CLASSES or x.dtype is not torch.float32 or not x.is_cpu:
+        if type(x) not in _CLASSES or x.dtype is not torch.float32:
             return False
-    return len(tensors) > 0 and is_plain(tensors[0]) and not is_watched()
+        if not x.is_cpu or x.layout is not torch.strided:
+            return False
+    return True
 
 
 def empty(rows: int, width: int) -> Tensor:

@@ -32,12 +32,6 @@ INLINE Int padded(Int width) { return (width + LANES - 1) / LANES * LANES; }
 INLINE float *row_of(Rows rows, Int i) { return rows.at + i * rows.stride; }
 INLINE Vec only(Mask where, Vec x) { return (Vec)(where & (Mask)x); }
 
-/* The greater of each pair, or NaN if either is. */
-INLINE Vec greater(Vec a, Vec b) {
-    Mask take = (b > a) | (b != b);
-    return (Vec)((take & (Mask)b) | (~take & (Mask)a));
-}
-
 /* A mask is stored as one Bits, which says where a gradient passes ReLU and dropout. */
 typedef uint16_t Bits;
 
@@ -140,6 +134,18 @@ static void share_out(Team team, void (*work)(void *, Int), void *job, Int share
     else take_shares(&queue);
 }
 
+/* Memory that will be needed next. A product asks for `step` floats of it with each of its blocks, so
+ * that they arrive while it computes. */
+typedef struct { const float *at, *end; } Span;
+typedef struct { Int spans, step; Span span[16]; } Ahead;
+
+INLINE void fetch_some(Ahead *ahead) {
+    Span *s = ahead->span + ahead->spans - 1;
+    const float *at = s->at, *end = at + ahead->step;
+    for (s->at = end; at < end; at += 64) UNROLLED (int i = 0; i < 4; i++) __builtin_prefetch(at + 16 * i, 0, 2);
+    ahead->spans -= end >= s->end;
+}
+
 /* C = A B, or C += A B. A may be transposed: its entry (i, k) is a[i * a_row + k * a_step]. */
 typedef struct {
     const float *a, *b;
@@ -148,10 +154,11 @@ typedef struct {
 } Product;
 
 /* `m` rows by `v` vectors of C, which stay in registers. */
-INLINE void product_block(const Product *p, int m, int v, Int row, Int column) {
+INLINE void product_block(const Product *p, Ahead *ahead, int m, int v, Int row, Int column) {
     const float *a = p->a + row * p->a_row, *b = p->b + column;
     float *c = p->c + row * p->c_row + column;
     Vec sum[6][BLOCK];
+    if (ahead && ahead->spans) fetch_some(ahead);
     UNROLLED (int i = 0; i < m; i++)
         UNROLLED (int j = 0; j < v; j++)
             sum[i][j] = p->add ? AT(c + i * p->c_row + j * LANES) : (Vec){0};
@@ -162,17 +169,19 @@ INLINE void product_block(const Product *p, int m, int v, Int row, Int column) {
         UNROLLED (int j = 0; j < v; j++) AT(c + i * p->c_row + j * LANES) = sum[i][j];
 }
 
-INLINE void product_columns(const Product *p, int v, Int rows, Int column) {
+INLINE void product_columns(const Product *p, Ahead *ahead, int v, Int rows, Int column) {
     Int row = 0;
-    for (; rows - row >= 6 && rows - row != 8; row += 6) product_block(p, 6, v, row, column);
-    for (; rows - row >= 4; row += 4) product_block(p, 4, v, row, column);
-    for (; row < rows; row++) product_block(p, 1, v, row, column);
+    for (; rows - row >= 6 && rows - row != 8; row += 6) product_block(p, ahead, 6, v, row, column);
+    for (; rows - row >= 4; row += 4) product_block(p, ahead, 4, v, row, column);
+    for (; row < rows; row++) product_block(p, ahead, 1, v, row, column);
 }
 
 /* `width` is at most PANEL. B and C are padded to whole vectors. */
-static inline void product(Product p, Int rows, Int width) {
+static inline void fetching_product(Product p, Int rows, Int width, Ahead *ahead) {
     Int column = 0;
-    if (width > PANEL - LANES) product_columns(&p, BLOCK, rows, 0), column = PANEL;
-    else if (BLOCK > 2 && width > LANES) product_columns(&p, 2, rows, 0), column = 2 * LANES;
-    if (column < width) product_columns(&p, 1, rows, column);
+    if (width > PANEL - LANES) product_columns(&p, ahead, BLOCK, rows, 0), column = PANEL;
+    else if (BLOCK > 2 && width > LANES) product_columns(&p, ahead, 2, rows, 0), column = 2 * LANES;
+    if (column < width) product_columns(&p, ahead, 1, rows, column);
 }
+
+INLINE void product(Product p, Int rows, Int width) { fetching_product(p, rows, width, NULL); }
