@@ -8,8 +8,8 @@ import torch
 from scipy.sparse import csr_array, diags_array
 from torch import Tensor
 
+from hgcompile.runtime.kernels import dense
 from hgcompile.runtime.kernels.rows import stored
-from hgcompile.runtime.model.features import times
 from hgcompile.training.context.batch import Batch
 from hgcompile.training.context.visible import Visible
 from hgcompile.training.tasks.ranking import Scorer, Slot
@@ -30,7 +30,7 @@ def by_products(head: Any, z: Mapping[str, Any], slot: Slot) -> Scorer:
         vectors, offsets = product.query(
             others[: slot.number] + others[slot.number + 1 :], slot.number
         )
-        return times(vectors, columns).add_(offsets)
+        return dense.product(vectors, columns).add_(offsets)
 
     return scores
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hgcompile.runtime.model.features import times
+from hgcompile.runtime.kernels import dense
 from hgcompile.runtime.modes import sent
 from hgcompile.training.context.visible import Visible
 from hgcompile.training.tasks.ranking import Slot, answers_among, distinct_queries, never_repeated
@@ -112,7 +112,9 @@ def outcomes(head: Any, s: Mapping[str, Tensor], softmaxes: Sequence[Softmax]) -
     for softmax in softmaxes:
         *others, own, negatives = (next(gathered[name]) for name in softmax.types)
         vectors, offsets = head.product(softmax.edge).query(others, softmax.slot)
-        logits = times(vectors, negatives.T) + tensor(softmax.stands_for).log().to(own.dtype)
+        logits = dense.product(vectors, negatives.T) + tensor(softmax.stands_for).log().to(
+            own.dtype
+        )
         with torch.no_grad():  # Their gradient is 0 already.
             logits[tuple(tensor(softmax.excluded))] = NO_CANDIDATE
         query, total = tensor(softmax.query), logits.logsumexp(1)
