@@ -148,7 +148,7 @@ class BaseHalo(SchemaModule):
         """
         tensors = self._tensors_of(graph, self.wiring)
         weights = self._row_weights(row_weights, tensors)
-        g = Descent(self, tensors, (), torch.float64, weights, None)
+        g = Descent(self, tensors, (), torch.float64, weights, None, {})
         force = g.linear(_of_an_energy(self.force(g.y, g.matrices, 1.0)))
         shapes = {node: (len(g.degree[node]), width) for node, width in self.channels.items()}
         degrees, size = _flat(g.degree), sum(map(prod, shapes.values()))
@@ -178,7 +178,8 @@ class BaseHalo(SchemaModule):
         f = self.checked("f_dict", f_dict, self.channels, tensors)
         dtype = dtype or torch.promote_types(f[self.wiring.node_types[0]].dtype, torch.float32)
         weights = self._row_weights(row_weights, tensors)
-        return f, Descent(self, tensors, f.values(), dtype, weights, self._balance(tensors, dtype))
+        sample, kept = self._balance(tensors, dtype), getattr(graph, "_native_plans", {})
+        return f, Descent(self, tensors, f.values(), dtype, weights, sample, kept)
 
     def step_sizes(self, g: Descent, force: Forces) -> Mapping[str, float | Tensor]:
         """Each node type's `alpha`. By default it is `[nodes, 1]`: 1, or as much as is safe.

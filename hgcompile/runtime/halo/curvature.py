@@ -15,8 +15,6 @@ from torch import Tensor
 from ..wiring import HaloWiring
 from .terms import Forces, collected
 
-SQUARINGS = 5
-
 
 def row_curvatures(
     force: Forces, lam: float | Tensor, wiring: HaloWiring, widths: Mapping[str, int], like: Tensor
@@ -55,11 +53,19 @@ def norm_bounds(matrices: Tensor) -> Tensor:
     This is the 64-norm of the singular values. Unlike their maximum it is smooth, and it takes only
     products, which every device and exporter has.
     """
-    bounds = matrices.new_ones(())
-    for k in range(SQUARINGS + 1):
-        norms = matrices.square().sum((1, 2), keepdim=True).clamp(min=1e-30).sqrt()
-        bounds = bounds * norms ** (0.5**k)
-        if k < SQUARINGS:
-            matrices = matrices / norms  # Or the powers would overflow.
-            matrices = matrices @ matrices.mT
-    return bounds
+
+    def scaled(x: Tensor) -> tuple[Tensor, Tensor]:  # Or the powers would overflow.
+        norms = x.square().sum((1, 2), keepdim=True).clamp(min=1e-30).sqrt()
+        return x / norms, norms
+
+    x, first = scaled(matrices)
+    for _ in range(3):
+        x = x @ x.mT
+    x, eighth = scaled(x)
+    for _ in range(2):
+        x = x @ x
+    return (
+        first
+        * eighth ** (1 / 8)
+        * x.square().sum((1, 2), keepdim=True).clamp(min=1e-30) ** (1 / 64)
+    )

@@ -41,7 +41,9 @@ class Descent:
         dtype: torch.dtype,
         row_weights: Mapping[str, Tensor],
         balance: Balance | None,
+        kept: dict[Any, Any],
     ) -> None:
+        """`kept` lasts as long as the graph, and takes what is made for the native kernel."""
         wiring: HaloWiring = halo.wiring
         self._halo, self._wiring, self._dtype, self._tensors = halo, wiring, dtype, tensors
         self._like = like = tensors["graphs"].new_empty(0, dtype=dtype)
@@ -53,13 +55,17 @@ class Descent:
             and suits([like, *inputs])
             and max(x.shape[-1] for x in tensors.values()) <= MOST_ROWS
         )
-        self.balance = balance
+        self.balance, self._kept = balance, kept
         self.y = {node: node for node in wiring.node_types}
         self.degree = {node: degree.to(dtype) for node, degree in self._plan.degree.items()}
+        self._slot_degrees: Values = getattr(self._plan, "slot_degrees", {})  # Not of wide types.
         self._rows = None
         if row_weights or is_sample(wiring, tensors):
             self._rows = rows = WeightedRows.of(wiring, tensors, row_weights, balance, like)
             self.degree = {n: rows.degree(n, torch.zeros_like(d)) for n, d in self.degree.items()}
+            self._slot_degrees = {
+                n: rows.slot_degrees(n, self.degree[n]) for n in self._slot_degrees
+            }
 
         h: dict[str, dict[tuple[int, int], Tensor]] = {edge: {} for edge in wiring.edge_types}
         learned = halo.compatibility_weights()
@@ -79,20 +85,22 @@ class Descent:
         return without_autocast(self._like.device)
 
     def curvature(self, force: Forces, lam: float | Tensor) -> dict[str, Tensor]:
-        """For each node type, `[nodes, 1]`: a diagonal matrix that is at least the Hessian.
-
-        It is `1 + sum of D c` over the node's slots: a step from ones, on a single channel.
-        """
+        """For each node type, `[nodes, 1]`: a diagonal matrix that is at least the Hessian."""
         of_row = row_curvatures(force, lam, self._wiring, self._halo.channels, self._like)
-        ones = {node: torch.ones_like(degree) for node, degree in self.degree.items()}
-        steps = {
-            node: Step(0, ones[node], [Term((e, p, p), node, of_row[e]) for e, p in slots])
-            for node, slots in self._wiring.slots.items()
-        }
-        found = self._in_torch(steps, False, self._rows, dict.fromkeys(ones, 1))(
-            [*ones], ones, ones
-        )
-        return {node: found[node][0 : ones[node].shape[0]] for node in ones}  # Also from blocks.
+        found, steps = {}, {}
+        for node, slots in self._wiring.slots.items():
+            if node in self._slot_degrees and slots:
+                by_slot = torch.cat([of_row[edge] for edge, _ in slots])
+                found[node] = 1 + self._slot_degrees[node].to(self._dtype) @ by_slot
+            else:  # The same sum is a step from ones, on a single channel.
+                terms = [Term((edge, p, p), node, of_row[edge]) for edge, p in slots]
+                steps[node] = Step(0, torch.ones_like(self.degree[node]), terms)
+        if steps:
+            ones = {node: torch.ones_like(degree) for node, degree in self.degree.items()}
+            step = self._in_torch(steps, False, self._rows, dict.fromkeys(ones, 1))
+            for node, y in step([*steps], ones, ones).items():
+                found[node] = y[0 : ones[node].shape[0]]  # It may come in blocks.
+        return found
 
     def descend(
         self, f: Values, steps: Steps, targets: Collection[str] | None = None
@@ -177,17 +185,13 @@ class Descent:
 
     @cached_property
     def _layout(self) -> Layout:
-        degrees, rows = self._plan.slot_degrees, self._rows
-        if rows is None:
-            return Layout(self._wiring, self._tensors, degrees, {})
-        degrees = {
-            node: torch.cat(
-                [self.degree[node][:, :0], *map(rows.by_node.__getitem__, slots)], dim=1
-            )
-            for node, slots in self._wiring.slots.items()
-            if node in degrees
-        }
-        return Layout(self._wiring, self._tensors, degrees, rows.by_row)
+        wiring, rows = self._wiring, self._rows
+        if rows is not None:
+            return Layout(wiring, self._tensors, self._slot_degrees, rows.by_row)
+        if wiring.name not in self._kept:
+            self._kept[wiring.name] = Layout(wiring, self._tensors, self._slot_degrees, {})
+        layout: Layout = self._kept[wiring.name]
+        return layout
 
     def _descend_again(
         self, f: Values, steps: Steps, schedule: Schedule, relu: bool, is_native: bool

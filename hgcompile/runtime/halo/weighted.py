@@ -52,6 +52,9 @@ class WeightedRows(NamedTuple):
         terms = ((len(slots[e]) - 1) * self.by_node[e, p] for e, p in self.wiring.slots[node])
         return sum(terms, none)
 
+    def slot_degrees(self, node: str, like: Tensor) -> Tensor:
+        return torch.cat([like[:, :0], *(self.by_node[s] for s in self.wiring.slots[node])], dim=1)
+
     def weights(self) -> list[Tensor]:
         return [*self.by_row.values(), *self.by_node.values()]
 

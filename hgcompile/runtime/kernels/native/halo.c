@@ -11,7 +11,8 @@
 #include "halo.h"
 
 enum { LONGEST_SUM = 512 }; /* A running float32 sum of a million values can be 1% off. */
-enum { ENTRIES_AHEAD = 16, ROWS_AHEAD = 8 };
+enum { ENTRIES_AHEAD = 32, ROWS_AHEAD = 8 };
+enum { RUNS = 8 }; /* Of tiles, for each share. */
 
 /* A matrix of the force. The fields after `gradient` are filled in here. */
 typedef struct {
@@ -21,6 +22,9 @@ typedef struct {
     float *packed; /* In panels of PANEL columns. For the gradient, it is transposed. */
     float *outers; /* Each share's part of `gradient`, with padded rows. */
 } HaloMatrix;
+
+/* Of one node. The dot products, with the states before and after each step, are added up. */
+typedef struct { float keep, rate, z_by_before, z_by_after; } HaloFactors;
 
 typedef struct {
     const HaloNodes *nodes;
@@ -33,7 +37,7 @@ typedef struct {
     float *f_gradient; /* If this is null, `f` is `start`. */
     float *keep_gradient, *rate_gradient; /* Optional, both or neither. */
     float **states;    /* `steps + 1`, but that on the way forward `result` is the last. */
-    struct { float keep, rate, z_by_before, z_by_after; } *factors; /* Filled in here. */
+    HaloFactors *factors; /* Filled in here. */
 } HaloType;
 
 /* The term `A y M` of the force on `target`. */
@@ -57,6 +61,8 @@ typedef struct {
     const HaloType *type;
     Int step, shares, widest, room_size;
     float *room;
+    Int *taken_in; /* For each share, the last pass in which a thread took it. */
+    Int pass;
 } Job;
 
 /* A share's tile of nodes, and its room to work in. */
@@ -89,22 +95,22 @@ INLINE float lane_sum(Vec x) {
 INLINE void sum_columns(const Work *w, const HaloBags *bags, const float *weights, Rows table,
                         Rows to, int add, Int column, int v, Int n) {
     const int32_t *index = bags->index, *starts = bags->starts + w->first;
-    const Int last = bags->rows - 1;
+    const Int rows = w->rows, last = bags->rows - 1;
+    float *y = to.at + column;
     table.at += column;
-    for (Int i = 0; i < w->rows; i++) {
-        float *y = row_of(to, i) + column;
-        Int k = starts[i];
-        for (int onto = add; !onto || k < starts[i + 1]; onto = 1) {
-            Vec sum[8] = {{0}};
-            for (const Int end = least(starts[i + 1], k + LONGEST_SUM); k < end; k++) {
-                const float *x = row_of(table, index[k]);
-                prefetch(row_of(table, index[least(k + ENTRIES_AHEAD, last)]), v * LANES);
-                UNROLLED (int c = 0; c < v; c++)
-                    sum[c] += (weights ? weights[k] : 1) * load(x + c * LANES, n);
-            }
-            if (onto) UNROLLED (int c = 0; c < v; c++) sum[c] += AT(y + c * LANES);
-            UNROLLED (int c = 0; c < v; c++) AT(y + c * LANES) = sum[c];
+    for (Int i = 0, k = starts[0]; i < rows;) {
+        const Int end = least(starts[i + 1], k + LONGEST_SUM);
+        Vec sum[8];
+        UNROLLED (int c = 0; c < v; c++) sum[c] = (Vec){0};
+        const int onto = add || k > starts[i];
+        for (; k < end; k++) {
+            const float *x = row_of(table, index[k]);
+            prefetch(row_of(table, index[least(k + ENTRIES_AHEAD, last)]), v * LANES);
+            UNROLLED (int c = 0; c < v; c++) sum[c] += (weights ? weights[k] : 1) * load(x + c * LANES, n);
         }
+        if (onto) UNROLLED (int c = 0; c < v; c++) sum[c] += AT(y + c * LANES);
+        UNROLLED (int c = 0; c < v; c++) AT(y + c * LANES) = sum[c];
+        if (end == starts[i + 1]) i++, y += to.stride;
     }
 }
 
@@ -203,7 +209,7 @@ static void own_terms(Work *w, Rows x) {
     }
 }
 
-INLINE void clear_total(const Work *w) { memset(w->total.at, 0, w->rows * w->total.stride * sizeof(float)); }
+INLINE void clear(Rows tile, Int rows) { memset(tile.at, 0, rows * tile.stride * sizeof(float)); }
 
 static void step_tile(Work *w) {
     const HaloSteps *s = &w->job->s;
@@ -211,7 +217,7 @@ static void step_tile(Work *w) {
     const Int step = w->job->step, width = t->width;
     const int moves = step <= t->steps;
     if (moves && t->nodes->slots) own_terms(w, w->y);
-    else if (moves) clear_total(w);
+    else if (moves) clear(w->total, w->rows);
     for (const HaloLink *k = s->links; k < s->links + s->link_count; k++) {
         if (step > k->target->steps) continue;
         if (k->source == t && t < k->target && !is_empty(k->at_source, w))
@@ -236,13 +242,26 @@ static void step_tile(Work *w) {
 }
 
 /* From the gradient of a state `y`, the `z` of the step that made it. */
-INLINE void through_prox(const HaloType *t, Int relu, Int node, const float *y, const float *gradient, float *z) {
-    const float rate = t->factors[node].rate;
-    const Mask always = (Mask){0} - !relu;
-    Vec dot = {0};
-    ALONG(t->width, Vec state = load(y + c, n), x = only(always | ~(state <= 0), rate * load(gradient + c, n));
-          dot += x * state; store(z + c, n, x));
-    if (t->rate_gradient) t->factors[node].z_by_after += lane_sum(dot);
+INLINE Vec through_prox(Int relu, float rate, Vec y, Vec gradient) {
+    return only(((Mask){0} - !relu) | ~(y <= 0), rate * gradient);
+}
+
+/* Adds what the step kept to `total`, which is then the gradient of the state before it. Unless
+ * that `is_first`, overwrites it. */
+INLINE void finish_step(const Work *w, int is_first, int with_dots) {
+    const HaloType *t = w->type;
+    const Int width = t->width, relu = w->job->s.relu;
+    HaloFactors *factors = t->factors + w->first;
+    for (Int i = 0; i < w->rows; i++) {
+        float *y = row_of(w->y, i), *total = row_of(w->total, i);
+        const float *z = row_of(w->z, i), rate = factors[i].rate, kept = factors[i].keep / rate;
+        Vec by_before = {0}, by_after = {0};
+        ALONG(width, Vec state = load(y + c, n), x = AT(total + c) + kept * AT(z + c);
+              by_before += AT(z + c) * state;
+              if (is_first) AT(total + c) = x;
+              else store(y + c, n, x = through_prox(relu, rate, state, x)), by_after += x * state);
+        if (with_dots) factors[i].z_by_before += lane_sum(by_before), factors[i].z_by_after += lane_sum(by_after);
+    }
 }
 
 /* The gradient of `start` and of `f`, once `total` is that of the first state. */
@@ -264,8 +283,9 @@ static void gradient_tile(Work *w) {
     const Int step = w->job->step, width = t->width;
     const int moved = step <= t->steps;
     if (moved) fetch(from_row(state_of(t, step), w->first), w->rows, width, NULL, 0, w->z);
+    else clear(w->z, w->rows);
     if (moved && t->nodes->slots) own_terms(w, w->z);
-    else clear_total(w);
+    else clear(w->total, w->rows);
     for (const HaloLink *k = s->links; k < s->links + s->link_count; k++) {
         if (step > k->target->steps) continue;
         const HaloMatrix *m = k->matrix;
@@ -282,21 +302,22 @@ static void gradient_tile(Work *w) {
             add_outer(w->y, width, w->spare, m->columns, w->rows, outer_of(m, w->share));
         }
     }
-    for (Int i = 0, node = w->first; i < w->rows; i++, node++) {
-        float *y = row_of(w->y, i), *total = row_of(w->total, i);
-        if (moved && (t->factors[node].keep || t->keep_gradient)) {
-            const float *z = row_of(w->z, i), kept = t->factors[node].keep / t->factors[node].rate;
-            Vec dot = {0};
-            ALONG(width, AT(total + c) += kept * AT(z + c); dot += AT(z + c) * load(y + c, n));
-            t->factors[node].z_by_before += lane_sum(dot);
-        }
-        if (step > 1) through_prox(t, s->relu, node, y, total, y);
-    }
-    if (step == 1) finish_gradient(w);
+    if (step > 1 && t->rate_gradient) finish_step(w, 0, 1);
+    else if (step > 1) finish_step(w, 0, 0);
+    else finish_step(w, 1, 1), finish_gradient(w);
 }
 
-/* A share is every `shares`th tile. It adds to gradients of its own, so a seed decides a run. */
-static void pass_share(const Job *j, Int share, int is_gradient) {
+/* A thread takes the share that it had before, if it can: those nodes are in its cache. */
+static Int take_share(const Job *j) {
+    static __thread Int share;
+    for (share %= j->shares; __atomic_exchange_n(j->taken_in + share, j->pass, __ATOMIC_RELAXED) == j->pass;)
+        share = (share + 1) % j->shares;
+    return share;
+}
+
+/* A share has gradients of its own to add to, so it does not matter which thread takes it. */
+static void pass_share(const Job *j, int is_gradient) {
+    const Int share = take_share(j);
     const HaloType *t = j->type;
     /* One more vector, so that rows whose width is a power of two do not share cache sets. */
     const Int stride = padded(j->widest) + LANES, tile = TILE_ROWS * stride;
@@ -304,7 +325,10 @@ static void pass_share(const Job *j, Int share, int is_gradient) {
     Work w = {.job = j, .type = t, .share = share, .summed = summed};
     w.total = (Rows){room, stride}, w.z = (Rows){room + tile, stride}, w.spare = (Rows){room + 2 * tile, stride};
     w.outer = is_gradient ? summed + j->widest * stride : NULL;
-    for (Int i = share; i < t->nodes->tiles; i += j->shares) {
+    const Int run = greatest(t->nodes->tiles / (RUNS * j->shares), 1);
+    for (Int i = 0; i < t->nodes->tiles; i++) {
+        const Int turn = i / run % (2 * j->shares); /* There and back, as degrees grow along the way. */
+        if (least(turn, 2 * j->shares - 1 - turn) != share) continue;
         w.first = t->nodes->tile_starts[i], w.rows = t->nodes->tile_starts[i + 1] - w.first;
         w.y = from_row(state_of(t, j->step - 1), w.first);
         is_gradient ? gradient_tile(&w) : step_tile(&w);
@@ -312,8 +336,8 @@ static void pass_share(const Job *j, Int share, int is_gradient) {
     settle_outer(&w);
 }
 
-static void step_share(void *job, Int share) { pass_share(job, share, 0); }
-static void gradient_share(void *job, Int share) { pass_share(job, share, 1); }
+static void step_share(void *job, Int turn) { pass_share(job, 0); }
+static void gradient_share(void *job, Int turn) { pass_share(job, 1); }
 
 /* Runs the statements for each `node` of a share, and its `number` in the graph, in all types `t`. */
 #define EACH_NODE(j, share, ...) \
@@ -324,7 +348,7 @@ static void gradient_share(void *job, Int share) { pass_share(job, share, 1); }
         }
 
 INLINE void fetch_factors(const HaloType *t, Int node, Int number) {
-    if (t->steps) t->factors[node] = (typeof(*t->factors)){t->keep[number], t->rate[number], 0, 0};
+    t->factors[node] = t->steps ? (HaloFactors){t->keep[number], t->rate[number], 0, 0} : (HaloFactors){0, 1, 0, 0};
 }
 
 static void start_share(void *job, Int share) {
@@ -342,7 +366,11 @@ static void start_gradient_share(void *job, Int share) {
         fetch_factors(t, node, number);
         if (t->steps < j->s.steps) continue;
         const float *y = row_of(t->result, number), *gradient = row_of(t->result_gradient, number);
-        through_prox(t, j->s.relu, node, y, gradient, row_of(state_of(t, t->steps), node));
+        float *z = row_of(state_of(t, t->steps), node), rate = t->factors[node].rate;
+        Vec dot = {0};
+        ALONG(t->width, Vec state = load(y + c, n), x = through_prox(j->s.relu, rate, state, load(gradient + c, n));
+              store(z + c, n, x); dot += x * state);
+        t->factors[node].z_by_after = lane_sum(dot);
     })
 }
 
@@ -353,7 +381,7 @@ static void end_gradient_share(void *job, Int share) {
         const float *x = row_of(state_of(t, 0), node);
         ALONG(t->width, store(t->start_gradient + number * t->width + c, n, load(x + c, n)));
         if (!t->rate_gradient) continue;
-        const typeof(*t->factors) f = t->factors[node];
+        const HaloFactors f = t->factors[node];
         t->keep_gradient[number] = f.z_by_before / f.rate;
         t->rate_gradient[number] = (f.z_by_after - f.keep * f.z_by_before) / f.rate / f.rate;
     })
@@ -396,7 +424,7 @@ static int prepare(Job *j, int is_gradient) {
         if (t->width > j->widest) j->widest = t->width;
     }
     if (work < 1 << 20) s->team.size = 1;
-    j->shares = s->team.size > 1 ? 2 * s->team.size : 1;
+    j->shares = s->team.size;
     j->room_size = (3 * TILE_ROWS + 2 * j->widest) * (padded(j->widest) + LANES);
     for (int is_allocated = 0; is_allocated < 2; is_allocated++) {
         Int size = j->shares * j->room_size;
@@ -406,15 +434,17 @@ static int prepare(Job *j, int is_gradient) {
             m->outers = TAKE(is_gradient * j->shares * size_of(m));
         }
         for (HaloType *t = s->types; t < s->types + s->type_count; t++) t->factors = TAKE(4 * t->nodes->count);
+        j->taken_in = TAKE(2 * j->shares);
 #undef TAKE
         if (!is_allocated && !(j->room = floats(size))) return NO_MEMORY;
     }
+    memset(j->taken_in, 0, j->shares * sizeof(Int));
     return DONE;
 }
 
 static void pass_over_types(Job *j, void (*work)(void *, Int)) {
     for (j->type = j->s.types; j->type < j->s.types + j->s.type_count; j->type++)
-        if (j->step - 1 <= j->type->steps) share_out(j->s.team, work, j, least(j->shares, j->type->nodes->tiles));
+        if (j->step - 1 <= j->type->steps) j->pass++, share_out(j->s.team, work, j, j->shares);
 }
 
 int halo_steps(HaloSteps *s) {

@@ -19,6 +19,7 @@ States = Mapping[str, Tensor]
 Schedule = Sequence[Sequence[str]]  # The node types that each step updates: fewer and fewer.
 Definition = Callable[[States, States, Mapping[str, Step]], States]
 
+BLOCK_BYTES = 2**25
 LEAST_RATE = 1e-15  # The gradient divides by it.
 
 
@@ -183,7 +184,7 @@ class _Call:
         results, states = {}, []
         for node, kind in self.types.items():
             count = min(kind.steps + 1, self.run.length)
-            own = [empty(*self.y[node].shape) for _ in range(count if remember else min(count, 2))]
+            own = _states_like(self.y[node], count if remember else min(count, 2))
             self._give_states(node, [own[k % len(own)] for k in range(count)])
             states += own
         for node in self.run.results:
@@ -268,6 +269,14 @@ class _Call:
     def _column(self, x: Any) -> Address:
         self.held.append(x := x.contiguous())
         return address(x, torch.float32)
+
+
+def _states_like(x: Tensor, count: int) -> list[Tensor]:
+    """Several to a block, since only large blocks get huge pages, which speed up the sums."""
+    together = max(BLOCK_BYTES // max(x.nbytes, 1), 1)
+    sizes = [min(together, count - first) for first in range(0, count, together)]
+    blocks = (empty(size * len(x), x.shape[1]).view(size, *x.shape) for size in sizes)
+    return [state for block in blocks for state in block.unbind()]
 
 
 class _Steps(torch.autograd.Function):
