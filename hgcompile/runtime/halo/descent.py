@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..checks import check_names
-from ..kernels import plain, tuned
+from ..kernels import tuned
+from ..kernels.choice import back_end
 from ..kernels.native.halo import Schedule, can_take, take_steps
 from ..kernels.native.halo_layout import MOST_ROWS, Layout
 from ..kernels.native.tensors import suits
@@ -47,7 +48,7 @@ class Descent:
         wiring: HaloWiring = halo.wiring
         self._halo, self._wiring, self._dtype, self._tensors = halo, wiring, dtype, tensors
         self._like = like = tensors["graphs"].new_empty(0, dtype=dtype)
-        self._kernels = plain if is_traced() else getattr(tensors, "kernels", tuned)
+        self._kernels = back_end(tensors)
         self._plan = self._kernels.halo_plan(wiring, tensors)
         self._is_native = (
             self._kernels is tuned
