@@ -56,13 +56,16 @@ class Sampler:
         if not _is_count(hops):
             raise ValueError(f"hops is {hops!r}; give a whole number from 0")
         self._reach = Reach(hops, fan_outs(fan_out, graph.edge_types))
-        self._graph_class, self._num_nodes = type(graph), dict(graph.num_nodes)
+        if times and graph.derived:
+            raise ValueError("derived rows would come from later ones; give `times` to the graph")
+        self._graph_class = getattr(graph, "part_class", type(graph))
+        self._num_nodes, self._derived = dict(graph.num_nodes), graph.derived
         self._batch = {name: graph_of.cpu() for name, graph_of in graph.batch.items()}
         self._times = {name: time.cpu() for name, time in graph.times.items()}
         times = times or self._times
         self._num_graphs, self._is_timed = graph.num_graphs, bool(times)
         edge_index = {edge: index.cpu() for edge, index in graph.edge_index.items()}
-        edge_times = type(graph)(self._num_nodes, edge_index, times=times).times if times else {}
+        edge_times = times and self._graph_class(self._num_nodes, edge_index, times=times).times
         self._unordered = graph.unordered
         self._neighbours = Neighbours(
             graph.edge_types, self._num_nodes, edge_index, edge_times, self._unordered
@@ -82,6 +85,11 @@ class Sampler:
         the reverse of a pair whose slots have one type.
         """
         check_names("edge", [edge], needed=(), known=self._neighbours.edge_types)
+        for name in (name for name, pattern in self._derived.items() if edge in pattern.sources):
+            raise ValueError(
+                f"the rows of {name!r} would show the hidden links of {edge!r}; make a Graph "
+                "without the candidates, and use around_nodes"
+            )
         if isinstance(candidates, list | tuple) and any(isinstance(c, Tensor) for c in candidates):
             raise ValueError(
                 "candidates is a list of tensors, which could be slots or rows; give one tensor, "

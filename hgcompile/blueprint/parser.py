@@ -10,7 +10,7 @@ from hgcompile.blueprint.budget import over_budget
 from hgcompile.blueprint.document import MAX_BYTES, read_document
 from hgcompile.blueprint.drops import signature_problem
 from hgcompile.blueprint.grammar import BLUEPRINT
-from hgcompile.blueprint.patterns import with_patterns
+from hgcompile.blueprint.patterns import misuses, with_patterns
 from hgcompile.blueprint.rules import (
     INVALID,
     MAX_PROBLEMS,
@@ -71,6 +71,11 @@ def _build(values: Any, path: Path, reading: Reading) -> Blueprint | None:
     schema = Schema(tuple(nodes.values()), tuple(filter(None, edges.values())), pruning)
     if not reading.problems and (excess := over_budget(schema)):
         reading.report(*excess)
+    if misused := list(misuses(values, types)):
+        for keys, message in misused:
+            reading.report(keys, message)
+        return None
+    types = {name: kind for name, kind in types.items() if not (kind and kind.derived)}
     data = build_data(values["data"], types, reading) if "data" in values else None
     task = build_task(values["task"], types, data, reading) if "task" in values else None
     if not is_valid(values.get("train")):

@@ -7,7 +7,7 @@ from graphlib import CycleError
 from itertools import pairwise
 from typing import Any
 
-from hgcompile.blueprint.rules import Entry, Number, Reading, Record, Text
+from hgcompile.blueprint.rules import Entry, Keys, Number, Problem, Reading, Record, Text
 from hgcompile.blueprint.schema import Relation, in_order_of_need
 from hgcompile.errors import suggest
 from hgcompile.runtime.patterns import SHORTEST_CYCLE, Cycles, Match, Pattern, Term
@@ -60,6 +60,23 @@ def with_patterns(
         for name, problem in _conflicts({n: r for n, r in found.items() if r}):
             reading.report(("edges", name), problem)
     return found
+
+
+def misuses(values: Mapping[str, Any], types: Types) -> Iterator[Problem]:
+    """The entries of a whole blueprint that name a derived type where only a stored one will do."""
+    reasons: dict[Keys, str] = {
+        ("data", "types"): "no table holds its rows; remove the entry",
+        ("task", "target"): "it cannot be the target; predict the types that it is found from",
+        ("task", "forecast", "of"): "its rows have no columns; forecast a type that has a table",
+        ("train", "embeddings"): "its nodes have no ids; remove it from the list",
+    }
+    for keys, reason in reasons.items():
+        value: Any = values
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        for name in value if isinstance(value, dict | tuple) else [value]:
+            if (relation := types.get(name)) and relation.derived:
+                yield (*keys, name), f"{name!r} is a derived type, so {reason}"
 
 
 def _pattern(edge: Relation, value: Mapping[str, Any], types: Types) -> Pattern | None:

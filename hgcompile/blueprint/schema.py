@@ -71,6 +71,14 @@ class Schema:
         return in_order_of_need(self.types)
 
     @cached_property
+    def stored(self) -> "Schema":
+        """The types that data has rows of: all but the derived ones."""
+        nodes, edges = (
+            tuple(t for t in kind if not t.derived) for kind in (self.nodes, self.edges)
+        )
+        return Schema(nodes, edges, self.pruning)
+
+    @cached_property
     def fingerprint(self) -> str:
         """A digest of what decides a weight's meaning. Checkpoints store it: keep it stable."""
         facts: dict[str, object] = {

@@ -26,6 +26,7 @@ HOMES = {
     "runtime.graph.base": ["GraphLike"],
     "runtime.model.features": ["Features", "prepared"],
     "runtime.model.inputs": ["Inputs"],
+    "runtime.model.memberships": ["Memberships"],
     "runtime.model.neighbours": ["CommonNeighbours"],
     "runtime.model.norms": ["SumNorm"],
     "runtime.model.parts": ["Drop", "Norms", "RowNorm", "with_empty_edges"],
@@ -85,6 +86,7 @@ def model_files(blueprint: Blueprint, names: Names) -> dict[str, str]:
     used |= (
         {"Graph", "Features", "prepared", "Inputs", "Drop", "States"} if settings.learns else set()
     )
+    used |= {"Memberships"} if schema.derived and settings.learns else set()
     used |= {"Units"} if task.predict == "number" else set()
     used |= {"Path", "Step", "TimedPaths"} if paths.trails else {"Paths"} if paths.walks else set()
     is_summed = settings.sums and settings.norm == "layer"

@@ -62,6 +62,7 @@ def load_dataset(
     if state.get("version", FITTED_VERSION) > FITTED_VERSION:
         raise UserError("the encoders were saved by a later release; upgrade hgcompile")
     where = None if path is None else Path(path).expanduser()
+    blueprint = replace(blueprint, schema=blueprint.schema.stored)  # Each task derives the others.
     request = Request(blueprint, where, dict(frames or {}), seed, fold, fitted is None, state)
     _check_request(request)
     try:

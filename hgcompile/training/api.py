@@ -19,6 +19,7 @@ from hgcompile.blueprint.changes import with_settings
 from hgcompile.compiler.importing import package_of
 from hgcompile.data import load_dataset
 from hgcompile.errors import UserError
+from hgcompile.training.context.derived import whole_graph
 from hgcompile.training.context.tensors import as_tensor
 from hgcompile.training.context.visible import Visible
 from hgcompile.training.examples import PARTS, Examples
@@ -59,7 +60,7 @@ def load_data(
     """Read a blueprint's data. `data` overrides `data.path`, and `frames` stand in for tables."""
     parsed = with_settings(load_blueprint(_path("blueprint", blueprint)), {"seed": seed})
     dataset = load_dataset(parsed, path=data, frames=frames, seed=parsed.train.seed, fold=fold)
-    visible, target = Visible(dataset, parsed.schema), dataset.target
+    visible, target = Visible(dataset, parsed.schema.stored), dataset.target
     split: dict[str, Any] = {}
     if target is not None and parsed.task is not None:
         split = {name: np.flatnonzero(target.part == part) for name, part in PARTS.items()}
@@ -70,10 +71,11 @@ def load_data(
                 ends = examples.ends_of(some)
                 split[name] = ends if parsed.task.more_targets else ends[str(parsed.task.target)]
     package = package_of(parsed)
+    graph, x_dict = whole_graph(parsed, visible, package.Graph)
     return GraphData(
         package,
-        visible.graph(package.Graph),
-        {name: as_tensor(visible.features(name)) for name in dataset.features},
+        graph,
+        x_dict,
         dataset.ids,
         None if target is None or target.labels is None else as_tensor(target.labels),
         () if target is None else target.classes,

@@ -52,10 +52,11 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         assert blueprint.task is not None
-        self.sizes, self.embedding_of, self.graph_class = sizes, embedding_of, package.Graph
+        self.sizes, self.embedding_of = sizes, embedding_of
+        self.graph_class = getattr(package.Graph, "part_class", package.Graph)
         self.spec, self.target = blueprint.task, blueprint.task.target or ""
         self.settings = blueprint.train.for_task(blueprint.task)
-        self.family, self.passes = family_of(self.settings), Passes(blueprint, package.Graph)
+        self.family, self.passes = family_of(self.settings), Passes(blueprint, self.graph_class)
         self.of_nodes, self.pools_candidates = (
             self.target in package.Graph.node_types,
             self.settings.decoder == "pooled",
@@ -242,6 +243,7 @@ def in_channels_of(blueprint: Blueprint, task: Task) -> dict[str, int]:
             )
     plan = architecture(blueprint)
     read = {*plan.inputs, *plan.optional, *plan_paths(blueprint).types}
+    read.update(task.schema.derived if task.settings.learns else ())
     if task.name in task.dataset.edges and task.spec.predict != "link":
         read.add(task.name)
     wanted = [name for name in task.schema.types if chosen is None or name in chosen]
@@ -272,7 +274,7 @@ def _choose_embeddings(blueprint: Blueprint, task: Task) -> dict[str, np.ndarray
         names = tuple(name for name in visible.num_nodes if name not in featured)
         if plan.unit == "tuple":
             names += tuple(n for edge in task.spec.targets for n in task.schema.types[edge].slots)
-        names = tuple(name for name in names if name != task.name)
+        names = tuple(name for name in names if name not in (task.name, *task.schema.derived))
 
     degrees = {name: np.zeros(count, np.int64) for name, count in visible.num_nodes.items()}
     for edge, index in visible.edge_index.items():

@@ -96,3 +96,17 @@ def test_a_mistake_names_its_line_and_a_remedy(line, message):
 def test_a_node_type_holds_the_cycles_of_one_edge_type():
     with pytest.raises(UserError, match=r"b.yaml:7:15: node type 'ring' already holds"):
         schema_of(f"x: {SIDE}", f"y: {SIDE}")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("data: {types: {ring: {key: id}}}", "7:16: 'ring' is a derived type, so no table"),
+        ("task: {predict: class, target: ring}", "7:24: 'ring' is a derived type, so it cannot"),
+        ("task: {predict: link, target: [bond, x]}", "7:23: 'x' is a derived type, so it cannot"),
+        ("train: {embeddings: [atom, ring]}", "7:9: 'ring' is a derived type, so its nodes"),
+    ],
+)
+def test_a_derived_type_has_no_table_and_is_no_target(line, message):
+    with pytest.raises(UserError, match=message):
+        parse_blueprint(f"{START}  x: {SIDE}\n{line}")

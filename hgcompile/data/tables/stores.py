@@ -162,7 +162,7 @@ def named_files(blueprint: Blueprint, path: Path) -> list[Path]:
     """The files of the tables that a blueprint names, as far as they are at `path`."""
     data, task = blueprint.data or Data(), blueprint.task
     names = [*((task and task.split.files) or {}).values()]
-    for name in blueprint.schema.types if data.format == "tables" else ():
+    for name in blueprint.schema.stored.types if data.format == "tables" else ():
         names += data.types.get(name, data.defaults).origins or [name]
     store = Store(path if data.format == "tables" or path.is_dir() else path.parent)
     found = filter(None, map(store.find, dict.fromkeys(names)))

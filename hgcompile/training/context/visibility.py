@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from hgcompile.data.targets.moments import extent
 from hgcompile.errors import UserError
 from hgcompile.runtime.swaps import peers
 from hgcompile.training.context.batch import Batch
+from hgcompile.training.context.derived import derived_from
 from hgcompile.training.context.indices import Incidence
 from hgcompile.training.context.visible import Visible
 from hgcompile.training.examples import PARTS, Examples
@@ -327,8 +328,14 @@ class LinkVisibility(Visibility):
         return context.asked
 
     def as_fed(self, visible: Visible) -> Visible:
-        """What the model gets of a graph: with `feed: 0`, no link of a target."""
-        return visible if self.feed else visible.with_edges(self.examples.rows(NONE))
+        """What the model gets of a graph: with `feed: 0`, no link of a target. Only here does it
+        get derived rows, so none comes from a hidden link."""
+        if visible.dataset is not self.dataset:
+            return visible
+        fed = visible if self.feed else visible.with_edges(self.examples.rows(NONE))
+        if self.schema.derived and derived_from not in visible.cache:
+            visible.cache[derived_from] = derived_from(self.blueprint, fed)
+        return cast(Visible, visible.cache.get(derived_from, fed))
 
 
 class TimedLinkVisibility(LinkVisibility):
@@ -517,7 +524,11 @@ def static_slots(blueprint: Blueprint) -> frozenset[tuple[str, int]]:
 
 def _dated(blueprint: Blueprint) -> set[str]:
     sources = blueprint.data.types if blueprint.data else {}
-    return {name for name, source in sources.items() if source.time}
+    dated, types = {name for name, source in sources.items() if source.time}, blueprint.schema.types
+    for name, pattern in blueprint.schema.derived.items():
+        if any(dated & {source, *types[source].slots} for source in pattern.sources):
+            dated.add(name)
+    return dated
 
 
 def _firsts(group: np.ndarray, times: np.ndarray) -> np.ndarray:

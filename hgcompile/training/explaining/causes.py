@@ -37,7 +37,8 @@ def explanation(
     channel = 0 if predict == "number" else int(y.argmax())
     whole = strength(y, channel, predict)
     network, _ = on(dataset)
-    near = list(_rows_near(blueprint.schema, subject, min(network.passes.depth + 1, MOST_HOPS)))
+    hops = MOST_HOPS if blueprint.schema.derived else min(network.passes.depth + 1, MOST_HOPS)
+    near = list(_rows_near(blueprint.schema.stored, subject, hops))
 
     with progress_bar(desc="Explaining", unit="pass", disable=not question.progress) as bar:
 
@@ -50,7 +51,7 @@ def explanation(
 
             return effect
 
-        read = network.sizes.in_channels
+        read = [name for name in network.sizes.in_channels if name in dataset.features]
         groups = [(name, rows) for name, rows in near if name in read or name in dataset.edges]
         rows = strongest(groups, effect_of(_without_rows), SHOWN, ROW_TRIALS)
         groups = [(name, _columns_used(subject, name, near)) for name in read]

@@ -20,7 +20,7 @@ from hgcompile.training.tasks.base import Task
 @torch.no_grad()
 def node_states(network: Network, task: Task, question: Question, node_type: str) -> pa.Table:
     """A node of the target type has the state of its own prediction, with its label hidden."""
-    nodes = [node.name for node in task.schema.nodes]
+    nodes = [node.name for node in task.schema.stored.nodes]
     if node_type not in nodes:
         raise UserError(f"--states: {node_type!r} is no node type; {suggest(node_type, nodes)}")
     if not network.settings.learns:
@@ -31,7 +31,7 @@ def node_states(network: Network, task: Task, question: Question, node_type: str
     rows, states = [np.empty(0, np.int64)], []
     for batch in _passes(network, task, question, node_type):
         if node_type not in (z := network.encode(batch)):
-            have = [other for other in z if other in task.dataset.ids]
+            have = [other for other in z if other in nodes]
             problem = f"the model ends with no state for {node_type!r}"
             raise UserError(f"--states: {problem}; {suggest('', have)}")
         every = batch.visible.rows(node_type)

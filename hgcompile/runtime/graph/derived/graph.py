@@ -7,19 +7,20 @@ import torch
 from torch import Tensor
 
 from ...modes import lasting
-from ...patterns import SHORTEST_CYCLE, Cycles, Match, Pattern
+from ...patterns import Cycles, Pattern
 from ..as_of import time_tensors
 from ..base import BaseGraph
 from ..keying import Keyer, is_timed
-from .cycles import find_cycles
-from .joins import Join
+from .finding import MAX_ROWS, add_derived, features_of
 
 
 class DerivingGraph(BaseGraph):
-    """Beside its rows, `tally:<type>` has each row's number of matches, or each ring's length."""
+    """See the generated subclass, which supplies the patterns."""
 
     derived: ClassVar[Mapping[str, Pattern]]  # Each type comes after those that it is found from.
-    max_derived_rows: ClassVar[int] = 20_000_000  # Partial matches count too.
+    max_derived_rows: ClassVar[int] = MAX_ROWS
+    finds_rows: ClassVar[bool] = True
+    part_class: ClassVar[type["DerivingGraph"]]  # Its subclass that does not.
 
     def __init__(
         self,
@@ -31,6 +32,10 @@ class DerivingGraph(BaseGraph):
         degrees: Mapping[str, Sequence[Any]] | None = None,
         times: Mapping[str, Any] | None = None,
     ) -> None:
+        if not self.finds_rows:
+            options: dict[str, Any] = {"num_graphs": num_graphs, "degrees": degrees, "times": times}
+            super().__init__(num_nodes, edge_index, batch=batch, **options)
+            return
         given = {"num_nodes": num_nodes, "edge_index": edge_index, "batch": batch, "times": times}
         self._check(given, is_sample=degrees is not None)
         rings = [name for name in self.node_types if name in self.derived]
@@ -49,23 +54,9 @@ class DerivingGraph(BaseGraph):
         A `match` has the logarithm of each row's number of matches, or with `times` no channel.
         A ring has its length as one-hot, from 3 to `longest`, and its sides have no channel.
         """
-        return self.features_of(self._tensors, dtype or torch.get_default_dtype())
-
-    @classmethod
-    def features_of(cls, tensors: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
-        """`derived_features()`, from a graph's flat tensors."""
-        features = {}
-        for name, pattern in cls.derived.items():
-            tally = tensors.get(f"tally:{name}")
-            if tally is None:
-                rows = tensors[f"edges:{name}"]
-                features[name] = rows.new_zeros(rows.shape[1], 0, dtype=dtype)
-            elif isinstance(pattern, Match):
-                features[name] = tally.float().log().to(dtype)[:, None]
-            else:
-                lengths = torch.arange(SHORTEST_CYCLE, pattern.longest + 1, device=tally.device)
-                features[name] = (tally[:, None] == lengths).to(dtype)
-        return features
+        if not self.finds_rows:
+            raise ValueError("this graph was given its derived rows; take their features likewise")
+        return features_of(self._tensors, self.derived, dtype or torch.get_default_dtype())
 
     @classmethod
     def from_graphs(cls, graphs: Sequence[Self]) -> Self:
@@ -73,7 +64,7 @@ class DerivingGraph(BaseGraph):
         joined = super().from_graphs(graphs)
         with lasting():
             for key in (f"tally:{name}" for name in cls.derived):
-                if key in graphs[0]._tensors and not is_timed(joined._tensors):
+                if all(key in graph._tensors for graph in graphs):
                     joined._tensors[key] = torch.cat([graph._tensors[key] for graph in graphs])
         return joined
 
@@ -86,7 +77,7 @@ class DerivingGraph(BaseGraph):
         if is_sample:
             raise ValueError(
                 f"a sample lacks some matches of {next(iter(self.derived))!r}, and `degrees` "
-                "cannot say which; give whole graphs, without `degrees`"
+                "cannot say which; find them in the whole graph, and draw from that with a Sampler"
             )
         for name, pattern in self.derived.items():
             if given["times"] and isinstance(pattern, Cycles):
@@ -96,21 +87,10 @@ class DerivingGraph(BaseGraph):
                 )
 
     def _derive(self) -> None:
-        tensors, limit = self._tensors, self.max_derived_rows
-        keyer = Keyer(self.slots(), tensors)
+        tensors, slots = self._tensors, self.slots()
         with lasting():
-            for name, pattern in self.derived.items():
-                if isinstance(pattern, Match):
-                    found = Join(name, pattern, self.unordered.get(name, ()), keyer).run(limit)
-                    tensors[f"edges:{name}"] = found.rows
-                    tensors.pop(f"times:{name}", None)
-                    if not keyer.is_timed:  # A count would tell of later matches.
-                        tensors[f"tally:{name}"] = found.counts
-                    elif found.times is not None:
-                        tensors[f"times:{name}"] = found.times
-                elif name in self.edge_types:
-                    ring, rings = self.edge_types[name][0], find_cycles(name, pattern, keyer, limit)
-                    tensors[f"batch:{ring}"], tensors[f"tally:{ring}"] = rings.graph, rings.lengths
-                    tensors[f"edges:{name}"] = rings.sides
-            if keyer.is_timed:
-                tensors |= time_tensors(keyer, self.times)
+            add_derived(tensors, slots, self.unordered, self.derived, self.max_derived_rows)
+            if is_timed(tensors):
+                tensors |= time_tensors(Keyer(slots, tensors), self.times)
+                for name in self.derived:  # A count would tell of later matches.
+                    del tensors[f"tally:{name}"]

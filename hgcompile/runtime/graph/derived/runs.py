@@ -7,11 +7,11 @@ from ..sparse import starts_of
 
 
 class TooManyRows(ValueError):
-    """A search would pass its limit. `hub` is the node type and node that add most, if any does."""
+    """A search would pass its limit. `hub` is the node type and node that add most, if any do."""
 
-    def __init__(self, problem: str, hub: tuple[str, int] | None = None) -> None:
+    def __init__(self, problem: str, name: str = "", hub: tuple[str, int] | None = None) -> None:
         super().__init__(problem)
-        self.hub = hub
+        self.name, self.hub = name, hub
 
 
 def too_many(
@@ -19,7 +19,7 @@ def too_many(
 ) -> TooManyRows:
     where = f"the hub is {hub[0]!r} node {hub[1]}, {cause}" if hub else cause
     problem = f"finding {name!r} would take {total:,} rows at {step}, and the limit is {limit:,}"
-    return TooManyRows(f"{problem}: {where}", hub)
+    return TooManyRows(f"{problem}: {where}", name, hub)
 
 
 def expanded(first: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
