@@ -197,7 +197,10 @@ def test_a_full_sample_and_blocks_give_the_answers_of_one_pass(tmp_path, monkeyp
 
 
 def test_a_run_predicts_explains_and_exports_as_its_package_does(tmp_path):
-    frames, path = tables(), written(tmp_path, "node", ["two", "side"], feed=0, paths=0)
+    frames, path = (
+        tables(),
+        written(tmp_path, "node", ["two", "side"], feed=0, paths=0, model="halo", steps=1),
+    )
     hgcompile.train(path, frames=frames, out=tmp_path / "run", progress=False)
     run = hgcompile.load_run(tmp_path / "run")
     chances = torch.tensor(run.predict(frames=frames)["probability:1"].to_numpy()).float()

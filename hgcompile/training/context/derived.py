@@ -20,7 +20,6 @@ from hgcompile.data import Dataset
 from hgcompile.data.tables.columns import joined_ids
 from hgcompile.errors import UserError
 from hgcompile.runtime.graph.derived.finding import add_derived, features_of
-from hgcompile.runtime.graph.derived.runs import TooManyRows
 from hgcompile.runtime.patterns import Cycles, Match
 from hgcompile.training.context.tensors import as_tensor
 from hgcompile.training.context.visible import Visible
@@ -128,7 +127,9 @@ def _found(
 def _naming_hubs(blueprint: Blueprint, visible: Visible) -> Iterator[None]:
     try:
         yield
-    except TooManyRows as error:
+    except ValueError as error:  # Each package has its own class of `TooManyRows`.
+        if not (hasattr(error, "hub") and hasattr(error, "name")):
+            raise
         problem, (kind, node) = str(error), error.hub or ("", 0)
         if kind in blueprint.schema.stored.types:
             (name,) = joined_ids(visible.dataset.ids[kind].take([visible.rows(kind)[node]]), "|")
