@@ -31,9 +31,8 @@ STYLE: dict[Any, Any] = {
 
 class Chart(NamedTuple):
     x_name: str
-    x: Sequence[int]
     y_name: str
-    lines: Mapping[str, Sequence[float]]  # "training" or "validation" -> a value for each x.
+    lines: Mapping[str, Mapping[int, float]]  # "training" or "validation" -> x -> y
     baseline: float | None = None
     kept: int = 0  # The epoch whose weights the run holds.
 
@@ -44,9 +43,12 @@ def learning_charts(
     """The losses by epoch and, if there was validation, the metric beside the baseline's."""
 
     def chart(name: str, level: float | None, **keys: str) -> Chart:
-        lines = {label: [row[key] for row in history if key in row] for label, key in keys.items()}
-        lines = {label: values for label, values in lines.items() if values}
-        return Chart("epoch", range(1, len(history) + 1), name, lines, level, kept)
+        lines = {
+            label: values
+            for label, key in keys.items()
+            if (values := {epoch: row[key] for epoch, row in enumerate(history, 1) if key in row})
+        }
+        return Chart("epoch", name, lines, level, kept)
 
     losses = chart("loss", None, training="train_loss", validation="loss")
     return [found for found in (losses, chart(metric, baseline, validation=metric)) if found.lines]
@@ -61,7 +63,7 @@ def drawn(charts: Sequence[Chart]) -> Figure:
         for label, values in chart.lines.items():
             colour = COLOURS["accent" if label == "validation" else "faint"]
             marker = "." if len(values) < 20 else ""
-            axes.plot(chart.x, values, label=label, color=colour, marker=marker)
+            axes.plot(list(values), list(values.values()), label=label, color=colour, marker=marker)
         if chart.baseline is not None:
             axes.axhline(chart.baseline, label="baseline", color=COLOURS["faint"], ls="--", lw=1)
         if chart.kept:

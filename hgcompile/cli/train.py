@@ -1,9 +1,12 @@
 """The commands that make and use a run: `train`, `predict` and `export`."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -67,7 +70,8 @@ def train(
     changes = dict(map(setting, entries))
     changes |= {key: value for key, value in given.items() if value is not None}
     keep_freed_memory()
-    from hgcompile.training.runs.trainer import train_run
+    with _uncollected():
+        from hgcompile.training.runs.trainer import train_run
 
     try:
         run = train_run(
@@ -145,8 +149,9 @@ def predict(
       hgcompile predict runs/shop --explain C001 --out why.csv
     """
     keep_freed_memory()
-    from hgcompile.data.predictions import destination, write_predictions
-    from hgcompile.training.runs.run import open_run
+    with _uncollected():
+        from hgcompile.data.predictions import destination, write_predictions
+        from hgcompile.training.runs.run import open_run
 
     run = open_run(folder, device)
     refuse_to_replace_run(out, folder, options["data"])
@@ -210,6 +215,17 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """For large imports. Searching their objects for garbage, now and at exit, takes a second."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _summary(metrics: Mapping[str, Any]) -> str:

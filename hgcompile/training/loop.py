@@ -24,6 +24,9 @@ from hgcompile.training.tasks.base import Task, answers
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER, Metrics
 
 LOSS_LIMIT = 1e6  # Losses start near 1.
+# One step barely moves an average of the weights, and validating it costs a third of the step. So
+# where an epoch is one step, only the first epochs, every fifth and the last are validated.
+FIRST_VALIDATED, VALIDATED_EVERY = 20, 5
 
 
 class Diverged(UserError):
@@ -89,8 +92,7 @@ def fit(
     reaches its decay `warming` times as soon.
     """
     settings, network, history = task.settings, state.network, state.history
-    watched = task.watched
-    sign = 1 if watched in LOWER_IS_BETTER else -1
+    watched, shown = task.watched, {}
     tables = sparse_tables(network)
     parallel, weights = ranks.parallel(network, tables.values()), network.state_dict()
     means = {} if state.average is network else state.average.state_dict()
@@ -99,7 +101,7 @@ def fit(
     with progress_bar(
         total=settings.epochs, initial=len(history), unit="epoch", disable=not progress
     ) as bar:
-        while len(history) < min(settings.epochs, state.best_epoch + settings.patience):
+        while len(history) < (last := min(settings.epochs, state.best_epoch + settings.patience)):
             epoch = len(history) + 1
             rng = np.random.default_rng([settings.seed, epoch])
             seed_draws(int(rng.integers(2**63)) + ranks.rank, device_of(network))
@@ -120,7 +122,9 @@ def fit(
             for name, table in tables.items():  # Too large to average at each step.
                 state.average.get_parameter(name).data.copy_(table.data)
 
-            valid = ranks.first(validate, state.average, task, epoch)
+            is_due = epoch <= FIRST_VALIDATED or epoch % VALIDATED_EVERY == 0 or epoch == last
+            is_due = is_due or len(state.losses) > 1 or not means
+            valid = ranks.first(validate, state.average, task, epoch) if is_due else {}
             if valid and watched not in valid:
                 problem = f"the validation part gives no {watched!r} for `stop_on`"
                 whole = [name for name in valid if ":" not in name]  # Not those of one column.
@@ -129,14 +133,14 @@ def fit(
             state.losses.clear()
             best = history[state.best_epoch - 1]
             if (
-                epoch == 1
-                or not valid
-                or ((sign * valid[watched], valid["loss"]) < (sign * best[watched], best["loss"]))
+                watched not in best
+                or epoch == 1
+                or (valid and _rank(valid, watched) < _rank(best, watched))
             ):
                 state.best = {name: x.clone() for name, x in state.average.state_dict().items()}
                 state.best_epoch = epoch
 
-            shown = {"loss": history[-1]["train_loss"]}
+            shown["loss"] = history[-1]["train_loss"]
             shown |= {f"valid {task.metric}": valid[task.metric]} if valid else {}
             bar.set_postfix({name: f"{value:.4f}" for name, value in shown.items()}, refresh=False)
             bar.update()
@@ -173,6 +177,10 @@ def evaluate_network(
 ) -> dict[str, Metrics]:
     found = evaluate(task, lambda p: answers(network, task.held_out(p)).cpu().numpy(), parts)
     return {name: task.ranked(network, PARTS[name]) | metrics for name, metrics in found.items()}
+
+
+def _rank(metrics: Metrics, watched: str) -> tuple[float, float]:
+    return metrics[watched] * (1 if watched in LOWER_IS_BETTER else -1), metrics["loss"]
 
 
 def _checked(loss: float, epoch: int, task: Trainable) -> float:

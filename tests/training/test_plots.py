@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import hgcompile
-from hgcompile.training.runs import curves, plots
+from hgcompile import curves
+from hgcompile.training.runs import plots
 
 SHOP = Path(__file__).parents[2] / "schemas" / "shop.yaml"
 
@@ -15,6 +16,7 @@ def test_the_steps_are_halos_own_even_where_paths_give_every_answer(tmp_path, mo
     run = hgcompile.train(SHOP, out=tmp_path / "run", progress=False, **settings)
     assert run.metrics["path_share"] == 1
     lines = {(chart.x_name, chart.y_name): chart.lines for chart in charts}
-    assert lines["epoch", "loss"]["training"] == [epoch["train_loss"] for epoch in run.history]
-    start, _, end = lines["steps", "energy"]["validation"]
+    losses = {epoch: row["train_loss"] for epoch, row in enumerate(run.history, 1)}
+    assert lines["epoch", "loss"]["training"] == losses
+    start, _, end = lines["steps", "energy"]["validation"].values()
     assert start > end > 0

@@ -89,7 +89,7 @@ def test_several_numbers_are_each_in_their_own_units(world, monkeypatch):
 
 def test_any_metric_can_pick_the_epoch(world):
     run = world.train("node class", stop_on="log_loss", epochs=5, lr=0.3, layers=1)
-    losses = [row["log_loss"] for row in run.history]
+    losses = [row.get("log_loss", np.inf) for row in run.history]
     assert run.metrics["best_epoch"] == 1 + np.argmin(losses)
     with pytest.raises(UserError, match=r"gives no 'mae'.*macro_f1"):
         world.train("node class", stop_on="mae", layers=1)

@@ -1,5 +1,7 @@
 """Both models learn every kind of task."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -67,9 +69,17 @@ def test_with_no_validation_part_the_last_epoch_is_kept(world):
 
 def test_training_stops_early_and_keeps_the_best_epoch(world):
     run = world.learn("node number", epochs=500, patience=3, stop_on="loss", paths=0)
-    best = min(range(len(run.history)), key=lambda epoch: run.history[epoch]["loss"])
+    best = min(range(len(run.history)), key=lambda at: run.history[at].get("loss", math.inf))
     assert run.metrics["best_epoch"] == best + 1 == len(run.history) - 3
     assert run.metrics["valid"]["rmse"] == pytest.approx(run.history[best]["rmse"])
+
+
+@pytest.mark.parametrize(("averaging", "late"), [(0.8, [25, 27]), (0, range(21, 28))])
+def test_an_average_of_single_steps_is_validated_less_often(world, averaging, late):
+    run = world.learn("node number", epochs=27, averaging=averaging, paths=0)
+    validated = [epoch for epoch, row in enumerate(run.history, 1) if "loss" in row]
+    assert validated == [*range(1, 21), *late]
+    assert run.metrics["best_epoch"] in validated
 
 
 def test_a_seed_decides_the_run(world):

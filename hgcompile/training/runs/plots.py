@@ -43,7 +43,10 @@ def save_plots(
                 steps, energies, scores = descent(network, task)
             lines = {"energy": energies, task.metric: scores}.items()
             figures["steps"] = drawn(
-                [Chart("steps", steps, n, {"validation": y}) for n, y in lines]
+                [
+                    Chart("steps", n, {"validation": dict(zip(steps, y, strict=True))})
+                    for n, y in lines
+                ]
             )
             # The first step may rise: it is the one that applies the ReLU to f.
             if any(not later <= earlier * 1.001 for earlier, later in pairwise(energies[1:])):

@@ -1,7 +1,15 @@
 """The metrics of labels that every epoch measures. Each equals scikit-learn's, whose checks of its
 input would take a quarter of an epoch."""
 
+from importlib import import_module
+from types import ModuleType
+
 import numpy as np
+
+
+def library() -> ModuleType:
+    """scikit-learn's metrics. They take a second to load, so only tasks that use them do."""
+    return import_module("sklearn.metrics")
 
 
 def f1_scores(truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 import torch.nn.functional as F
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from hgcompile.blueprint import Blueprint
@@ -22,6 +21,7 @@ from hgcompile.training.context.visibility import Context, LinkVisibility
 from hgcompile.training.context.visible import Visible
 from hgcompile.training.examples import PARTS
 from hgcompile.training.tasks.base import Task, truth_of
+from hgcompile.training.tasks.counted import library
 from hgcompile.training.tasks.negatives import FalseLinks, in_any_order
 from hgcompile.training.tasks.objectives import Metrics
 from hgcompile.training.tasks.overlap import link_notes
@@ -182,6 +182,6 @@ def among_false(y: np.ndarray, batches: Sequence[Batch]) -> Metrics:
         assert batch.query is not None
         queries.append(batch.query * len(batches) + number)
     return {
-        "roc_auc": float(roc_auc_score(truth, y[:, 0])),
+        "roc_auc": float(library().roc_auc_score(truth, y[:, 0])),
         "mrr": mean_reciprocal_rank(y[:, 0], truth > 0, np.concatenate(queries)),
     }

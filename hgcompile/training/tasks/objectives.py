@@ -9,12 +9,11 @@ import pyarrow as pa
 import torch
 import torch.nn.functional as F
 from scipy.special import expit, log_softmax, softmax
-from sklearn.metrics import mean_absolute_error, roc_auc_score, root_mean_squared_error
 from torch import Tensor
 
 from hgcompile.blueprint.settings import Settings
 from hgcompile.runtime.model.units import NO_FLOOR
-from hgcompile.training.tasks.counted import average_precision, f1_scores
+from hgcompile.training.tasks.counted import average_precision, f1_scores, library
 
 Columns = dict[str, Any]
 Metrics = dict[str, float]
@@ -138,7 +137,7 @@ class Classes(Objective):
         logs = log_softmax(y.astype(np.float64), axis=1)
         if self.channels == 2 and set(np.unique(truth)) == {0, 1}:
             lead, rare = y[:, 1] - y[:, 0], int(self.shares[1] <= self.shares[0])
-            metrics["roc_auc"] = float(roc_auc_score(truth, lead))
+            metrics["roc_auc"] = float(library().roc_auc_score(truth, lead))
             metrics["average_precision"] = average_precision(truth == rare, lead if rare else -lead)
         elif 2 < self.channels <= MOST_PROBABILITY_COLUMNS and seen.any():
             present = np.unique(truth[seen])
@@ -216,7 +215,8 @@ class Numbers(Objective):
         """A column in which this part has no label gets no figure."""
         both = np.stack([truth.reshape(y.shape).T, y.T], axis=1, dtype=np.float64)
         pairs, metrics = [pair[:, ~np.isnan(pair[0])] for pair in both], {}
-        for name, error in (("rmse", root_mean_squared_error), ("mae", mean_absolute_error)):
+        errors = {"rmse": library().root_mean_squared_error, "mae": library().mean_absolute_error}
+        for name, error in errors.items():
             each = np.array([error(*pair) if pair.size else np.nan for pair in pairs])
             if self.names:
                 metrics[f"relative_{name}"] = float(np.nanmean(each / self.scale))
