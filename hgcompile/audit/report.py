@@ -14,7 +14,7 @@ from hgcompile.compiler.listing import count
 from hgcompile.compiler.naming import Names
 from hgcompile.compiler.operators import Pair, enumerate_schema
 from hgcompile.compiler.type_graph import reach_warnings
-from hgcompile.compiler.wording import arithmetic, declaration, describe, display
+from hgcompile.compiler.wording import arithmetic, declaration, derivations, describe, display
 from hgcompile.resources import TEMPLATES
 from hgcompile.version import __version__
 
@@ -61,6 +61,7 @@ def render_report(
         fingerprint=schema.fingerprint,
         totals=totals.items(),
         warnings=[line.partition(": warning: ")[2] for line in reach_warnings(blueprint)],
+        derived=derivations(schema),
         width=width,
         has_weights=bool(weights),
         run=run,

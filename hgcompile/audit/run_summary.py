@@ -15,6 +15,7 @@ from hgcompile.compiler.wording import counted, display
 from hgcompile.curves import as_svg, learning_charts
 from hgcompile.data import Dataset
 from hgcompile.errors import UserError
+from hgcompile.training.context.derived import derived_from
 from hgcompile.training.runs.run import Run
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER
 
@@ -56,7 +57,7 @@ def summarise(run: Run, data: Path | None = None, progress: bool = False) -> Run
     names = list(metrics[parts[0]]) if parts else []
     metric = names[0] if names else "loss"
     if dataset is not None:
-        metric = run._on(dataset)[1].metric
+        metric = (task := run._on(dataset)[1]).metric
     rules = [rule for rule in ("baseline", "neighbours") if rule in metrics]
     kept = metrics.get("folds", [metrics])[0]  # The fold whose model and history the run holds.
     level = kept["baseline"].get("valid", {}).get(metric)
@@ -83,8 +84,11 @@ def summarise(run: Run, data: Path | None = None, progress: bool = False) -> Run
     if dataset is None:
         summary.relations_note = f"They were not ranked: {problem}."
         return summary
-    summary.rows = {name: len(ids) for name, ids in dataset.ids.items()}
-    summary.rows |= {name: index.shape[1] for name, index in dataset.edges.items()}
+    rows = task.dataset
+    if blueprint.schema.derived and task.spec.predict == "link":
+        rows = derived_from(blueprint, task.visibility.training_graph()).dataset
+    summary.rows = {name: len(ids) for name, ids in rows.ids.items()}
+    summary.rows |= {name: index.shape[1] for name, index in rows.edges.items()}
     _rank_relations(summary, run, dataset, progress)
     return summary
 
@@ -167,7 +171,7 @@ def _parameters(run: Run, share: float) -> list[tuple[str, int]]:
 def _rank_relations(summary: RunSummary, run: Run, dataset: Dataset, progress: bool) -> None:
     task, metric = run._blueprint.task, summary.metric
     assert task is not None
-    edges = run._blueprint.schema.edges
+    edges = run._blueprint.schema.stored.edges
     relations = [edge for edge in edges if edge.name not in task.targets]
     if not relations or "valid" not in run.metrics:
         why = "there is no validation part" if relations else "there are none but the target"

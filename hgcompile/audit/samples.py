@@ -103,10 +103,10 @@ class Sample:
         return replace(self, times=times)
 
     def graph(self, package: ModuleType) -> Any:
-        """The same graph, as a generated package holds it."""
+        """The same graph, as a generated package holds it. Derived types have the rows given."""
         num_nodes = {name: len(graph_of) for name, graph_of in self.batch.items()}
         timed = {"times": self.times} if self.times else {}
-        return package.Graph(
+        return getattr(package.Graph, "part_class", package.Graph)(
             num_nodes, self.edge_index, batch=self.batch, num_graphs=self.num_graphs, **timed
         )
 

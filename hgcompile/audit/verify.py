@@ -9,6 +9,7 @@ from types import ModuleType
 
 import torch
 
+from hgcompile.audit.derived_checks import derived_results
 from hgcompile.audit.findings import Result, crash, run_check
 from hgcompile.audit.halo_checks import HALO_CHECKS, Trial, halo_faults
 from hgcompile.audit.kernel_checks import kernel_results
@@ -59,7 +60,7 @@ def verify_package(blueprint: Blueprint, folder: Path) -> Verdict:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         results = _results(package, blueprint.schema, pairs, chosen)
-        total = 3 * len(LAYERS) + 3 + len(HALO_CHECKS)
+        total = 3 * len(LAYERS) + 3 + len(HALO_CHECKS) + bool(blueprint.schema.derived)
         title = f"Verifying {counted(count(pairs), 'operator')}"
         quiet = False if count(pairs) > MAX_IN_FULL else None  # None: but for a terminal.
         shown = progress_bar(
@@ -122,6 +123,7 @@ def _imported(blueprint: Blueprint, folder: Path) -> ModuleType:
 def _results(
     package: ModuleType, schema: Schema, pairs: Sequence[Pair], chosen: Sequence[Pair]
 ) -> Iterator[Result]:
+    yield from derived_results(package, schema)
     pools = ", ".join(POOLS)
     for kind in LAYERS:
         keys, tested = (expected_keys(kind, schema, some) for some in (pairs, chosen))

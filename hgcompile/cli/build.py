@@ -12,7 +12,7 @@ from hgcompile.blueprint.grammar import json_schema
 from hgcompile.blueprint.schema import Relation
 from hgcompile.compiler import listing
 from hgcompile.compiler.operators import enumerate_pair
-from hgcompile.compiler.wording import display
+from hgcompile.compiler.wording import derivations, display
 from hgcompile.errors import UserError, suggest
 
 BLUEPRINT = click.Path(path_type=Path)
@@ -158,7 +158,7 @@ def ops(
     elif style == "markdown":
         click.echo(listing.as_markdown(blueprint, pairs, summary).encode())  # A file: UTF-8.
     else:
-        click.echo(listing.as_table(pairs, summary))
+        click.echo("\n".join([listing.as_table(pairs, summary), *derivations(blueprint.schema)]))
 
 
 def _chosen(blueprint: Blueprint, option: str, name: str | None) -> list[Relation]:

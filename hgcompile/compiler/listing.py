@@ -16,11 +16,13 @@ from hgcompile.compiler.wording import (
     arithmetic,
     counted,
     declaration,
+    derivations,
     describe,
     display,
     formula,
     heading,
 )
+from hgcompile.runtime.patterns import Cycles, Pattern
 
 MAX_LISTED = 2_000  # Above this many operators a listing gives way to a summary.
 
@@ -40,6 +42,8 @@ differ by swaps among them are one operator, which is listed by one of them. It 
 under each way to read it, and a target row adds up what each way to read it receives. Such a pair's
 count was checked against Burnside's lemma."""
 
+DERIVED = "`Graph` finds the rows of the derived types. Different variables are different nodes."
+
 SEE_MORE = "`hgcompile ops BLUEPRINT --source TYPE` lists those of one type, and `--full` all"
 
 
@@ -56,7 +60,8 @@ def totals(pairs: Sequence[Pair]) -> str:
 
 
 def type_counts(schema: Schema) -> str:
-    return f"{counted(len(schema.nodes), 'node type')}, {counted(len(schema.edges), 'edge type')}"
+    both = f"{counted(len(schema.nodes), 'node type')}, {counted(len(schema.edges), 'edge type')}"
+    return f"{both} ({len(schema.derived):,} derived)" if schema.derived else both
 
 
 def as_table(pairs: Sequence[Pair], summary: bool = False) -> str:
@@ -79,6 +84,8 @@ def as_markdown(blueprint: Blueprint, pairs: Sequence[Pair], summary: bool = Fal
     if (pruning := pruning_text(schema.pruning)) != "{}":
         parts.append(f"Pruning: `{pruning}`.")
     parts.append(f"```mermaid\n{mermaid(schema)}\n```")
+    if derived := derivations(schema):
+        parts += [DERIVED, "\n".join(f"- {_escaped(line)}" for line in derived)]
     if summary:
         parts += [f"There are too many to list here:\n{SEE_MORE}.", "## By type"]
         parts += [_markdown_table(_by_type(pairs)), "## By shape of pair"]
@@ -116,11 +123,19 @@ def as_json(blueprint: Blueprint, pairs: Sequence[Pair]) -> str:
     def lines(items: Iterable[object]) -> str:
         return "[" + ",".join(f"\n    {json.dumps(item)}" for item in items) + "\n  ]"
 
+    derived = [_as_declared(name, pattern) for name, pattern in blueprint.schema.derived.items()]
     return (
         f'{{\n  "name": {json.dumps(blueprint.name)},\n'
         f'  "fingerprint": "{blueprint.schema.fingerprint}",\n'
-        f'  "pairs": {lines(counts)},\n  "operators": {lines(operators)}\n}}'
+        + (f'  "derived": {lines(derived)},\n' if derived else "")
+        + f'  "pairs": {lines(counts)},\n  "operators": {lines(operators)}\n}}'
     )
+
+
+def _as_declared(name: str, pattern: Pattern) -> dict[str, object]:
+    if isinstance(pattern, Cycles):
+        return {"type": name, "cycles": pattern._asdict()}
+    return {"type": name, "roles": pattern.roles, "match": ", ".join(map(str, pattern.terms))}
 
 
 def aligned(rows: Sequence[Row]) -> list[str]:

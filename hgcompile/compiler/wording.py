@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from hgcompile.blueprint.counting import bell, bell_product, pair_shape
-from hgcompile.blueprint.schema import Relation
+from hgcompile.blueprint.schema import Relation, Schema
 from hgcompile.compiler.operators import Operator, Pair
+from hgcompile.runtime.patterns import Match
 
 
 def display(name: str) -> str:
@@ -24,6 +25,30 @@ def declaration(relation: Relation, spell: Callable[[str], str] = display) -> st
     marks = {slot: "*" * n for n, group in enumerate(relation.unordered, 1) for slot in group}
     slots = (spell(node) + marks.get(slot, "") for slot, node in enumerate(relation.slots))
     return f"{spell(relation.name)}({', '.join(slots)})"
+
+
+def derivations(schema: Schema) -> list[str]:
+    """A sentence for each derived type, which says what its rows are."""
+    lines = []
+    for name, pattern in schema.derived.items():
+        edge = schema.types[name]
+        if isinstance(pattern, Match):
+            terms = (_applied(term.type, term.variables) for term in pattern.terms)
+            line = f"{_applied(name, pattern.roles)} has a row wherever {', '.join(terms)}"
+            if hidden := pattern.variables[len(pattern.roles) :]:
+                line += f", for some {', '.join(map(display, hidden))}"
+            lines.append(f"{line}.")
+        elif not edge.is_node:
+            cycle = f"chordless cycle of {display(pattern.of)} with up to {pattern.longest} nodes"
+            lines.append(
+                f"{display(edge.slots[0])} has a node for each {cycle}, and {display(name)} has "
+                "a row for each of its sides."
+            )
+    return lines
+
+
+def _applied(name: str, variables: Iterable[str]) -> str:
+    return f"{display(name)}({', '.join(map(display, variables))})"
 
 
 def arithmetic(pair: Pair) -> str:
