@@ -15,7 +15,7 @@ from hgcompile import UserError
 from hgcompile.blueprint.settings import Settings
 from hgcompile.data import TEST, TRAIN
 from hgcompile.runtime.model.units import Units
-from hgcompile.training.tasks.objectives import Classes, Numbers
+from hgcompile.training.tasks.objectives import Classes, LabelSets, Numbers
 
 
 @pytest.mark.parametrize("shares", [[0.03, 0.97], [0.97, 0.03], [0.48, 0.03, 0.49]])
@@ -131,3 +131,16 @@ def test_links_are_counted_and_an_overlap_would_be_found(world, name):
     links[:, task.examples.of(TEST)[0]] = links[:, task.examples.of(TRAIN)[0]]
     dataset = replace(task.dataset, edges={**task.dataset.edges, task.name: links})
     assert type(task)(task.blueprint, dataset).notes()[-1].startswith("warning: the parts share")
+
+
+@pytest.mark.parametrize("kind", [LabelSets, Numbers])
+def test_a_gap_among_label_columns_leaves_out_its_cell_alone(kind):
+    rng = np.random.default_rng(0)
+    truth, y = rng.integers(2, size=(40, 3)).astype(np.float32), rng.normal(size=(40, 3))
+    truth[gaps := rng.random((40, 3)) < 0.5] = np.nan
+    objective = kind(truth, ["a", "b", "c"], Settings())
+    answers = torch.tensor(y, dtype=torch.float32, requires_grad=True)
+    objective.loss(answers, torch.tensor(truth)).backward()
+    assert np.array_equal(answers.grad == 0, gaps)
+    assert objective.measure(y, truth, 0.0) == objective.measure(np.where(gaps, 9, y), truth, 0.0)
+    assert np.isfinite(objective.encode(truth)).all()

@@ -1,5 +1,7 @@
 """Training on samples: what a step sees, what it updates, and what memory it needs."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -116,6 +118,20 @@ def test_the_estimate_names_the_option_that_helps(untrained, monkeypatch):
         verdict(whole, 0.4)
     assert "`fan_out` or `hops`" in verdict(sampled, 0.9)
     assert "`embedding_degree`" in verdict(Steps(*untrained("link", batch_size=1, hops=0)), 0.9)
+
+
+def test_the_host_and_a_gpu_are_each_charged_their_own_memory(untrained, monkeypatch):
+    steps = Steps(*untrained("node class", batch_size=8, fan_out=2, paths=0))
+    monkeypatch.setattr(footprint, "EXACT_STATES", 400)
+    step, weights, whole_graph = footprint.footprint(steps)
+
+    def verdict(**free):
+        monkeypatch.setattr(footprint, "free_memory", lambda device: int(free[device.type]))
+        return footprint.checked_footprint(steps, torch.device("cuda"))
+
+    assert verdict(cuda=1.1 * (step + weights), cpu=whole_graph).startswith("Training needs")
+    assert re.match("warning: .* of cuda memory", verdict(cuda=0.8 * (step + weights), cpu=1e12))
+    assert re.match("warning: .*B of memory.*whole graph", verdict(cuda=1e12, cpu=whole_graph - 1))
 
 
 @pytest.mark.parametrize(
