@@ -7,6 +7,7 @@ graph, adds the examples to it, and plans each layer.
 
 import resource
 import time
+from itertools import pairwise
 
 import click
 import torch
@@ -14,6 +15,7 @@ import torch.nn.functional as F
 from graphs import package_of
 
 from hgcompile.blueprint import parse_blueprint
+from hgcompile.cli.train import keep_freed_memory
 from hgcompile.runtime.graph.examples import with_examples
 
 BLUEPRINT = """
@@ -36,13 +38,17 @@ def measure(package: object, events: int) -> tuple[float, float]:
     x, truth = {"event": torch.randn(events, 1)}, torch.randn(len(users), 1)
     model = package.Model({"event": 1})
 
-    clock = [time.process_time()]
-    graph = package.Graph(nodes, {"event": ends}, times={"event": times})
-    graph, _, (places,) = with_examples(graph, [("user", users, asked)], HOPS)
-    for _ in range(3):
-        F.mse_loss(model(x, graph)[places], truth).backward()
-        clock.append(time.process_time())
-    first, *later = torch.tensor(clock, dtype=torch.float64).diff().tolist()
+    def epochs(count: int) -> list[float]:
+        clock = [time.process_time()]
+        graph = package.Graph(nodes, {"event": ends}, times={"event": times})
+        graph, _, (places,) = with_examples(graph, [("user", users, asked)], HOPS)
+        for _ in range(count):
+            F.mse_loss(model(x, graph)[places], truth).backward()
+            clock.append(time.process_time())
+        return [after - before for before, after in pairwise(clock)]
+
+    epochs(1)  # So that the system's first touch of the memory does not count as planning.
+    first, *later = epochs(3)
     return first - min(later), min(later)
 
 
@@ -50,8 +56,8 @@ def measure(package: object, events: int) -> tuple[float, float]:
 @click.argument("events", nargs=-1, type=int)
 def main(events: tuple[int, ...]) -> None:
     torch.set_num_threads(1)
+    keep_freed_memory()  # As `hgcompile train` does.
     package = package_of(parse_blueprint(BLUEPRINT))
-    measure(package, 10**5)  # Whatever is compiled or imported once.
     print("| Events | Planning | An epoch | Peak memory |\n| --- | --- | --- | --- |")
     for count in events or (10**6, 10**7):
         planning, epoch = measure(package, count)

@@ -14,7 +14,7 @@ from hgcompile.audit.findings import Result, run_check
 from hgcompile.audit.layer_checks import LAYERS
 from hgcompile.audit.samples import Sample, random_graphs
 from hgcompile.blueprint.schema import Schema
-from hgcompile.runtime.layers.base import POOLS
+from hgcompile.runtime.wiring import POOLS
 
 MOST_WEIGHTS = 10_000_000
 TOLERANCE = 1e-3  # Of a tensor's largest value.

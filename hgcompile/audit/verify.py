@@ -32,7 +32,7 @@ from hgcompile.compiler.operators import Pair, enumerate_schema
 from hgcompile.compiler.wording import counted
 from hgcompile.errors import UserError
 from hgcompile.progress import progress_bar
-from hgcompile.runtime.layers.base import POOLS
+from hgcompile.runtime.wiring import POOLS
 
 MAX_IN_FULL = 5_000  # A schema with more operators is tested by shape of pair.
 MAX_PER_PAIR = 512

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .swaps import Groups, first_pair
 from .views import View
 
+POOLS = ("sum", "mean", "max")
 WHOLE_GRAPH = View("", "", "")  # The target of a readout: one row for each graph.
 
 # What `forward` calls a view: among the views of its type, and among those of its carrier.

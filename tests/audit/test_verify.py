@@ -120,7 +120,7 @@ def test_a_fault_in_one_pool_or_in_the_gradient_alone(folder):
     [
         ("tuned", "= summed_outer(", "= -summed_outer(", ("EquivariantLayer", "agreement")),
         ("tuned", "(summed_outer(scaled", "(-summed_outer(scaled", ("Halo", "gradient")),
-        ("native/layer", "x.data_ptr(), mean", "x.data_ptr(), 0", ("EquivariantLayer", "float32")),
+        ("native/layer", "POOLS.index(how)", "0", ("EquivariantLayer", "float32")),
         ("bags", "    if has_tails:", "    if False:", ("Readout", "agreement")),
     ],
 )

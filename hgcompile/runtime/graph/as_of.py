@@ -45,9 +45,15 @@ def time_tensors(keyer: Keyer, given: Mapping[str, Any]) -> dict[str, Tensor]:
     tensors |= {f"stamps:{name}": some.clone() for name, some in stamps.items()}
     for name in keyer.slots:
         for slot, (node, ends) in enumerate(keyer.ends(name)):
-            rows = pair_keys(ends, stamps[name], len(distinct)).sort().values
-            nodes = torch.arange(keyer.count(node), device=keyer.device)
-            first = keyer.tensors.get(f"reads:{name}:{slot}", nodes) * len(distinct)
+            reads = keyer.tensors.get(f"reads:{name}:{slot}")
+            if reads is None:  # No row is earlier than its ends.
+                counted = ends[stamps[name] == stamps[node][ends]]
+                tensors[f"counts:{name}:{slot}"] = counted.bincount(minlength=keyer.count(node))
+                continue
+            rows, first = (
+                pair_keys(ends, stamps[name], len(distinct)).sort()[0],
+                reads * len(distinct),
+            )
             end = torch.searchsorted(rows, first + stamps[node], right=True)
             tensors[f"counts:{name}:{slot}"] = end - torch.searchsorted(rows, first)
     return tensors

@@ -14,12 +14,10 @@ from ..kernels.choice import back_end
 from ..modes import is_hooked
 from ..module import Channels, Fact, RowWeights, SchemaModule, copy_state
 from ..views import signature
-from ..wiring import WHOLE_GRAPH, Wiring
+from ..wiring import POOLS, WHOLE_GRAPH, Wiring
 from .primitives import Primitives
 from .weights import DenseMix, GraphMix, Mix
 from .whole import with_shortcut
-
-POOLS = ("sum", "mean", "max")
 
 # (source, target, signature). A bias has no source, and a readout's operators have no target.
 OperatorKey = tuple[str | None, str | None, str]

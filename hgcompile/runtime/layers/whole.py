@@ -77,12 +77,12 @@ def _computed(
 ) -> dict[str, Tensor] | None:
     """The outputs, or None if the primitives are to compute them, or to name a mistake."""
     wiring, pools = layer.wiring, list(map(layer.pool_of, layer.wiring.sources))
-    if layer.rank is not None or "max" in pools or not isinstance(x_dict, Mapping):
+    if layer.rank is not None or not isinstance(x_dict, Mapping):
         return None
     plans = getattr(graph, "_native_plans", None)
     if plans is None or graph.fingerprint != layer.graph_class.fingerprint:
         return None
-    if not (tensors := graph._tensors)["graphs"].is_cpu:
+    if not (tensors := graph._tensors)["graphs"].is_cpu or ("max" in pools and is_timed(tensors)):
         return None
     if "sum" in pools and any(name.startswith("degrees:") for name in tensors):
         return None
@@ -98,8 +98,8 @@ def _computed(
     shapes = [(plan.rows[name], width) for name, width in operators.ins.items()]
     if [one.shape for one in x] != shapes or not x_dict.keys() <= layer.graph_class.slots().keys():
         x = list(layer.checked("x_dict", x_dict, operators.ins, tensors).values())
-    means, defined = [how == "mean" for how in pools], _Defined(layer, definition, graph, adds_x)
-    y = Call(operators, plan, means, adds_x, defined).apply([*x, *weights])
+    defined = _Defined(layer, definition, graph, adds_x)
+    y = Call(operators, plan, pools, adds_x, defined).apply([*x, *weights])
     return dict(zip(wiring.targets, y, strict=True))
 
 

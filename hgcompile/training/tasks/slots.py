@@ -112,9 +112,8 @@ def outcomes(head: Any, s: Mapping[str, Tensor], softmaxes: Sequence[Softmax]) -
     for softmax in softmaxes:
         *others, own, negatives = (next(gathered[name]) for name in softmax.types)
         vectors, offsets = head.product(softmax.edge).query(others, softmax.slot)
-        logits = dense.product(vectors, negatives.T) + tensor(softmax.stands_for).log().to(
-            own.dtype
-        )
+        stands_for = tensor(softmax.stands_for).log().to(own.dtype)
+        logits = dense.product(vectors, negatives.T) + stands_for
         with torch.no_grad():  # Their gradient is 0 already.
             logits[tuple(tensor(softmax.excluded))] = NO_CANDIDATE
         query, total = tensor(softmax.query), logits.logsumexp(1)

@@ -88,7 +88,7 @@ def test_each_kind_of_layer_on_a_batch_whose_graphs_go_to_threads(build, name, t
     sample = Sample.join([random_graph(schema, seed % 7, 12, seed) for seed in range(30)])
     graph = (sample.timed() if timed else sample).graph(package)
     for kind, bias in zip(KINDS, [True, False, True, True], strict=True):
-        layer = getattr(package, kind)(17, 33, pool={"u": "sum"}, bias=bias)
+        layer = getattr(package, kind)(17, 33, pool={"u": "sum" if timed else "max"}, bias=bias)
         assert_is_forward(drawn(layer), graph, 17)
 
 

@@ -10,8 +10,10 @@
 
 #include "plan.h"
 
+enum { SUM, MEAN, MAX }; /* With times there is no MAX. */
+
 typedef struct {
-    Int ins, outs, is_mean;
+    Int ins, outs, pool;
     const float *x, *grad_y; /* Either may be missing, and then counts as 0. */
     float *y, *grad_x;       /* One that is missing is not computed. */
     Bits *passes;            /* Optional: y goes through ReLU, and this says where it passed. */
@@ -45,9 +47,10 @@ typedef struct {
     Int first_line, lines;
 } Flow;
 
-typedef struct { const Index *slot_of; const float *table; } Line; /* Messages to a type's rows. */
-typedef struct { float *pools, *results, *pieces; } Tables;        /* Of a view. */
-typedef struct { float *packed; Int sum; } Matrix;                 /* Of an operator. */
+/* Messages to a type's rows. The gradient of `maxima` goes only to the rows that equal them. */
+typedef struct { const Index *slot_of; const float *table, *maxima; } Line;
+typedef struct { float *pools, *results, *pieces; } Tables; /* Of a view. */
+typedef struct { float *packed; Int sum; } Matrix;          /* Of an operator. */
 
 typedef struct {
     Pass pass;
@@ -72,61 +75,69 @@ INLINE int is_written(const Job *j, View v) {
 }
 
 /* Rows to read, and where a ReLU passed if they are its gradient. */
-typedef struct { const float *at; const Bits *passes; Int width; } Source;
+typedef struct { const float *at; const Bits *passes; Int width, pool; } Source;
 
 INLINE Source source_of(const Job *j, Int type) {
     const Flow f = j->flow[type];
-    return (Source){f.from, j->pass.is_backward ? j->pass.states[type].passes : NULL, f.from_width};
+    const States s = j->pass.states[type];
+    return j->pass.is_backward ? (Source){f.from, s.passes, f.from_width, SUM} : (Source){f.from, NULL, f.from_width, s.pool};
 }
 
 #define EACH UNROLLED (int c = 0; c < v; c++)
 
-/* `v` vectors, or `n` floats of one, of the sums of `count` bags. With no `starts`, each has one row. */
-INLINE int sum_columns(Source x, const Index *starts, const Index *bags, Int last, Int count, int is_mean,
-                       Rows to, Int column, int v, Int n, int is_masked) {
+INLINE Vec joined(Vec a, Vec b, int is_max) {
+    if (is_max) return greater(a, b);
+    return a + b;
+}
+
+/* `v` vectors, or `n` floats of one, of the pools of `count` bags. With no `starts`, each has one row. */
+INLINE int pool_columns(Source x, const Index *starts, const Index *bags, Int last, Int count, Rows to,
+                        Int column, int v, Int n, int is_masked, int is_max) {
     const Int vectors = padded(x.width) / LANES;
     for (Int i = 0; i < count; i++) {
         const Int first = starts ? starts[i] : i, end = starts ? starts[i + 1] : i + 1;
-        Vec sum[4] = {{0}};
+        Vec sum[4];
+        EACH sum[c] = (Vec){0} - (is_max ? __builtin_inff() : 0);
         for (Int k = first; k < end; k++) {
             const Int row = bags[k];
             prefetch(x.at + bags[least(k + ENTRIES_AHEAD, last)] * x.width + column, v * LANES);
             EACH {
-                const Vec z = load(x.at + row * x.width + column + c * LANES, n);
-                sum[c] += is_masked ? only(unpacked(x.passes[row * vectors + column / LANES + c]), z) : z;
+                Vec z = load(x.at + row * x.width + column + c * LANES, n);
+                if (is_masked) z = only(unpacked(x.passes[row * vectors + column / LANES + c]), z);
+                sum[c] = joined(sum[c], z, is_max);
             }
         }
-        const float scale = is_mean ? 1.0f / (end - first) : 1;
+        const float scale = x.pool == MEAN ? 1.0f / (end - first) : 1;
         EACH AT(row_of(to, i) + column + c * LANES) = scale * sum[c];
     }
     return DONE;
 }
 
-static void sum_bags(Source x, const Index *starts, const Index *bags, Int last, Int count, int is_mean, Rows to) {
-#define SUM(v, n, is_masked) sum_columns(x, starts, bags, last, count, is_mean, to, c, v, n, is_masked)
-#define SUM_EITHER(v, n) (x.passes ? SUM(v, n, 1) : SUM(v, n, 0))
+static void pool_bags(Source x, const Index *starts, const Index *bags, Int last, Int count, Rows to) {
+#define POOL(v, n, is_masked, is_max) pool_columns(x, starts, bags, last, count, to, c, v, n, is_masked, is_max)
+#define POOL_ANY(v, n) (x.passes ? POOL(v, n, 1, 0) : x.pool == MAX ? POOL(v, n, 0, 1) : POOL(v, n, 0, 0))
     int error = DONE;
-    BY_COLUMNS(x.width, SUM_EITHER);
+    BY_COLUMNS(x.width, POOL_ANY);
 }
 
-static void sum_piece(void *job, Int number) {
+static void pool_piece(void *job, Int number) {
     const Job *j = job;
     const Piece piece = j->plan.piece[number];
     const Keying *k = j->plan.keying + piece.view;
     if (!is_read(j, k->view)) return;
-    const Source x = source_of(j, k->view.type);
+    Source x = source_of(j, k->view.type);
+    x.pool = x.pool == MAX ? MAX : SUM;
     const Rows to = {j->tables[piece.view].pieces + (number - k->first_piece) * padded(x.width), 0};
-    sum_bags(x, (Index[]){piece.first, piece.end}, k->bags, piece.end - 1, 1, 0, to);
+    pool_bags(x, (Index[]){piece.first, piece.end}, k->bags, piece.end - 1, 1, to);
 }
 
 static void pool(const Job *j, Member m, Int count, Rows to) {
     const Keying *k = j->plan.keying + m.view;
     const Source x = source_of(j, k->view.type);
     const Index *starts = k->starts + m.slot;
-    const int is_mean = !j->pass.is_backward && j->pass.states[k->view.type].is_mean;
     for (Int i = 0, hub; i < count; i = hub + 1) {
         for (hub = k->pieces ? i : count; hub < count && starts[hub + 1] - starts[hub] <= k->longest;) hub++;
-        sum_bags(x, starts + i, k->bags, k->starts[k->slots] - 1, hub - i, is_mean, (Rows){row_of(to, i), to.stride});
+        pool_bags(x, starts + i, k->bags, k->starts[k->slots] - 1, hub - i, (Rows){row_of(to, i), to.stride});
         if (hub == count) break;
         const Piece *piece = j->plan.piece + k->first_piece;
         Int first = 0, size = starts[hub + 1] - starts[hub];
@@ -134,9 +145,10 @@ static void pool(const Job *j, Member m, Int count, Rows to) {
             if (piece[middle = (first + above) / 2].first < starts[hub]) first = middle + 1;
             else above = middle;
         for (Int c = 0, width = padded(x.width); c < width; c += LANES) {
-            Vec sum = {0};
-            for (Int s = 0; s * k->longest < size; s++) sum += AT(j->tables[m.view].pieces + (first + s) * width + c);
-            AT(row_of(to, hub) + c) = sum / (is_mean ? (float)size : 1);
+            const float *z = j->tables[m.view].pieces + first * width + c;
+            Vec sum = AT(z);
+            for (Int s = 1; s * k->longest < size; s++) sum = joined(sum, AT(z + s * width), x.pool == MAX);
+            AT(row_of(to, hub) + c) = sum / (x.pool == MEAN ? (float)size : 1);
         }
     }
 }
@@ -147,7 +159,7 @@ static void scan_chain(const Job *j, Int first, Int end, double *restrict sum) {
     const Keying k = j->plan.keying[j->view];
     const States s = j->pass.states[k.view.type];
     const Rows table = {j->pass.is_backward ? j->tables[j->view].results : j->tables[j->view].pools, padded(s.ins)};
-    const int is_mean = s.is_mean && k.view.kind == RUNNING;
+    const int is_mean = s.pool == MEAN && k.view.kind == RUNNING;
 #define SLOT(step) row_of(table, k.steps[step] < 0 ? ~k.steps[step] : k.steps[step])
     for (Int c = 0; c < s.ins; c++) sum[c] = 0;
     for (Int i = 0; i < end - first; i++) {
@@ -206,7 +218,13 @@ INLINE int finish_columns(const Job *j, Int type, const Index *rows, Int count, 
         for (Int l = 0; l < f.lines; l++) {
             const Int slot = line[l].slot_of[row];
             prefetch(line[l].table + line[l].slot_of[later] * stride + column, v * LANES);
-            if (slot >= 0) EACH z[c] += AT(line[l].table + slot * stride + column + c * LANES);
+            const Int at = slot * stride + column;
+            if (slot < 0) continue;
+            if (!line[l].maxima) EACH z[c] += AT(line[l].table + at + c * LANES);
+            else EACH {
+                const Vec x = load(s.x + row * s.ins + column + c * LANES, n);
+                z[c] += only(x == AT(line[l].maxima + at + c * LANES), AT(line[l].table + at + c * LANES));
+            }
         }
         if (passes) EACH {
             const Mask is_passed = ~(z[c] <= 0);
@@ -240,7 +258,7 @@ static Rows own_rows(const Job *j, Source x, Member m, Int count, float **scratc
     for (Int i = 1; i < count; i++) is_run &= rows[i] == rows[0] + i;
     if (is_run) return (Rows){(float *)x.at + rows[0] * x.width, x.width};
     const Rows copy = scratch_rows(scratch, count, x.width);
-    sum_bags(x, NULL, rows, k->slots - m.slot - 1, count, 0, copy);
+    pool_bags(x, NULL, rows, k->slots - m.slot - 1, count, copy);
     return copy;
 }
 
@@ -270,7 +288,7 @@ static void add_outers(const Job *j, const Tile *t, Member m, const Rows *read, 
         const Int number = read[i].at ? operator_between(j, t, k->view, target) : -1;
         if (number < 0 || j->matrix[number].sum < 0) continue;
         if (!pools.at)
-            pools = k->row_of ? own_rows(j, (Source){s.x, NULL, s.ins}, m, t->keys, &scratch)
+            pools = k->row_of ? own_rows(j, (Source){s.x, NULL, s.ins, SUM}, m, t->keys, &scratch)
                               : table_rows(j->tables[m.view].pools, m, s.ins);
         char *is_begun = j->is_summed + share * j->plan.operators + number;
         float *sum = j->sums + share * j->sums_size + j->matrix[number].sum;
@@ -282,6 +300,21 @@ static void add_outers(const Job *j, const Tile *t, Member m, const Rows *read, 
             fetching_product(p, s.ins, least(PANEL, out - c), ahead);
         }
         *is_begun = 1;
+    }
+}
+
+/* All rows of a bag share the gradient of its mean, and those that tie share that of its maximum. */
+static void divide_gradients(const Job *j, Member m, Int count, Rows to) {
+    const Keying *k = j->plan.keying + m.view;
+    const States s = j->pass.states[k->view.type];
+    for (Int i = 0; s.pool != SUM && i < count; i++) {
+        const Int first = k->starts[m.slot + i], end = k->starts[m.slot + i + 1];
+        const float *maxima = row_of(table_rows(j->tables[m.view].pools, m, s.ins), i), share = 1.0f / (end - first);
+        if (s.pool == MEAN) ALONG(padded(s.ins), AT(row_of(to, i) + c) *= share);
+        else ALONG(s.ins,
+            Mask ties = {0};
+            for (Int e = first; e < end; e++) ties -= load(s.x + k->bags[e] * s.ins + c, n) == AT(maxima + c);
+            AT(row_of(to, i) + c) /= __builtin_convertvector(ties, Vec));
     }
 }
 
@@ -308,11 +341,7 @@ static void write_view(const Job *j, const Tile *t, Member m, const Rows *read, 
     }
     if (!is_begun) memset(to.at, 0, t->keys * to.stride * sizeof(float));
     if (is_direct) finish(j, k->view.type, k->row_of + m.slot, t->keys, to);
-    else if (is_backward && k->view.kind == POOLED && j->pass.states[k->view.type].is_mean)
-        for (Int i = 0; i < t->keys; i++) {
-            const float scale = 1.0f / (k->starts[m.slot + i + 1] - k->starts[m.slot + i]);
-            for (Int c = 0; c < width; c += LANES) AT(row_of(to, i) + c) *= scale;
-        }
+    else if (is_backward && k->view.kind == POOLED) divide_gradients(j, m, t->keys, to);
 }
 
 /* The rows from `first` to `end` of a table, if they are not far more than the `count` that are used. */
@@ -445,7 +474,7 @@ static void lay_out_views(Job *j) {
             t->pools = allotted(p->pools, &p->pools_size, k->slots * padded(p->states[k->view.type].ins));
         if (is_read(j, k->view)) t->pieces = allotted(p->room, &p->room_size, k->pieces * padded(f.from_width));
         if (!is_written(j, k->view) || k->view.kind == DIRECT) continue;
-        const int overwrites = p->is_backward && k->view.kind != REPEATED;
+        const int overwrites = p->is_backward && k->view.kind != REPEATED && p->states[k->view.type].pool != MAX;
         t->results = overwrites ? t->pools : allotted(p->room, &p->room_size, k->slots * padded(f.to_width));
         j->flow[k->view.type].lines += k->lines;
     }
@@ -454,8 +483,9 @@ static void lay_out_views(Job *j) {
     for (Int i = 0; i < j->plan.views; i++) {
         const Keying *k = j->plan.keying + i;
         Flow *f = j->flow + k->view.type;
+        const float *maxima = p->is_backward && p->states[k->view.type].pool == MAX ? j->tables[i].pools : NULL;
         for (Int l = 0; is_written(j, k->view) && l < k->lines; l++)
-            j->line[f->first_line + f->lines++] = (Line){k->slot_of + l * k->rows, j->tables[i].results};
+            j->line[f->first_line + f->lines++] = (Line){k->slot_of + l * k->rows, j->tables[i].results, maxima};
     }
 }
 
@@ -513,7 +543,7 @@ int run_pass(Pass *pass) {
     const Int operator_shares = (j.plan.operators + SHARE_OPERATORS - 1) / SHARE_OPERATORS;
     if (!j.error) {
         share_out(team, pack_share, &j, operator_shares);
-        share_out(team, sum_piece, &j, j.plan.pieces);
+        share_out(team, pool_piece, &j, j.plan.pieces);
     }
     for (; j.stage < (j.plan.parts > 1 ? 1 : STAGES) && !j.error; j.stage++) {
         if (j.stage == (pass->is_backward ? ROWS : GRAPHS)) scan(&j);

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...wiring import WHOLE_GRAPH
+from ...wiring import POOLS, WHOLE_GRAPH
 from ..memory import fresh, reused
 from .gradients import Gradients, by_torch
 from .library import Address, Struct, Team, call, struct
@@ -19,7 +19,7 @@ from .tensors import FLOAT, bits, can_read, empty
 class States(Struct):
     ins: int
     outs: int
-    is_mean: int
+    pool: int
     x: Address
     grad_y: Address
     y: Address
@@ -66,7 +66,7 @@ class Call(NamedTuple):
 
     operators: Operators
     plan: Plan
-    means: Sequence[bool]  # For each source.
+    pools: Sequence[str]  # For each source.
     rectified: Mapping[str, bool]  # The targets that go through ReLU, and whether x is then added.
     defined: Callable[..., Sequence[Tensor]]  # The same in torch's calls, for second derivatives.
 
@@ -76,7 +76,10 @@ class Call(NamedTuple):
 
 
 def _packed(x: Tensor) -> Tensor:
-    return x if x.is_contiguous() and not x.is_neg() else x.resolve_neg().contiguous()
+    """`x` with its values one after another. torch has lazy signs, and zeros with no memory."""
+    if x.is_contiguous() and not x.is_neg() and (x.data_ptr() or not x.numel()):
+        return x
+    return reused(FLOAT, x.shape).copy_(x)
 
 
 class _Run:
@@ -88,9 +91,9 @@ class _Run:
         self.states = (States * len(operators.layout.types))()
         self.of = dict(zip(operators.layout.types, self.states, strict=True))
         self.of[WHOLE_GRAPH.type].ins, self.of[WHOLE_GRAPH.type].x = 1, job.plan.ones.data_ptr()
-        for (name, width), x, mean in zip(operators.ins.items(), tensors, job.means, strict=False):
+        for (name, width), x, how in zip(operators.ins.items(), tensors, job.pools, strict=False):
             states = self.of[name]
-            states.ins, states.x, states.is_mean = width, x.data_ptr(), mean
+            states.ins, states.x, states.pool = width, x.data_ptr(), POOLS.index(how)
         for name, width in operators.outs.items():
             self.of[name].outs, self.of[name].adds_x = width, job.rectified.get(name, False)
         self.weights = (Weight * len(operators.shapes))()

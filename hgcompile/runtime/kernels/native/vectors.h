@@ -32,6 +32,12 @@ INLINE Int padded(Int width) { return (width + LANES - 1) / LANES * LANES; }
 INLINE float *row_of(Rows rows, Int i) { return rows.at + i * rows.stride; }
 INLINE Vec only(Mask where, Vec x) { return (Vec)(where & (Mask)x); }
 
+/* The greater of each pair, or NaN if either is. */
+INLINE Vec greater(Vec a, Vec b) {
+    Mask take = (b > a) | (b != b);
+    return (Vec)((take & (Mask)b) | (~take & (Mask)a));
+}
+
 /* A mask is stored as one Bits, which says where a gradient passes ReLU and dropout. */
 typedef uint16_t Bits;
 
