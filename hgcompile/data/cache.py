@@ -50,7 +50,7 @@ def load_cached(
 
     if cache is None or frames or path is None or not Path(path).expanduser().exists():
         return load()
-    source = Path(path).expanduser().resolve()
+    source, train = Path(path).expanduser().resolve(), blueprint.train
     place = _digest(blueprint.name, source, seed, fold, blueprint.path.resolve())
     content = _digest(
         FORMAT,
@@ -59,7 +59,7 @@ def load_cached(
         blueprint.data,
         blueprint.task,
         sorted((preset or {}).items()),
-        blueprint.task and blueprint.task.hides_labels and bool(blueprint.train.feed),
+        blueprint.task and blueprint.task.hides_labels and bool(train.feed or train.compatibility),
         *_stamps(blueprint, source),
     )
     try:

@@ -189,6 +189,11 @@ def test_a_label_needs_the_time_at_which_it_became_known(shop):
     shop.questions("settled is missing beside a label")
 
 
+def test_fixed_matrices_need_labels_to_spread(shop):
+    shop.train = {"model": "halo", "compatibility": {"by": [[1, 0], [0, 1]]}}
+    shop.questions("`known_after: 30 days` under `task`, or remove `compatibility`")
+
+
 def own_column(shop, values):
     shop.frames["order"]["x"] = values
 

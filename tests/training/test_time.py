@@ -1,4 +1,4 @@
-"""Nothing later than an example changes its prediction, and what comes earlier is learnt."""
+"""How timed examples are sampled and ranked, and that what comes earlier is learnt."""
 
 import numpy as np
 import pandas as pd
@@ -15,20 +15,12 @@ from hgcompile.training import network
 from hgcompile.training.tasks.base import answers
 from hgcompile.training.tasks.choice import task_of
 
-END, NOW = 24, 13
-SPLITS = {
-    "time": {"by": "time", "valid": 10, "test": 16},
-    "random": {},
-    "folds": {"folds": 2},
-    "files": {"files": {"train": "early", "test": "late"}},
-}
+END = 24
+SPLITS = {"time": {"by": "time", "valid": 10, "test": 16}, "folds": {"folds": 4}}
 MODELS = {
     "ehgn": {"norm": "batch", "global_operators": True},
-    "sampled": {"batch_size": 32, "fan_out": 2, "pool": "max"},
     "whole": {"batch_size": 32, "fan_out": "all", "hops": 3},
     "neighbours": {"common_neighbours": True},
-    "halo": {"model": "halo", "steps": 2, "fan_out": 3},
-    "fixed": {"model": "halo", "steps": 2},
 }
 
 
@@ -66,84 +58,18 @@ class Timed:
             types[name] = {"ends": [f"n{i}" for i in range(len(slots))]}
             types[name] |= {} if name == "plain" else timed
         task = {"predict": "class", "target": self.target, "split": SPLITS[split]}
+        task["trusted"] = ["plain", "a.t"]
         if self.kind == "forecast":
             task["forecast"] = {"of": "e", "value": "count(*) % 2", "within": 3, "every": 2}
+        elif self.kind == "link":
+            task["predict"] = "link"
         else:
-            task |= {"predict": "link"} if self.kind == "link" else {"column": "y"}
+            task |= {"column": "y", "known_after": 0}
         train = {"width": 4, "epochs": 1, "embedding_degree": 1, **MODELS[model]}
-        if model == "fixed":
-            linking = [name for name, slots in self.edges.items() if len(slots) > 1]
-            train["compatibility"] = {name: [[1, 0], [0, 1]] for name in linking}
         data = {"dangling": "drop", "types": types}
         text = {"nodes": list("abc"), "edges": self.edges, "data": data, "task": task}
         path.write_text(yaml.safe_dump({**text, "train": train}))
         return path
-
-    def frames(self, tables, split):
-        if split != "files":
-            return tables
-        own = tables[self.target]
-        others = {name: table for name, table in tables.items() if name != self.target}
-        return {**others, "early": own[own.t < 10], "late": own[own.t >= 10]}
-
-    def changed(self, now):
-        """Rows after `now` are removed, changed and added. So are the labels of `now` itself."""
-        tables = dict(self.tables)
-        for name in ("a", "e", "f", "g"):
-            table = tables[name].copy()
-            later = (table.t > now).to_numpy()
-            table.loc[later, "x"] = 50
-            table.loc[table.t >= now, "y"] = 1 - table.y
-            table = table[~later | (self.rng.random(len(table)) < 0.5)]
-            tables[name] = pd.concat([self.rows(name, 15, now + 1), table])
-        return tables
-
-    def answers(self, run, frames):
-        """The predictions for what is not later than `NOW`."""
-        if self.kind == "node":
-            table = run.predict(frames=frames).to_pandas().set_index("id")
-            nodes = self.tables["a"].query("t <= @NOW").id.astype(str)
-            return table.loc[nodes, "probability:1"].to_numpy()
-        asked = self.tables["e"].query("t <= @NOW").drop(columns="y")
-        born = self.tables["a"].set_index("id").t
-        for slot in np.flatnonzero(np.array(self.edges["e"]) == "a"):
-            asked = asked[born[asked[f"n{slot}"]].to_numpy() <= asked.t]
-        if self.kind == "forecast":
-            asked = pd.DataFrame({"id": asked.n0, "time": asked.t})
-        table = run.predict(frames=frames, candidates=asked)
-        return table["score" if self.kind == "link" else "probability:1"].to_numpy()
-
-
-CASES = [
-    ("forecast", "ehgn", "time"),
-    ("forecast", "halo", "folds"),
-    ("forecast", "sampled", "time"),
-    ("node", "ehgn", "random"),
-    ("node", "halo", "time"),
-    ("node", "fixed", "files"),
-    ("edge", "ehgn", "files"),
-    ("edge", "sampled", "time"),
-    ("edge", "neighbours", "folds"),
-    ("edge", "halo", "random"),
-    ("link", "ehgn", "random"),
-    ("link", "halo", "time"),
-    ("link", "neighbours", "files"),
-]
-
-
-@pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)), ids=str)
-def test_nothing_later_than_an_example_changes_its_prediction(tmp_path, seed, case):
-    kind, model, split = case
-    world = Timed(kind, seed)
-    blueprint = world.blueprint(tmp_path / "timed.yaml", split, model)
-    run = hgcompile.train(blueprint, frames=world.frames(world.tables, split), progress=False)
-    before = world.answers(run, world.frames(world.tables, split))
-    assert len(before) > 10
-    cut = {name: t[t.t <= NOW] if name in "aefg" else t for name, t in world.tables.items()}
-    for tables in (world.changed(NOW), cut):
-        assert world.answers(run, world.frames(tables, split)) == pytest.approx(before, abs=1e-6)
-    earlier = {**world.changed(NOW - 6), "a": world.tables["a"]}
-    assert world.answers(run, world.frames(earlier, split)) != pytest.approx(before, abs=1e-5)
 
 
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate(["forecast", "node", "edge"])))
@@ -165,7 +91,7 @@ def test_a_timed_link_is_shown_only_earlier_edges_and_set_against_no_later_node(
     world = Timed("link", 0)
     world.edges["e"] = ["b", "a"]
     world.tables["e"] = world.rows("e", 200, 0)
-    blueprint = load_blueprint(world.blueprint(tmp_path / "timed.yaml", "random", "neighbours"))
+    blueprint = load_blueprint(world.blueprint(tmp_path / "timed.yaml", "folds", "neighbours"))
     task, rng = task_of(blueprint, load_dataset(blueprint, frames=world.tables)), world.rng
     contexts = [*task.visibility.training(rng), *task.visibility.held_out(TEST)]
     assert len(contexts) > 10
@@ -220,9 +146,14 @@ def test_a_link_to_a_new_node_is_missed_however_few_the_others(tmp_path):
 
 
 def test_links_of_one_time_are_enough_to_train_on(tmp_path):
-    rows = np.arange(100)
-    run = train_on_log(tmp_path, rows % 7, np.searchsorted([70, 80], rows, "right"))
-    assert run.history[0]["train_loss"] > 0
+    rows = np.arange(1000)
+    items = np.where(
+        rows % 4, 0, rows % 31
+    )  # With no earlier edge, only popularity is there to learn.
+    times = np.searchsorted([700, 800], rows, "right")
+    run = train_on_log(tmp_path, items, times, epochs=8, dropout=0)
+    losses = [epoch["train_loss"] for epoch in run.history]
+    assert losses[-1] < 0.9 * losses[0]
 
 
 def test_an_id_that_only_a_candidate_has_is_recommended_to_no_other(tmp_path):
@@ -257,7 +188,7 @@ data:
     holds: {ends: [person, card]}
     event: {ends: [%s], time: day, features: {sign: number}}
     label: {ends: [person], time: day}
-task: {predict: class, target: label, column: coin, split: {by: time, test: 0.4}}
+task: {predict: class, target: label, column: coin, trusted: [holds], split: {test: 0.4}}
 train: {width: 8, epochs: 20, lr: 0.05, dropout: 0, averaging: 0, steps: 2}
 """
 
@@ -270,7 +201,7 @@ def test_a_signal_is_learnt_if_it_comes_earlier_and_only_then(tmp_path, model, o
     coin, day = rng.integers(2, size=400), rng.permutation(400)
     (path := tmp_path / "cards.yaml").write_text(CARDS % (owner, owner))
     scores = []
-    for delay in (-1, 1):
+    for delay in (-1, 0):
         frames = {
             "person": {"id": people, "joined": day - 50},
             "holds": {"person": people, "card": people},

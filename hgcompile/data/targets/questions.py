@@ -65,13 +65,14 @@ def ask_about_rows(request: Request, linked: Linked, times: Times) -> None:
 
 def ask_about_labels(request: Request, table: Table, labelled: np.ndarray) -> None:
     """When the labels of timed examples become known."""
-    task = request.task
-    if task.hides_labels and request.blueprint.train.feed:
-        problem = (
-            "labels are fed in only once they are known, and nothing says when that is; add a line "
-            "such as `known_after: 30 days` under `task` (or a column of times), or remove `feed`"
-        )
-        request.ask(request.error(("train", "feed"), problem))
+    task, train = request.task, request.blueprint.train
+    for key in ("feed", "compatibility") if task.hides_labels else ():
+        if getattr(train, key):
+            problem = (
+                "labels are fed in only once they are known, and nothing says when that is; add a "
+                f"line such as `known_after: 30 days` under `task`, or remove `{key}`"
+            )
+            request.ask(request.error(("train", key), problem))
     if task.known_column and (gaps := labelled & ~is_known(table.columns[task.known_column])).any():
         problem = "is missing beside a label; say when that became known, or empty the label"
         request.ask(table.blame(gaps, task.known_column, problem))

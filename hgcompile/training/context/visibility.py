@@ -138,9 +138,11 @@ class Visibility:
         kept = {name: np.flatnonzero(mask) for name, mask in exists.items() if not mask.all()}
         return Visible(self.dataset, self.schema, kept)
 
-    def _up_to(self, time: float, ends: Mapping[str, np.ndarray]) -> Visible:
-        """The rows that exist by a time, and these nodes, which may be later."""
-        exists = {name: times <= time for name, times in self.dataset.times.items()}
+    def _up_to(
+        self, time: float, since: Mapping[str, np.ndarray], ends: Mapping[str, np.ndarray]
+    ) -> Visible:
+        """The rows whose `since` is no later than a time, and these nodes, which may be later."""
+        exists = {name: times <= time for name, times in since.items()}
         for name, index in ends.items():
             for node, nodes in zip(self.schema.types[name].slots, index, strict=True):
                 if node in exists:
@@ -277,7 +279,7 @@ class TimedVisibility(Visibility):
         last = np.inf if some is None else self.time[some].max(initial=-np.inf)
         if last not in self._graphs:
             ends = self.examples.ends_of(np.flatnonzero(self.time <= last))
-            self._graphs[last] = self._up_to(last, ends)
+            self._graphs[last] = self._up_to(last, self.dataset.times, ends)
         return self._graphs[last]
 
     @cached_property
@@ -384,7 +386,8 @@ class TimedLinkVisibility(LinkVisibility):
             return
         for some in _by_value(times):
             time = float(times[some[0]])
-            nodes = self._up_to(time, {name: index[:, some] for name, index in ends.items()})
+            asked = {name: index[:, some] for name, index in ends.items()}
+            nodes = self._up_to(time, self.dataset.seen, asked)
             yield Context(self._at(time, self._fed_in_time(stage), nodes), some, stage=stage)
 
     def before(self, part: int) -> Visible:
