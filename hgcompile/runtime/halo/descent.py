@@ -111,9 +111,7 @@ class Descent:
         targets = [targets] if isinstance(targets, str) else targets
         check_names("targets", targets, needed=(), known=self._wiring.node_types)
         steps = {
-            node: Step(
-                steps[node].keep, steps[node].rate, collected(node, steps[node].force, self._wiring)
-            )
+            node: steps[node]._replace(force=collected(node, steps[node].force, self._wiring))
             for node in self.y
         }
         schedule, relu = self._schedule(targets), self._halo.prox == "relu"

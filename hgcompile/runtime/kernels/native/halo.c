@@ -6,55 +6,13 @@
  * product, with a sum of matrices that nodes of equal degrees share.
  *
  * The gradient makes the same passes. With `z` the gradient of a step's `f + force`, it overwrites
- * each state by the `z` of the step that made it. halo.py fills in these structs. */
+ * each state by the `z` of the step that made it. */
 
 #include "halo.h"
 
 enum { LONGEST_SUM = 512 }; /* A running float32 sum of a million values can be 1% off. */
 enum { ENTRIES_AHEAD = 32, ROWS_AHEAD = 8 };
 enum { RUNS = 8 }; /* Of tiles, for each share. */
-
-/* A matrix of the force. The fields after `gradient` are filled in here. */
-typedef struct {
-    Rows given;
-    Int rows, columns;
-    float *gradient;
-    float *packed; /* In panels of PANEL columns. For the gradient, it is transposed. */
-    float *outers; /* Each share's part of `gradient`, with padded rows. */
-} HaloMatrix;
-
-/* Of one node. The dot products, with the states before and after each step, are added up. */
-typedef struct { float keep, rate, z_by_before, z_by_after; } HaloFactors;
-
-typedef struct {
-    const HaloNodes *nodes;
-    Int width, steps; /* A type leaves off once it no longer reaches a result. */
-    HaloMatrix *own;  /* One for each slot. */
-    Rows start, f;    /* These and the next five are by the graph's numbers. */
-    const float *keep, *rate;
-    Rows result, result_gradient;
-    float *start_gradient;
-    float *f_gradient; /* If this is null, `f` is `start`. */
-    float *keep_gradient, *rate_gradient; /* Optional, both or neither. */
-    float **states;    /* `steps + 1`, but that on the way forward `result` is the last. */
-    HaloFactors *factors; /* Filled in here. */
-} HaloType;
-
-/* The term `A y M` of the force on `target`. */
-typedef struct {
-    const HaloType *target, *source;
-    const HaloBags *at_target, *at_source;
-    HaloMatrix *matrix;
-    float *products; /* What the smaller type's pass leaves for the larger's. */
-} HaloLink;
-
-typedef struct {
-    Team team;
-    HaloType *types; /* From the smallest to the largest. */
-    HaloLink *links;
-    HaloMatrix *matrices;
-    Int type_count, link_count, matrix_count, steps, relu;
-} HaloSteps;
 
 typedef struct {
     HaloSteps s;
@@ -73,6 +31,7 @@ typedef struct {
     Rows y, total, z, spare;
     float *summed, *outer;    /* The own matrix of some nodes, and their part of its gradient. */
     const float *summed_for;  /* Their degrees. */
+    Ahead ahead;
 } Work;
 
 INLINE Rows from_row(Rows rows, Int i) { return (Rows){row_of(rows, i), rows.stride}; }
@@ -131,19 +90,19 @@ static void sum_bags(const Work *w, const HaloLink *link, int is_back, Rows tabl
 }
 
 /* `to = x @ packed`, or `to += x @ packed`. */
-static void multiply(Rows x, Int rows, const float *packed, Int depth, Int width, Rows to, int add) {
+static void multiply(Work *w, Rows x, Int rows, const float *packed, Int depth, Int width, Rows to, int add) {
     for (Int c = 0; c < width; c += PANEL) {
         const Int columns = least(PANEL, width - c);
         Product p = {x.at, packed + c * depth, to.at + c, x.stride, 1, padded(columns), to.stride, depth, add};
-        product(p, rows, columns);
+        fetching_product(p, rows, columns, &w->ahead);
     }
 }
 
 /* `outer += x.T @ z`. The rows of `z` are padded. */
-static void add_outer(Rows x, Int x_width, Rows z, Int z_width, Int rows, float *outer) {
+static void add_outer(Work *w, Rows x, Int x_width, Rows z, Int z_width, Int rows, float *outer) {
     for (Int c = 0; c < z_width; c += PANEL) {
         Product p = {x.at, z.at + c, outer + c, 1, x.stride, z.stride, padded(z_width), rows, 1};
-        product(p, x_width, least(PANEL, z_width - c));
+        fetching_product(p, x_width, least(PANEL, z_width - c), &w->ahead);
     }
 }
 
@@ -157,10 +116,10 @@ static void fetch(Rows from, Int rows, Int width, const float *scales, Int step,
 }
 
 /* The tile's rows of `link->products`, which are `x` times its matrix. */
-static void leave_products(const Work *w, const HaloLink *link, Rows x, Int width) {
+static void leave_products(Work *w, const HaloLink *link, Rows x, Int width) {
     const Rows to = {link->products + w->first * width, width};
     const int is_whole = width == padded(width);
-    multiply(x, w->rows, link->matrix->packed, w->type->width, width, is_whole ? to : w->spare, 0);
+    multiply(w, x, w->rows, link->matrix->packed, w->type->width, width, is_whole ? to : w->spare, 0);
     for (Int i = 0; !is_whole && i < w->rows; i++)
         memcpy(row_of(to, i), row_of(w->spare, i), width * sizeof(float));
 }
@@ -199,13 +158,13 @@ static void own_terms(Work *w, Rows x) {
     for (Int end; i < alike; i = end) {
         for (end = i + 1; end < alike && same_degrees(degrees + i * slots, degrees + end * slots, slots);) end++;
         sum_matrices(w, degrees + i * slots);
-        multiply(from_row(x, i), end - i, w->summed, width, width, from_row(w->total, i), 0);
-        if (w->outer) add_outer(from_row(w->y, i), width, from_row(x, i), width, end - i, w->outer);
+        multiply(w, from_row(x, i), end - i, w->summed, width, width, from_row(w->total, i), 0);
+        if (w->outer) add_outer(w, from_row(w->y, i), width, from_row(x, i), width, end - i, w->outer);
     }
     for (Int slot = 0, rows = w->rows - i; rows && slot < slots; slot++) {
         fetch(from_row(x, i), rows, width, degrees + i * slots + slot, slots, w->spare);
-        multiply(w->spare, rows, t->own[slot].packed, width, width, from_row(w->total, i), slot > 0);
-        if (w->outer) add_outer(from_row(w->y, i), width, w->spare, width, rows, outer_of(t->own + slot, w->share));
+        multiply(w, w->spare, rows, t->own[slot].packed, width, width, from_row(w->total, i), slot > 0);
+        if (w->outer) add_outer(w, from_row(w->y, i), width, w->spare, width, rows, outer_of(t->own + slot, w->share));
     }
 }
 
@@ -226,7 +185,7 @@ static void step_tile(Work *w) {
         if (k->source < t) sum_bags(w, k, 0, (Rows){k->products, width}, w->total, 1);
         else {
             sum_bags(w, k, 0, state_of(k->source, step - 1), w->spare, 0);
-            multiply(w->spare, w->rows, k->matrix->packed, k->source->width, width, w->total, 1);
+            multiply(w, w->spare, w->rows, k->matrix->packed, k->source->width, width, w->total, 1);
         }
     }
     const int32_t *order = t->nodes->order;
@@ -292,14 +251,14 @@ static void gradient_tile(Work *w) {
         if (k->target == t && t < k->source && !is_empty(k->at_target, w)) {
             leave_products(w, k, w->z, m->rows);
             sum_bags(w, k, 0, state_of(k->source, step - 1), w->spare, 0);
-            add_outer(w->spare, m->rows, w->z, width, w->rows, outer_of(m, w->share));
+            add_outer(w, w->spare, m->rows, w->z, width, w->rows, outer_of(m, w->share));
         }
         if (k->source != t || is_empty(k->at_source, w)) continue;
         if (k->target < t) sum_bags(w, k, 1, (Rows){k->products, width}, w->total, 1);
         else {
             sum_bags(w, k, 1, state_of(k->target, step), w->spare, 0);
-            multiply(w->spare, w->rows, m->packed, m->columns, width, w->total, 1);
-            add_outer(w->y, width, w->spare, m->columns, w->rows, outer_of(m, w->share));
+            multiply(w, w->spare, w->rows, m->packed, m->columns, width, w->total, 1);
+            add_outer(w, w->y, width, w->spare, m->columns, w->rows, outer_of(m, w->share));
         }
     }
     if (step > 1 && t->rate_gradient) finish_step(w, 0, 1);
@@ -323,6 +282,7 @@ static void pass_share(const Job *j, int is_gradient) {
     const Int stride = padded(j->widest) + LANES, tile = TILE_ROWS * stride;
     float *room = j->room + share * j->room_size, *summed = room + 3 * tile;
     Work w = {.job = j, .type = t, .share = share, .summed = summed};
+    w.ahead.step = 64 * greatest(t->width / 32, 1);
     w.total = (Rows){room, stride}, w.z = (Rows){room + tile, stride}, w.spare = (Rows){room + 2 * tile, stride};
     w.outer = is_gradient ? summed + j->widest * stride : NULL;
     const Int run = greatest(t->nodes->tiles / (RUNS * j->shares), 1);
@@ -331,6 +291,12 @@ static void pass_share(const Job *j, int is_gradient) {
         if (least(turn, 2 * j->shares - 1 - turn) != share) continue;
         w.first = t->nodes->tile_starts[i], w.rows = t->nodes->tile_starts[i + 1] - w.first;
         w.y = from_row(state_of(t, j->step - 1), w.first);
+        w.ahead.spans = 0;
+        if ((i + 1) % run) { /* The next tile is this share's too. */
+            const Int at = (w.first + w.rows) * t->width, end = at + w.rows * t->width;
+            for (Int step = j->step - 1; step < j->step + (is_gradient && j->step <= t->steps); step++)
+                w.ahead.span[w.ahead.spans++] = (Span){t->states[step] + at, t->states[step] + end};
+        }
         is_gradient ? gradient_tile(&w) : step_tile(&w);
     }
     settle_outer(&w);
@@ -415,14 +381,15 @@ static void total_outers(void *job, Int i) {
               store(m->gradient + k * m->columns + c, n, sum));
 }
 
-/* Chooses the threads, and cuts one block of memory into all that is filled in here. */
+/* Chooses the threads, and cuts one block of memory into all that Python left open. */
 static int prepare(Job *j, int is_gradient) {
     HaloSteps *s = &j->s;
-    Int work = 0;
+    Int work = 0; /* In multiplications, roughly. */
     for (const HaloType *t = s->types; t < s->types + s->type_count; t++) {
         work += t->nodes->count * t->width * (t->width + 16);
-        if (t->width > j->widest) j->widest = t->width;
+        j->widest = greatest(j->widest, t->width);
     }
+    for (const HaloLink *k = s->links; k < s->links + s->link_count; k++) work += k->at_target->rows * j->widest;
     if (work < 1 << 20) s->team.size = 1;
     j->shares = s->team.size;
     j->room_size = (3 * TILE_ROWS + 2 * j->widest) * (padded(j->widest) + LANES);

@@ -69,6 +69,7 @@ class Layout:
         weights: Mapping[Slot, Tensor],
     ) -> None:
         self._held: list[Tensor] = []
+        self._read: list[Tensor] = []  # Needed only until the layout is made.
         self.slots = {node: wiring.slots[node] if node in degrees else [] for node in wiring.slots}
         pairs = [
             (edge, p, q)
@@ -106,11 +107,12 @@ class Layout:
             pairs=len(all_bags),
         )
         call("halo_layout", layout)
+        self._read.clear()
 
     def _given(self, x: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> Address:
         if x.shape != shape:
             refuse(x)
-        self._held.append(x := x.detach().to(dtype).contiguous())
+        self._read.append(x := x.detach().to(dtype).contiguous())
         return address(x, dtype)
 
     def _room(self, count: int) -> Address:
