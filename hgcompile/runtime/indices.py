@@ -28,12 +28,12 @@ class Indexed(nn.Module):
         for name in self._is_saved:
             if (index := getattr(self, name)) is not None:
                 setattr(self, name, fn(index))
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(fn, recurse)
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         """In digits of base 256, as floats: those survive a mean, and a cast to half precision."""
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         for name in filter(self._is_saved.get, self._is_saved):
             index = getattr(self, name)
             destination[prefix + name] = (index[:, None] // index.new_tensor(_DIGITS) % 256).float()

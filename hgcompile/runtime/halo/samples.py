@@ -35,7 +35,7 @@ def is_sample(wiring: HaloWiring, tensors: Mapping[str, Tensor]) -> bool:
 
 
 def balance(wiring: HaloWiring, tensors: Mapping[str, Tensor], like: Tensor) -> Balance:
-    """A node that has all its rows, and whose neighbours' rows all have such a node, keeps 1s."""
+    """The weights and scales of a sample, from its rows and its nodes' true degrees alone."""
     index = {edge: tensors[f"edges:{edge}"] for edge, _, _ in wiring.pairs}
     num_nodes = {node: tensors[f"batch:{node}"].shape[0] for node in wiring.node_types}
     num_rows = {edge: ends.shape[1] for edge, ends in index.items()}
@@ -43,15 +43,15 @@ def balance(wiring: HaloWiring, tensors: Mapping[str, Tensor], like: Tensor) -> 
 
     # An entry is a slot of a row. A group is a node's entries in one slot, or in unordered ones.
     entries, groups, first_group = [], [], 0
-    for node, slots in wiring.slots.items():
-        numbers = first_node[node] + torch.arange(num_nodes[node], device=like.device)
+    for name, slots in wiring.slots.items():
+        numbers = first_node[name] + torch.arange(num_nodes[name], device=like.device)
         for edge, alike in dict.fromkeys((e, peers(p, wiring.unordered[e])) for e, p in slots):
             rows = first_row[edge] + torch.arange(num_rows[edge], device=like.device)
             entries += [torch.stack([rows, first_group + index[edge][p]]) for p in alike]
             degrees = torch.stack([tensors[f"degrees:{edge}:{p}"] for p in alike]).sum(0)
             arity = torch.full_like(numbers, len(wiring.edge_types[edge]))
             groups.append(torch.stack([numbers, degrees, arity]))
-            first_group += num_nodes[node]
+            first_group += num_nodes[name]
     row, group = torch.cat(entries, dim=1).unbind()
     owner, degree, arity = torch.cat(groups, dim=1).unbind()
     ones = like.new_ones(group.shape[0])
@@ -66,9 +66,7 @@ def balance(wiring: HaloWiring, tensors: Mapping[str, Tensor], like: Tensor) -> 
     pace = (added(by_node, node, is_loose[row]) > 0).to(like.dtype)[node] * PACE / arity[group]
 
     terms = (arity - 1)[group]
-    wanted = (degree.maximum(count) / count.clamp(min=1))[
-        group
-    ]  # The rows that an entry stands for.
+    wanted = (degree.maximum(count) / count.clamp(min=1))[group]  # The rows that each stands for.
     total, weights = added(by_node, node, terms * wanted), by_row + 1
     for done in range(ROUNDS + 1):
         scales = (total / added(by_node, node, terms * weights[row])).where(total > 0, 1)
