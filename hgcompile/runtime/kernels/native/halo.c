@@ -302,8 +302,8 @@ static void pass_share(const Job *j, int is_gradient) {
     settle_outer(&w);
 }
 
-static void step_share(void *job, Int turn) { pass_share(job, 0); }
-static void gradient_share(void *job, Int turn) { pass_share(job, 1); }
+static void step_share(void *job, Int turn) { (void)turn, pass_share(job, 0); }
+static void gradient_share(void *job, Int turn) { (void)turn, pass_share(job, 1); }
 
 /* Runs the statements for each `node` of a share, and its `number` in the graph, in all types `t`. */
 #define EACH_NODE(j, share, ...) \
@@ -415,7 +415,7 @@ static void pass_over_types(Job *j, void (*work)(void *, Int)) {
 }
 
 int halo_steps(HaloSteps *s) {
-    Job j = {*s};
+    Job j = {.s = *s};
     if (prepare(&j, 0)) return NO_MEMORY;
     share_out(j.s.team, pack_matrix, &j, s->matrix_count);
     share_out(j.s.team, start_share, &j, j.shares);
@@ -426,7 +426,7 @@ int halo_steps(HaloSteps *s) {
 
 /* A type's `start_gradient` may be the memory of its last state, which is read before then. */
 int halo_gradient(HaloSteps *s) {
-    Job j = {*s};
+    Job j = {.s = *s};
     if (prepare(&j, 1)) return NO_MEMORY;
     share_out(j.s.team, pack_transposed, &j, s->matrix_count);
     share_out(j.s.team, start_gradient_share, &j, j.shares);
