@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GINEConv, global_add_pool
 
-from hgcompile.blueprint import load_blueprint
+from hgcompile.blueprint import load_blueprint, parse_blueprint
 from hgcompile.data import load_dataset
 
 BATCH, LAYERS, WIDTH = 32, 3, 64
@@ -25,8 +25,10 @@ def molecules() -> list[Data]:
     return [whole.subgraph(graph_of == i).update({"y": y[None]}) for i, y in enumerate(labels)]
 
 
-def ours(data: Sequence[Data]) -> Callable[[], None]:
-    package = package_of(load_blueprint(ROOT / "schemas" / "mutag_tu.yaml"))
+def ours(data: Sequence[Data], *, unordered: bool) -> Callable[[], None]:
+    """With one row for each bond, or else one for each of its two orders."""
+    bond = f"{{nodes: [atom, atom], unordered: {str(unordered).lower()}}}"
+    package = package_of(parse_blueprint(f"nodes: [atom]\nedges: {{bond: {bond}}}"))
     items = [(*package.Graph.inputs_from_pyg(one), one.y[0]) for one in data]
     widths = [{name: x.shape[1] for name, x in items[0][0].items()}] + [WIDTH] * (LAYERS - 1)
     layers = [package.EquivariantLayer(width, WIDTH) for width in widths]

@@ -4,8 +4,13 @@ Every input needs its gradient and every output gets one, as in the middle of a 
 both directions of each relation.
 """
 
+import os
+import subprocess
+import time
 from collections.abc import Callable, Iterable
 from itertools import accumulate
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import torch
 from graphs import Case
@@ -65,6 +70,36 @@ def sage(case: Case, width: int = 64, layers: int = 1) -> Pass:
     return _pass(convs, x.values(), forward)
 
 
+class Dgl:
+    """The process of `dgl_sage.py`, which `python` runs."""
+
+    PAUSE = 0.02  # Seconds, in which one process's threads stop waiting for more work.
+
+    def __init__(self, python: str) -> None:
+        self.process = subprocess.Popen(
+            [python, Path(__file__).with_name("dgl_sage.py")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"DGLBACKEND": "pytorch", "KMP_BLOCKTIME": "10", "PYTHONPATH": ""},
+        )
+
+    def sage(self, case: Case, width: int, layers: int) -> Callable[[], float]:
+        """A pass that gives its own time. It takes the place of any before it."""
+        sizes = {"nodes": case.num_nodes, "width": width, "layers": layers}
+        with NamedTemporaryFile() as file:
+            torch.save(sizes | {"edges": _both_directions(case)}, file.name)
+            self._ask(file.name)
+        return lambda: self._ask("")
+
+    def _ask(self, line: str) -> float:
+        time.sleep(self.PAUSE)
+        print(line, file=self.process.stdin, flush=True)
+        seconds = float(self.process.stdout.readline())
+        time.sleep(self.PAUSE)
+        return seconds
+
+
 def rgcn(case: Case, width: int = 64) -> Pass:
     sizes, edges = list(case.num_nodes.values()), _both_directions(case)
     first = dict(zip(case.num_nodes, accumulate(sizes, initial=0), strict=False))
@@ -84,13 +119,16 @@ def projection(features: Tensor, form: str, device: str) -> Pass:
     return _pass(module, module.parameters(), lambda: {"all": module(x, len(features))})
 
 
+class _OnPlain(dict):
+    """A graph's tensors, which bring their own back end."""
+
+
 def _ours(module: nn.Module, case: Case, x: dict[str, Tensor], mode: str) -> Pass:
     graph = case.graph()
-    call = torch.compile(module, fullgraph=True) if mode == "compile" else module
-    if mode == "bfloat16":
-        module.bfloat16()
-        x = {name: value.detach().bfloat16().requires_grad_() for name, value in x.items()}
-    return _pass(module, x.values(), lambda: call(x, graph))
+    if mode == "plain":
+        graph = _OnPlain(graph.tensors())
+        graph.kernels = case.package.runtime.kernels.plain
+    return _pass(module, x.values(), lambda: module(x, graph))
 
 
 def _pass(

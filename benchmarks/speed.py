@@ -15,11 +15,9 @@ import graphs
 import molecules
 import passes
 import torch
-from measure import Machine, flops, halo_bytes, layer_bytes, peak_bytes, race
+from measure import Machine, halo_bytes, halo_flops, layer_bytes, layer_flops, peak_bytes, race
 
-TUNED_ON = ["DBLP", "IMDB"]
-OTHERS = ["ACM", "FreebaseMovies", "LastFM"]
-MEAN = "Geometric mean of " + " and ".join(TUNED_ON)
+GRAPHS = ["DBLP", "IMDB", "ACM", "FreebaseMovies", "LastFM"]
 
 hgb = cache(graphs.hgb)
 
@@ -47,54 +45,58 @@ def against(seconds: dict[str, float], peers: Iterable[str]) -> list[str]:
 
 
 def mean_ratios(results: dict[str, dict[str, float]], peers: Iterable[str]) -> list[str]:
-    ratios = ([results[name][peer] / results[name]["ours"] for name in TUNED_ON] for peer in peers)
+    ratios = ([results[name][peer] / results[name]["ours"] for name in GRAPHS] for peer in peers)
     return [f"{geometric_mean(ratio):.2f}x" for ratio in ratios]
 
 
 def layer(device: str, rounds: int) -> None:
-    _against_sage("`EquivariantLayer`", passes.layer, layer_bytes, 1, device, rounds)
+    _against_sage("`EquivariantLayer`", passes.layer, (layer_flops, layer_bytes), 1, device, rounds)
 
 
 def halo(device: str, rounds: int) -> None:
-    moved = partial(halo_bytes, steps=passes.STEPS)
-    _against_sage("8 `Halo` steps", passes.halo, moved, passes.STEPS, device, rounds)
+    costs = [partial(cost, steps=passes.STEPS) for cost in (halo_flops, halo_bytes)]
+    _against_sage("8 `Halo` steps", passes.halo, costs, passes.STEPS, device, rounds)
 
 
 def _against_sage(
-    title: str, ours: Callable, moved: Callable, layers: int, device: str, rounds: int
+    title: str, ours: Callable, costs: Iterable[Callable], layers: int, device: str, rounds: int
 ) -> None:
-    machine, peer = measured(device), f"{layers} SAGEConv"
-    wide, narrow = {}, {}
-    heading("Graph", title, "Floor", "Memory", peer, "Ours, width 32", f"{peer}, width 32")
-    for name in TUNED_ON + OTHERS:
-        case = hgb(name).to(device)
-        for width, results in ((32, narrow), (64, wide)):
-            runs = {"ours": ours(case, width), peer: passes.sage(case, width, layers)}
-            results[name] = race(runs, rounds if name in TUNED_ON else 3)
-        floor, memory = (
-            machine.floor(flops(runs["ours"]), moved(case, 64)),
-            peak_bytes(runs["ours"]),
-        )
-        cells = [ms(wide[name]["ours"]), ms(floor), mb(memory), *against(wide[name], [peer])]
-        row(name, *cells, ms(narrow[name]["ours"]), *against(narrow[name], [peer]))
-    row(MEAN, "", "", "", *mean_ratios(wide, [peer]), "", *mean_ratios(narrow, [peer]))
+    python = click.get_current_context().params["dgl"]
+    machine, makers = measured(device), {"PyG": passes.sage}
+    makers |= {"DGL": passes.Dgl(python).sage} if python else {}
+    heading("Graph", "Width", title, "Floor", "Memory", *(f"{peer}'s SAGEConv" for peer in makers))
+    for width in (64, 32):
+        results = {}
+        for name in GRAPHS:
+            case = hgb(name).to(device)
+            runs = {peer: make(case, width, layers) for peer, make in makers.items()}
+            seconds = results[name] = race({"ours": (run := ours(case, width)), **runs}, rounds)
+            floor = machine.floor(*(cost(case, width) for cost in costs))
+            cells = [ms(seconds["ours"]), ms(floor), mb(peak_bytes(run))]
+            row(name, width, *cells, *against(seconds, makers))
+        row("Geometric mean", width, "", "", "", *mean_ratios(results, makers))
 
 
 def peers(device: str, rounds: int) -> None:
     makers = {"HGTConv": passes.hgt, "GINEConv": passes.gine, "RGCNConv": passes.rgcn}
     results = {}
-    heading("Graph", "`EquivariantLayer`", *makers)
-    for name in TUNED_ON + OTHERS:
+    heading("Graph", *makers)
+    for name in GRAPHS:
         case = hgb(name).to(device)
         runs = {"ours": passes.layer(case)} | {peer: make(case) for peer, make in makers.items()}
-        seconds = results[name] = race(runs, 3)
-        row(name, ms(seconds["ours"]), *against(seconds, makers))
-    row(MEAN, "", *mean_ratios(results, makers))
+        results[name] = race(runs, min(rounds, 3))
+        row(name, *against(results[name], makers))
+    row("Geometric mean", *mean_ratios(results, makers))
 
 
 def batches(device: str, rounds: int) -> None:
     data = molecules.molecules()
-    seconds = race({"ours": molecules.ours(data), "GINEConv": molecules.gine(data)}, 20 * rounds)
+    runs = {
+        "ours, unordered bonds": molecules.ours(data, unordered=True),
+        "ours, both orders": molecules.ours(data, unordered=False),
+        "GINEConv": molecules.gine(data),
+    }
+    seconds = race(runs, 40 * rounds)
     heading("32 molecules", "A training step", "Against GINEConv")
     for name, took in seconds.items():
         row(name, f"{took * 1000:.1f} ms", f"{took / seconds['GINEConv']:.2f}x as long")
@@ -106,28 +108,24 @@ def _on_torch(run: passes.Pass) -> passes.Pass:
 
 def options(device: str, rounds: int) -> None:
     case = hgb("DBLP").to(device)
-    runs = {
-        "`EquivariantLayer`": passes.layer(case),
+    layers = {
         "on torch's kernels": _on_torch(passes.layer(case)),
+        "on the plain primitives": passes.layer(case, mode="plain"),
         'with `pool="max"`': passes.layer(case, pool="max"),
         "with `rank=16`": passes.layer(case, rank=16),
-        "in bfloat16": passes.layer(case, mode="bfloat16"),
-        "`Halo`, 8 steps": passes.halo(case),
-        "8 steps, on torch's kernels": _on_torch(passes.halo(case)),
-        "8 steps, `recompute=True`": passes.halo(case, recompute=True),
-        "32 steps": passes.halo(case, steps=32),
-        "32 steps, `recompute=True`": passes.halo(case, steps=32, recompute=True),
     }
-    _times_and_memory("On DBLP", runs, min(rounds, 3))
-
-
-def compiled(device: str, rounds: int) -> None:
-    case = hgb("DBLP").to(device)
-    runs = {
-        "`EquivariantLayer`": passes.layer(case),
-        "under `torch.compile`": passes.layer(case, mode="compile"),
+    halos = {
+        "on torch's kernels": _on_torch(passes.halo(case)),
+        "on the plain primitives": passes.halo(case, mode="plain"),
+        "with `recompute=True`": passes.halo(case, recompute=True),
     }
-    _times_and_memory("On DBLP", runs, rounds)
+    heading("On DBLP", "Time, against the default", "Memory")
+    for title, default, runs in (("The layer", passes.layer, layers), ("HALO", passes.halo, halos)):
+        seconds = race({"default": default(case), **runs}, min(rounds, 3))
+        for name, run in runs.items():
+            row(
+                f"{title} {name}", f"{seconds[name] / seconds['default']:.1f}x", mb(peak_bytes(run))
+            )
 
 
 def features(device: str, rounds: int) -> None:
@@ -149,12 +147,11 @@ def scaling(device: str, rounds: int) -> None:
 
 
 def wide(device: str, rounds: int) -> None:
-    cases = [(hgb("DBLP"), 64), (graphs.aifb(), 16), (graphs.fb_auto(), 16)]
+    cases = [(graphs.aifb(), 16), (graphs.fb_auto(), 16)]
     seconds = race({c.name: passes.layer(c.to(device), width) for c, width in cases}, rounds)
-    heading("Graph", "Edge types", "Width", "One layer", "Against DBLP")
+    heading("Graph", "Edge types", "Width", "One layer")
     for case, width in cases:
-        took = seconds[case.name]
-        row(case.name, len(case.edge_index), width, ms(took), f"{took / seconds['DBLP']:.1f}x")
+        row(case.name, len(case.edge_index), width, ms(seconds[case.name]))
 
 
 def build(device: str, rounds: int) -> None:
@@ -187,16 +184,16 @@ def _times_and_memory(title: str, runs: dict[str, passes.Pass], rounds: int) -> 
 
 
 TABLES = {
-    t.__name__: t
-    for t in (layer, halo, peers, batches, options, compiled, features, scaling, wide, build)
+    t.__name__: t for t in (layer, halo, peers, batches, options, features, scaling, wide, build)
 }
 
 
 @click.command()
 @click.argument("tables", nargs=-1, type=click.Choice(list(TABLES)))
 @click.option("--device", default="cpu")
-@click.option("--rounds", default=11)
-def main(tables: tuple[str, ...], device: str, rounds: int) -> None:
+@click.option("--rounds", default=5)
+@click.option("--dgl", help="A Python that has DGL, to time its SAGEConv on the CPU as well.")
+def main(tables: tuple[str, ...], device: str, rounds: int, dgl: str | None) -> None:
     warnings.filterwarnings("ignore", message="Sparse")
     print(f"torch {torch.__version__}, {device}, {torch.get_num_threads()} threads")
     for name in tables or TABLES:

@@ -64,7 +64,10 @@ typedef struct {
     Int sums_size, shares, widest, stage, view, error;
 } Job;
 
-enum { ROWS_AHEAD = 8, ENTRIES_AHEAD = 16, SHARE_STEPS = 256, SHARE_OPERATORS = 4 };
+enum { SHARE_STEPS = 256, SHARE_OPERATORS = 4 };
+
+/* How many rows ahead to prefetch those that lie anywhere: narrow rows go by faster. */
+INLINE Int rows_ahead(Int width) { return greatest(16, 1024 / greatest(16, width)); }
 
 INLINE int is_read(const Job *j, View v) {
     return (j->pass.is_backward ? v.expansion : v.contraction) >= 0 && j->flow[v.type].from;
@@ -93,14 +96,14 @@ INLINE Vec joined(Vec a, Vec b, int is_max) {
 /* `v` vectors, or `n` floats of one, of the pools of `count` bags. With no `starts`, each has one row. */
 INLINE int pool_columns(Source x, const Index *starts, const Index *bags, Int last, Int count, Rows to,
                         Int column, int v, Int n, int is_masked, int is_max) {
-    const Int vectors = padded(x.width) / LANES;
+    const Int vectors = padded(x.width) / LANES, ahead = rows_ahead(x.width);
     for (Int i = 0; i < count; i++) {
         const Int first = starts ? starts[i] : i, end = starts ? starts[i + 1] : i + 1;
         Vec sum[4];
         EACH sum[c] = (Vec){0} - (is_max ? __builtin_inff() : 0);
         for (Int k = first; k < end; k++) {
             const Int row = bags[k];
-            prefetch(x.at + bags[least(k + ENTRIES_AHEAD, last)] * x.width + column, v * LANES);
+            prefetch(x.at + bags[least(k + ahead, last)] * x.width + column, v * LANES);
             EACH {
                 Vec z = load(x.at + row * x.width + column + c * LANES, n);
                 if (is_masked) z = only(unpacked(x.passes[row * vectors + column / LANES + c]), z);
@@ -159,6 +162,7 @@ static void scan_chain(const Job *j, Int first, Int end, double *restrict sum) {
     const Keying k = j->plan.keying[j->view];
     const States s = j->pass.states[k.view.type];
     const Rows table = {j->pass.is_backward ? j->tables[j->view].results : j->tables[j->view].pools, padded(s.ins)};
+    const Int ahead = rows_ahead(s.ins);
     const int is_mean = s.pool == MEAN && k.view.kind == RUNNING;
 #define SLOT(step) row_of(table, k.steps[step] < 0 ? ~k.steps[step] : k.steps[step])
     for (Int c = 0; c < s.ins; c++) sum[c] = 0;
@@ -166,13 +170,13 @@ static void scan_chain(const Job *j, Int first, Int end, double *restrict sum) {
         const Int step = j->pass.is_backward ? end - 1 - i : first + i;
         const double share = is_mean ? 1.0 / (k.starts[step + 1] - k.starts[first]) : 1;
         float *restrict y = SLOT(step);
-        prefetch(SLOT(least(first + i + ENTRIES_AHEAD, k.slots - 1)), s.ins);
+        prefetch(SLOT(least(first + i + ahead, k.slots - 1)), s.ins);
         if (j->pass.is_backward) {
             for (Int c = 0; c < s.ins; c++) y[c] = sum[c] += y[c] * share;
             continue;
         }
         for (Int e = k.starts[step]; e < k.starts[step + 1]; e++) {
-            prefetch(s.x + k.bags[least(e + ENTRIES_AHEAD, k.starts[k.slots] - 1)] * s.ins, s.ins);
+            prefetch(s.x + k.bags[least(e + ahead, k.starts[k.slots] - 1)] * s.ins, s.ins);
             for (Int c = 0; c < s.ins; c++) sum[c] += s.x[k.bags[e] * s.ins + c];
         }
         for (Int c = 0; c < s.ins; c++) y[c] = sum[c] * share;
@@ -203,16 +207,16 @@ static void scan(Job *j) {
 }
 
 /* Each row is its products plus its messages, and is written once. */
-INLINE int finish_columns(const Job *j, Int type, const Index *rows, Int count, Rows products,
+INLINE int finish_columns(const Job *j, Int type, const Index *rows, Int count, Int last, Rows products,
                           Int column, int v, Int n) {
     const Flow f = j->flow[type];
     const States s = j->pass.states[type];
     const Line *line = j->line + f.first_line;
-    const Int stride = padded(f.to_width);
+    const Int stride = padded(f.to_width), ahead = rows_ahead(f.to_width) / 2;
     Bits *passes = j->pass.is_backward ? NULL : s.passes;
     const float *added = s.adds_x ? f.from : NULL;
     for (Int i = 0; i < count; i++) {
-        const Int row = rows[i], later = rows[least(i + ROWS_AHEAD, count - 1)];
+        const Int row = rows[i], later = rows[least(i + ahead, last)];
         Vec z[4];
         EACH z[c] = AT(row_of(products, i) + column + c * LANES);
         for (Int l = 0; l < f.lines; l++) {
@@ -237,8 +241,8 @@ INLINE int finish_columns(const Job *j, Int type, const Index *rows, Int count, 
     return DONE;
 }
 
-static void finish(const Job *j, Int type, const Index *rows, Int count, Rows products) {
-#define FINISH(v, n) finish_columns(j, type, rows, count, products, c, v, n)
+static void finish(const Job *j, Int type, const Index *rows, Int count, Int last, Rows products) {
+#define FINISH(v, n) finish_columns(j, type, rows, count, last, products, c, v, n)
     int error = DONE;
     BY_COLUMNS(j->flow[type].to_width, FINISH);
 }
@@ -340,7 +344,7 @@ static void write_view(const Job *j, const Tile *t, Member m, const Rows *read, 
         is_begun = 1;
     }
     if (!is_begun) memset(to.at, 0, t->keys * to.stride * sizeof(float));
-    if (is_direct) finish(j, k->view.type, k->row_of + m.slot, t->keys, to);
+    if (is_direct) finish(j, k->view.type, k->row_of + m.slot, t->keys, k->slots - m.slot - 1, to);
     else if (is_backward && k->view.kind == POOLED) divide_gradients(j, m, t->keys, to);
 }
 

@@ -31,6 +31,11 @@ typedef struct {
 
 #define EACH_VIEW(k) \
     for (Keying *k = p->plan->keying + p->carrier.first_view, *end = k + p->carrier.views; k < end; k++)
+/* In a loop over `count` places `i`, asks for `array[at]`, where `at` is that of a `later` one. */
+#define PREFETCH(array, at, count) do { \
+    const Int later = least(i + 32, (count) - 1); \
+    __builtin_prefetch((array) + (at), 1); \
+} while (0)
 #define LASTING(kind, count) ((kind *)taken(p, &p->plan->memory, (count) * sizeof(kind)))
 #define TEMPORARY(kind, count) ((kind *)taken(p, &p->temporary, (count) * sizeof(kind)))
 /* Makes room for one more in an array of `count`, by doubling it. */
@@ -84,7 +89,10 @@ static Items sorted(Planner *p, Items items) {
             filled(next, mask + 2, 0);
             for (Int i = 0; i < items.count; i++) next[(FIELD(i) >> shift & mask) + 1]++;
             for (int d = 0; d < mask; d++) next[d + 1] += next[d];
-            for (Int i = 0; i < items.count; i++) spare[next[FIELD(i) >> shift & mask]++] = items.at[i];
+            for (Int i = 0; i < items.count; i++) {
+                Item *to = spare + next[FIELD(i) >> shift & mask]++;
+                *to = items.at[i], __builtin_prefetch(to + 6, 1);
+            }
             Item *was = items.at;
             items.at = spare, spare = was;
         }
@@ -98,6 +106,7 @@ static Items numbered(Planner *p, Items items, Index *numbers) {
     for (Int i = 0; i < items.count; i++) {
         const Item item = items.at[i];
         if (!i || precedes(distinct.at[distinct.count - 1], item)) distinct.at[distinct.count++] = item;
+        PREFETCH(numbers, items.at[later].entry, items.count);
         numbers[item.entry] = distinct.count - 1;
     }
     return distinct;
@@ -235,6 +244,7 @@ static void find_chains(Planner *p, Keying *k) {
         if (!i || key.major != keys.at[i - 1].major) opened = bagged;
         while (next < rows.count && rows.at[next].major < key.major) next++;
         for (; next < rows.count && !precedes(key, rows.at[next]); next++) {
+            __builtin_prefetch(k->slot_of + rows.at[least(next + 32, rows.count - 1)].entry, 1);
             k->slot_of[rows.at[next].entry] = key.entry;
             k->bags[bagged++] = rows.at[next].entry % (Index)k->rows;
         }
@@ -288,8 +298,10 @@ static void find_groups(Planner *p) {
         else if (k->steps)
             for (Int i = 0; i < k->slots; i++) give_view(p, k->steps[i] < 0 ? ~k->steps[i] : k->steps[i], view);
         else
-            for (Int i = 0; i < k->lines * k->rows; i++)
+            for (Int i = 0, entries = k->lines * k->rows; i < entries; i++) {
+                PREFETCH(p->group_of, k->slot_of[later], entries);
                 if (k->slot_of[i] >= 0) give_view(p, k->slot_of[i], view);
+            }
         k->slots = 0;
     }
 }
@@ -345,14 +357,20 @@ static Index *cut_tiles(Planner *p) {
 static void fill_bags(Planner *p, Keying *k) {
     Plan *plan = p->plan;
     Index *next = filled(LASTING(Index, k->slots + 2), k->slots + 2, 0) + 1;
-    for (Int i = 0; i < k->lines * k->rows; i++) next[k->slot_of[i] + 1]++;
+    for (Int i = 0, entries = k->lines * k->rows; i < entries; i++) {
+        PREFETCH(next + 1, k->slot_of[later], entries);
+        next[k->slot_of[i] + 1]++;
+    }
     next[0] = 0;
     for (Int slot = 0; slot < k->slots; slot++) next[slot + 1] += next[slot];
     const Int entries = next[k->slots];
     k->starts = next - 1, k->bags = LASTING(Index, entries), plan->entries += entries;
-    for (Int line = 0; line < k->lines; line++)
-        for (Int row = 0, slot; row < k->rows; row++)
-            if ((slot = k->slot_of[line * k->rows + row]) >= 0) k->bags[next[slot]++] = row;
+    for (const Index *slot = k->slot_of; slot < k->slot_of + k->lines * k->rows; slot += k->rows)
+        for (Int i = 0; i < k->rows; i++) {
+            __builtin_prefetch(next + slot[least(i + 64, k->rows - 1)], 1);
+            PREFETCH(k->bags, next[slot[later]], k->rows);
+            if (slot[i] >= 0) k->bags[next[slot[i]]++] = i;
+        }
     for (k->longest = p->given.longest_bag; k->longest * k->longest < entries;) k->longest++;
     k->first_piece = plan->pieces;
     for (Int slot = 0; slot < k->slots; slot++) {
@@ -379,8 +397,10 @@ static void find_slots(Planner *p, Int first_tile, const Index *order) {
             }
         }
         if (k->view.kind == DIRECT) k->lines = 0;
-        for (Index *at = k->slot_of; at < k->slot_of + k->lines * k->rows; at++)
-            if (*at >= 0) *at = slot_at[*at];
+        for (Int i = 0, entries = k->lines * k->rows; i < entries; i++) {
+            PREFETCH(slot_at, k->slot_of[later], entries);
+            if (k->slot_of[i] >= 0) k->slot_of[i] = slot_at[k->slot_of[i]];
+        }
         for (Int i = 0; k->steps && i < k->slots; i++)
             k->steps[i] = k->steps[i] < 0 ? ~slot_at[~k->steps[i]] : slot_at[k->steps[i]];
         if (k->view.kind == POOLED) fill_bags(p, k);
