@@ -11,6 +11,7 @@ import yaml
 from hgcompile.blueprint.grammar import record_of
 from hgcompile.blueprint.rules import Reading
 from hgcompile.blueprint.settings import Settings
+from hgcompile.blueprint.small_graphs import with_graph_defaults, without_graph_defaults
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.errors import UserError
 
@@ -22,14 +23,15 @@ def with_settings(blueprint: Blueprint, changes: Mapping[str, Any]) -> Blueprint
     values = record_of(Settings).read(root, ("train",), reading)
     if reading.problems:
         raise UserError(*(message for _, message in reading.problems))
-    settings = replace(blueprint.train, **values)
+    settings = replace(without_graph_defaults(blueprint).train, **values)
 
     def place(keys: tuple[str, ...]) -> str:
         return f"train.{keys[0]}" if keys[0] in changes else blueprint.where("train", *keys)
 
     if problems := list(settings.problems(blueprint.schema, blueprint.task)):
         raise UserError(*(f"{place(keys)}: {text}" for keys, text in problems))
-    return replace(blueprint, train=settings)
+    places = dict.fromkeys((("train", key) for key in changes), (1, 1)) | dict(blueprint.places)
+    return with_graph_defaults(replace(blueprint, train=settings, places=places))
 
 
 def _entry(key: str, value: Any) -> str:

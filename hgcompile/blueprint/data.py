@@ -73,9 +73,15 @@ class Split:
     group: str | None = None
     folds: int | None = None
     files: Mapping[Literal["train", "valid", "test"], str] | None = None
+    column: str | None = None  # Of the target's table, with each row's part.
     # In place of a fraction: the date or number at which the part begins, as it was typed.
     valid_from: str | None = None
     test_from: str | None = None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the user's data says which rows each part has."""
+        return bool(self.files or self.column)
 
 
 @dataclass(frozen=True)

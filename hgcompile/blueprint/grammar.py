@@ -183,6 +183,7 @@ SPLIT = Record(
         "group": Entry(_optional("a column name"), "Keep rows with one value of it together."),
         "folds": Entry(Number(whole=True, min=2), "Cross-validate with this many folds."),
         "files": Entry(Record(FILES), "Files that list the rows of each part."),
+        "column": Entry(_optional("a column name"), "It says of each row: train, valid or test."),
     }
 )
 CUT = Either((FRACTION, MomentRule("the time at which the part begins, such as 2024-01-31")))

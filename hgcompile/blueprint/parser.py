@@ -22,6 +22,7 @@ from hgcompile.blueprint.rules import (
 from hgcompile.blueprint.schema import MAX_SLOTS, Drop, Pruning, Relation, Schema
 from hgcompile.blueprint.sections import build_data, build_task
 from hgcompile.blueprint.settings import Settings
+from hgcompile.blueprint.small_graphs import with_graph_defaults
 from hgcompile.blueprint.unordered import read_groups
 from hgcompile.blueprint.values import Blueprint
 from hgcompile.errors import UserError, suggest
@@ -48,7 +49,7 @@ def parse_blueprint(text: str | bytes, path: str | Path = Path("blueprint.yaml")
     with suppress(TooManyProblems):
         blueprint = _build(BLUEPRINT.read(root, (), reading), path, reading)
         if blueprint is not None and not reading.problems:
-            return replace(blueprint, text=text)
+            return with_graph_defaults(replace(blueprint, text=text))
     found = sorted(set(reading.problems))
     problems = [f"{path}:{line}:{column}: {message}" for (line, column), message in found]
     if len(reading.problems) == MAX_PROBLEMS:

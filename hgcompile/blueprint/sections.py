@@ -12,7 +12,7 @@ from hgcompile.errors import suggest
 
 Types = Mapping[str, Relation | None]  # None for an edge type whose declaration has a mistake.
 
-SPLIT_KINDS = ("by", "group", "folds", "files")
+SPLIT_KINDS = ("by", "group", "folds", "files", "column")
 
 
 def build_data(values: Any, types: Types, reading: Reading) -> Data | None:
@@ -172,7 +172,7 @@ def _several(
         problem = "only `predict: link` takes several targets; name one"
         return {"target": reading.report(keys, problem)}
     split = values["split"] if isinstance(values.get("split"), dict) else {}
-    for key in ("files", "group") if names[1:] else ():
+    for key in ("files", "group", "column") if names[1:] else ():
         if split.get(key) and not (key == "files" and data and data.format == "facts"):
             problem = f"`{key}` can only split the table of a single target; remove it"
             reading.report(("task", "split", key), problem)

@@ -81,6 +81,7 @@ class Settings:
     norm: Literal["layer", "batch", "none"] | None = key(
         None, "E-HGN: the norm after each layer. Default: none, or layer with `pool: sum`."
     )
+    dense: bool = key(False, "E-HGN: a dense layer for each type between two equivariant layers.")
     residual: bool = key(True, "E-HGN: add each layer's input to its output.")
     rank: int | None = key(
         None,
@@ -118,7 +119,12 @@ class Settings:
         None, "HALO: a fixed matrix for each edge type, which spreads labels with no training."
     )
 
-    readout: Literal["mean", "sum", "max"] = key("mean", "Whole graphs: how a graph is pooled.")
+    small_graphs: bool | None = key(
+        None,
+        "Each example is a graph of its own: a step takes whole graphs, and other defaults hold. "
+        "Default: `train` turns it on where the data is so.",
+    )
+    readout: Pool = key("mean", "Whole or small graphs: how a graph is pooled.")  # noqa: RUF009
     decoder: Literal["product", "independent", "pooled"] | None = key(
         None,
         "Links: multiply the slots and train against all nodes, score each candidate with a dense "
@@ -164,6 +170,9 @@ class Settings:
         "Adam's learning rate. HALO's matrices get a tenth of it, and no weight decay.",
         above=0,
     )
+    schedule: Literal["constant", "rise_and_decay"] = key(
+        "constant", "The learning rate stays, or rises to `lr` in a tenth of `epochs` and decays."
+    )
     weight_decay: float | None = key(
         None,
         "Adam's weight decay. Default: 2.5 / training examples, at most 0.003; "
@@ -197,7 +206,7 @@ class Settings:
 
     def for_task(self, task: TaskSpec) -> "Settings":
         """These settings, with the defaults that depend on the task filled in."""
-        whole, link = task.target is None, task.predict == "link"
+        whole, link = self.takes_graphs(task), task.predict == "link"
         multiplies = link and not self._against_product(task)
         decoder = self.decoder or ("product" if multiplies else "independent")
         in_time = task.forecast is not None or (task.split.by == "time" and task.sees == "past")
@@ -213,7 +222,7 @@ class Settings:
             else "absolute"
             if task.forecast and not task.forecast.is_total
             else "squared",
-            "global_operators": whole,
+            "global_operators": task.target is None,
             "decoder": decoder,
             "averaging": 0.95 if decoder == "product" else 0.8,
             "batch_size": 64 if whole else None,
@@ -225,6 +234,10 @@ class Settings:
         unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
         settings = replace(self, **unset)
         return replace(settings, feed=0.0) if task.hides_labels else settings
+
+    def takes_graphs(self, task: TaskSpec) -> bool:
+        """Whether each example is a graph of its own, so that a step takes whole graphs."""
+        return task.target is None or bool(self.small_graphs)
 
     def _against_product(self, task: TaskSpec) -> str | None:
         """A choice that only a decoder of single candidates can follow, if one was made."""
@@ -238,7 +251,7 @@ class Settings:
     def votes(self, schema: Schema, task: TaskSpec) -> bool:
         """Whether the labels that are fed in come with a vote of neighbours."""
         of_nodes = task.target is not None and schema.types[task.target].is_node
-        is_fed = self.feed != 0 and self.learns and not task.hides_labels
+        is_fed = self.feed != 0 and self.learns and not (task.hides_labels or self.small_graphs)
         return self.vote and is_fed and of_nodes and not task.forecast and task.predict != "number"
 
     @property
@@ -271,10 +284,18 @@ class Settings:
             yield "loss", "`loss` is for numbers; remove it, or use `predict: number`"
         if self.balance and task.predict != "class":
             yield "balance", "`balance` is for `predict: class`; remove it"
-        if task.target is None and self.feed:
+        if self.takes_graphs(task) and self.feed:
             yield "feed", "a graph's label tells nothing about other graphs; remove `feed`"
-        if task.target is None and self.embeddings:
+        if self.takes_graphs(task) and self.embeddings:
             yield "embeddings", "held-out graphs share no nodes with the others; remove the key"
+        if self.small_graphs and task.target is not None:
+            ties = (edge.slots for edge in schema.edges if task.target in edge.slots)
+            if not labels_nodes or not any(len(set(slots)) > 1 for slots in ties):
+                problem = "the target must be a node type that an edge type ties other nodes to"
+                yield "small_graphs", f"{problem}; remove the key"
+            elif task.is_timed or task.split.by or not self.learns or self.paths:
+                problem = "small graphs are learned with no times, `paths` or `compatibility`"
+                yield "small_graphs", f"{problem}; remove the key"
         if self.batch_size is not None and self.decoder == "pooled":
             yield "batch_size", "the pooled decoder reads all candidates at once; remove either"
         if self.batch_size is not None and self.common_neighbours:

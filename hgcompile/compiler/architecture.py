@@ -37,6 +37,7 @@ class Architecture:
     optional: Types = ()  # and so do these, if they have features or labels.
     start: LayerSpec | None = None  # What comes before the family's own layers or steps.
     hidden: tuple[LayerSpec, ...] = ()
+    ties: LayerSpec | None = None  # In small graphs: from their nodes to the edges into the target.
     encoder: LayerSpec | None = None
     edge_states: bool = False  # Whether edges have states, which a whole graph's head then reads.
 
@@ -46,7 +47,7 @@ class Architecture:
 
     @property
     def layers(self) -> tuple[LayerSpec, ...]:
-        used = (self.start, *self.hidden, self.encoder, *self.decoder)
+        used = (self.start, *self.hidden, self.ties, self.encoder, *self.decoder)
         return tuple(dict.fromkeys(spec for spec in used if spec is not None))
 
 

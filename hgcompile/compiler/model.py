@@ -29,7 +29,7 @@ HOMES = {
     "runtime.model.memberships": ["Memberships"],
     "runtime.model.neighbours": ["CommonNeighbours"],
     "runtime.model.norms": ["SumNorm"],
-    "runtime.model.parts": ["Drop", "Norms", "RowNorm", "with_empty_edges"],
+    "runtime.model.parts": ["Dense", "Drop", "Norms", "RowNorm", "with_empty_edges"],
     "runtime.model.past": ["Path", "Step", "TimedPaths"],
     "runtime.model.paths": ["Paths"],
     "runtime.model.products": ["ProductHead"],

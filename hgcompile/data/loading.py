@@ -98,7 +98,7 @@ def _check_request(request: Request) -> None:
             if getattr(source, key):
                 problem = f"{form} data has no columns to name; remove `{key}`"
                 raise request.error(("data", "types", name, key), problem)
-    for key in ("by", "group", *(() if form in ("rdf", "facts") else ("files",))):
+    for key in ("by", "group", "column", *(() if form in ("rdf", "facts") else ("files",))):
         if task is not None and getattr(task.split, key):
             problem = f"{form} data cannot be split with `{key}`; use `valid`, `test` or `folds`"
             raise request.error(("task", "split", key), problem)

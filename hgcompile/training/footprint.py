@@ -38,7 +38,7 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
     """A line that gives the estimate. It warns if that does not fit, and raises if it cannot."""
     step, weights, rest = footprint(steps)
     needs = {device: step + weights + rest}
-    if device.type != "cpu" and steps.task.settings.batch_size and steps.task.name:
+    if device.type != "cpu" and steps.task.settings.batch_size and not steps.task.takes_graphs:
         host = _class_bytes(steps) + _exact_bytes(steps)  # A run on samples keeps these there.
         needs = {device: needs[device] - host, torch.device("cpu"): host}
     place = max(needs, key=lambda where: needs[where] / max(free_memory(where), 1))
@@ -68,7 +68,7 @@ def checked_footprint(steps: Steps, device: torch.device) -> str:
         remedy = f"validation reads the whole graph, so lower `width` (now {settings.width})"
     elif settings.batch_size is None:
         remedy = "train on samples of the graph with --batch-size, such as --batch-size 512"
-    elif not steps.task.name:
+    elif steps.task.takes_graphs:
         remedy = f"lower --batch-size (now {settings.batch_size})"
     else:
         remedy = f"lower --batch-size (now {settings.batch_size}), `fan_out` or `hops`"
@@ -89,8 +89,8 @@ def footprint(steps: Steps) -> tuple[int, int, int]:
     share = 1.0
     if settings.batch_size is not None:
         asked = -(-min(asked, settings.batch_size) // steps.ranks.size)
-        if not task.name:
-            share = asked / visible.num_graphs
+        if task.takes_graphs:
+            share = asked / len(task.examples)
         else:
             some = np.random.default_rng(0).choice(examples, int(asked))
             visible = steps.sample(task.asking(visible, some), np.arange(len(some))).visible
@@ -113,7 +113,7 @@ def footprint(steps: Steps) -> tuple[int, int, int]:
         matrix = task.dataset.features[name]
         entries = matrix.size / max(matrix.shape[0], 1) * counts[name]
         step += share * entries * (8 if isinstance(matrix, np.ndarray) else 48)
-    is_sampled = settings.batch_size is not None and bool(task.name)
+    is_sampled = settings.batch_size is not None and not task.takes_graphs
     rest = _class_bytes(steps) + _path_bytes(steps) + _exact_bytes(steps) * is_sampled
     copies = WEIGHT_COPIES + bool(settings.averaging)
     return int(step), copies * sum(weight.nbytes for weight in network.parameters()), rest

@@ -24,6 +24,7 @@ from hgcompile.training.tasks.base import Task, answers
 from hgcompile.training.tasks.objectives import LOWER_IS_BETTER, Metrics
 
 LOSS_LIMIT = 1e6  # Losses start near 1.
+RISE = 0.1  # The share of training in which a scheduled learning rate rises.
 # One step barely moves an average of the weights, and validating it costs a third of the step. So
 # where an epoch is one step, only the first epochs, every fifth and the last are validated.
 FIRST_VALIDATED, VALIDATED_EVERY = 20, 5
@@ -38,6 +39,7 @@ class Trainable(Protocol):
 
     settings: Settings
     metric: str
+    steps_in_epoch: int
 
     @property
     def watched(self) -> str: ...
@@ -109,6 +111,8 @@ def fit(
             decay = min(settings.averaging or 0, 1 - 3 / (warming * epoch + 3))
             network.train()
             for batch in (steps or task.steps)(rng):
+                if settings.schedule != "constant":
+                    _schedule(state, task)
                 state.optimizer.zero_grad()
                 loss = batch.weight * task.loss(parallel(batch), batch.truth)
                 state.losses.append(_checked(ranks.mean(loss), epoch, task))
@@ -181,6 +185,15 @@ def evaluate_network(
 
 def _rank(metrics: Metrics, watched: str) -> tuple[float, float]:
     return metrics[watched] * (1 if watched in LOWER_IS_BETTER else -1), metrics["loss"]
+
+
+def _schedule(state: State, task: Trainable) -> None:
+    """Set the learning rate of the next step, from how far training will be in its middle."""
+    within = min((len(state.losses) + 0.5) / task.steps_in_epoch, 1)
+    done = (len(state.history) + within) / task.settings.epochs
+    for group in state.optimizer.param_groups:
+        peak = group.setdefault("peak", group["lr"])
+        group["lr"] = peak * min(done / RISE, (1 - done) / (1 - RISE))
 
 
 def _checked(loss: float, epoch: int, task: Trainable) -> float:

@@ -142,7 +142,8 @@ class Network(nn.Module):
 
     def streams(self, visible: Visible) -> bool:
         """Whether an evaluation goes block by block: the same answers, in less memory."""
-        reads_all = not self.target or self.pools_candidates or self.settings.common_neighbours
+        reads_all = self.settings.takes_graphs(self.spec) or self.pools_candidates
+        reads_all |= self.settings.common_neighbours
         if self.training or torch.is_grad_enabled() or reads_all or "degrees" in visible.given:
             return False
         size = 4 * self.settings.width * sum(map(visible.count, visible.schema.types))
@@ -266,7 +267,7 @@ def _choose_embeddings(blueprint: Blueprint, task: Task) -> dict[str, np.ndarray
         architecture(blueprint),
         task.visibility.training_graph(),
     )
-    if plan.unit == "graph" or not settings.learns:
+    if task.takes_graphs or not settings.learns:
         return {}
     names = settings.embeddings
     if names is None:

@@ -85,6 +85,7 @@ class HeadTask:
     """A task as the head meets it in the training loop: on inputs that are pooled once."""
 
     metric = watched = "loss"
+    steps_in_epoch = 1  # Its learning rate has no schedule.
 
     @torch.no_grad()
     def __init__(self, reader: Reader, task: Task, train: Batch, most: int) -> None:
@@ -102,6 +103,7 @@ class HeadTask:
             epochs=rounds if self.valid else min(rounds, 2 * plan.patience),
             patience=plan.patience,
             lr=LEARNING_RATE,
+            schedule="constant",
             weight_decay=0.0,
             averaging=plan.averaging,
         )

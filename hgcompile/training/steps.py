@@ -32,7 +32,7 @@ class Steps:
         if draws:
             restore_draws(draws, device_of(self.network))
         for whole in task.steps(rng):
-            if task.name and size is not None:
+            if not task.takes_graphs and size is not None:
                 pieces = self._pieces(whole, size, rng)
                 if taken and draws:
                     self._generator.set_state(draws["samples"])
@@ -45,7 +45,7 @@ class Steps:
                 taken -= 1
             elif isinstance(task.visibility, GraphVisibility) and self.ranks.size > 1:
                 share, weight = self._share(np.asarray(whole.examples))
-                yield replace(task.asking(*task.visibility.graphs(share)[:2]), weight=weight)
+                yield replace(task.asking(task.visibility.graphs.some(share), share), weight=weight)
             else:
                 yield self.network.passes.step(whole, rng)
 

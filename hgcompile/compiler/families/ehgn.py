@@ -4,8 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from hgcompile.blueprint import Blueprint
+from hgcompile.blueprint.schema import Schema
 from hgcompile.compiler.architecture import (
     Architecture,
+    Types,
     ending,
     nodes_among,
     ordered,
@@ -24,6 +26,8 @@ class Ehgn(Family):
     depth_key = "layers"
 
     def search(self) -> dict[str, tuple[Any, ...]]:
+        if self.settings.small_graphs:
+            return {"layers": (1, 2, 4, 6)}
         return {"layers": (1, 2, 3), "norm": ("none", "layer")}
 
     def plan(self, blueprint: Blueprint) -> Architecture:
@@ -34,7 +38,30 @@ class Ehgn(Family):
             read = sources_reaching(schema, plan.outputs, local)
             summary = "The encoder: the states that the prediction is made from."
             plan = replace(plan, encoder=LayerSpec("Encode", summary, read, plan.outputs, local))
-        hidden = stack(schema, "Layer", settings.layers - 1, read, local)
+        if plan.unit == "node" and settings.small_graphs:
+            return self._pooling_last(schema, plan)
+        return self._before(schema, plan, read)
+
+    def _pooling_last(self, schema: Schema, plan: Architecture) -> Architecture:
+        """The layers work within each small graph, which only the encoder pools into its target."""
+        assert plan.encoder is not None
+        (target,) = plan.outputs
+        read = sources_reaching(schema, plan.outputs, local=True)
+        ties = spread(schema, "Ties", read)
+        nodes, edges = (
+            tuple(kind for kind in kinds if target not in kind.slots)
+            for kinds in (schema.nodes, schema.edges)
+        )
+        members = tuple(name for name in ties.sources if name != target)
+        plan = replace(plan, ties=ties, encoder=replace(plan.encoder, sources=read))
+        plan = self._before(Schema(nodes, edges, schema.pruning), plan, members)
+        inputs = ordered(schema, *plan.inputs, target)
+        return plan.starting_from(schema, inputs, plan.optional + ties.targets)
+
+    def _before(self, schema: Schema, plan: Architecture, read: Types) -> Architecture:
+        """With the layers that lead up to the states `read`."""
+        settings = self.settings
+        hidden = stack(schema, "Layer", settings.layers - 1, read, not settings.global_operators)
         inputs = hidden[0].sources if hidden else read
         plan = replace(plan, hidden=hidden, width=settings.encoder_width or 0, edge_states=True)
         if settings.edge_start == "constant" or inputs == nodes_among(schema, inputs):
@@ -44,8 +71,9 @@ class Ehgn(Family):
         return replace(plan, start=start).starting_from(schema, inputs, start.targets)
 
     def imports(self, plan: Architecture) -> set[str]:
-        activated = [plan.start, *plan.hidden, plan.encoder if plan.width else None]
-        return {self.settings.activation} if any(activated) else set()
+        activated = [plan.start, *plan.hidden, plan.ties, plan.encoder if plan.width else None]
+        names = {self.settings.activation} if any(activated) else set()
+        return names | {"Dense"} if self.settings.dense and plan.hidden else names
 
     def depth_needed(self, hops: int, is_node: bool) -> int:
         settings = self.settings

@@ -23,6 +23,8 @@ class Draft:
     data: dict[str, Any] | None = field(default_factory=dict)
     task: dict[str, Any] | None = None
     pruning: Pruning = field(default_factory=Pruning)
+    edge_remark: str = ""
+    example_edge: str = ""  # Written as a comment.
     task_remark: str = ""
     example_task: dict[str, Any] | None = None  # Written as a comment.
     left_out: list[str] = field(default_factory=list)
@@ -66,9 +68,12 @@ class Draft:
             yield from _entry("nodes", [node.name for node in nodes])
         yield from ["edges:"] if edges else []
         for edge in edges:
-            facts = {"symmetric": edge.symmetric, "features": edge.features}
+            facts: dict[str, Any] = {"symmetric": edge.symmetric, "unordered": bool(edge.unordered)}
+            facts |= {"features": edge.features}
             facts = {key: value for key, value in facts.items() if value}
             yield from _entry(edge.name, {"nodes": edge.slots, **facts} if facts else edge.slots, 2)
+        yield from _comment(self.edge_remark, 2)
+        yield from [f"  # {self.example_edge}"] if self.example_edge else []
         schema = Schema(nodes, edges, self.pruning)
         fit = fitting_pruning(schema)
         if fit is None:

@@ -195,6 +195,7 @@ class Drafter:
         members = [member for member in self.members if member.sheet is sheet]
         used = {column for member in members for column in member.used}
         reasons = dict.fromkeys(sheet.key or (), "it only numbers the rows")
+        reasons |= {sheet.part_column: "it holds a split"} if sheet.part_column else {}
         for reference in sheet.references:
             why = f"ids of {reference.table} that are often missing, or past the fifth end"
             reasons = dict.fromkeys(reference.columns, why) | reasons

@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hgcompile.blueprint.data import Key
+from hgcompile.data.dataset import TRAIN
 from hgcompile.data.drafting.names import singular, words
 from hgcompile.data.drafting.times import Stamps, find_stamps
 from hgcompile.data.tables.cells import try_numbers
 from hgcompile.data.tables.columns import Table, positions
+from hgcompile.data.tables.linking import PART_WORDS
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,16 @@ class Sheet:
     def stamps(self) -> dict[str, Stamps]:
         """The columns that hold times."""
         return find_stamps(self.table, self.plain_columns)
+
+    @cached_property
+    def part_column(self) -> str | None:
+        """A column that says of each row whether it is for training, validation or the test."""
+        for column in self.plain_columns:
+            if 1 < len(values := self.distinct(column)) <= len(PART_WORDS):
+                parts = {PART_WORDS.get(value.lower()) for value in values.to_pylist()}
+                if None not in parts and TRAIN in parts:
+                    return column
+        return None
 
     def distinct(self, *columns: str) -> pa.Array:
         if columns not in self._distinct:

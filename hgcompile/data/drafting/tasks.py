@@ -13,6 +13,7 @@ from hgcompile.data.drafting.draft import Draft
 from hgcompile.data.drafting.features import label_kind
 from hgcompile.data.drafting.members import Member
 from hgcompile.data.drafting.names import AMOUNT_WORDS, sql_name, words
+from hgcompile.data.drafting.small_graphs import note_small_graphs
 from hgcompile.data.loading import load_dataset
 from hgcompile.data.request import Questions
 from hgcompile.data.tables.columns import positions
@@ -58,7 +59,7 @@ def try_task(draft: Draft, path: Path) -> None:
                 "To feed in earlier labels, say when each became known, as in "
                 "`known_after: 30 days`."
             )
-        load_dataset(blueprint, path=path)
+        note_small_graphs(draft, blueprint, load_dataset(blueprint, path=path))
     except Questions as stop:
         draft.task_remark = draft.task_remark.replace(READY, "")
         asked = [re.sub(r"^draft:\d+:\d+: ", "", question) for question in stop.problems]
@@ -72,6 +73,8 @@ def try_task(draft: Draft, path: Path) -> None:
 def _split(member: Member) -> dict[str, Any]:
     if files := member.sheet.parts:
         return {"split": {"files": files}}
+    if column := member.sheet.part_column:
+        return {"split": {"column": column}}
     return {"split": {"by": "time"}} if _is_dated(member) else {}
 
 

@@ -28,6 +28,7 @@ from hgcompile.data.tables.matching import find_ids, match_ends
 from hgcompile.data.tables.stores import Store
 
 PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
+PART_WORDS = PARTS | {"training": TRAIN, "val": VALID, "validation": VALID, "dev": VALID}
 PART = "\0part"  # A column of our own in the target's table: the part that the row's file is for.
 ROW = "\0row"  # Another, where examples have times: equal for rows that come from one stored row.
 
@@ -105,7 +106,9 @@ def _has_task_columns(request: Request, name: str) -> bool:
     """A forecast makes its own labels, so its target needs a table only to be split by one."""
     if not request.is_target(name):
         return False
-    return bool(not request.task.forecast or request.task.split.files or request.task.split.group)
+    return bool(
+        not request.task.forecast or request.task.split.is_given or request.task.split.group
+    )
 
 
 def unique_ids(table: Table, key: Key) -> pa.Array:
@@ -164,10 +167,12 @@ def _read_type(
     if not request.is_target(name):
         return read_own(wanted, [])
     task = request.task
-    labels = list(filter(None, [*task.columns, task.split.group, task.known_column]))
+    labels = list(
+        filter(None, [*task.columns, task.split.group, task.split.column, task.known_column])
+    )
     if not task.split.files or (not request.fitting and not listed_files(request, store)):
         required = labels if request.fitting else []
-        return read_own(wanted + required, labels)
+        return _with_parts(read_own(wanted + required, labels), task.split.column)
     listed = listed_files(request, store)
     own = source.origin and store.find(source.origin)
     if not relation.is_node or not own or own in listed.values():
@@ -197,6 +202,18 @@ def _read_type(
         problem = f"neither {table.name} nor the split's files have a column {absent[0]!r}"
         raise request.error(("task", "column"), f"{problem}; name the column of labels")
     return table
+
+
+def _with_parts(table: Table, column: str | None) -> Table:
+    """With the parts that a column names. A row with an empty cell is in none."""
+    if column is None:
+        return table
+    cells = table.text(column) if column in table.columns else pa.nulls(table.size, TEXT)
+    found = pc.index_in(pc.utf8_lower(cells), pa.array(PART_WORDS, cells.type)).fill_null(-1)
+    if (wrong := (found.to_numpy() < 0) & is_known(cells)).any():
+        raise table.blame(wrong, column, "is no part; write train, valid or test, or nothing")
+    parts = np.array([*PART_WORDS.values(), UNUSED], np.int8)
+    return table.with_columns({PART: pa.array(parts[found.to_numpy()])})
 
 
 def _first_row(origin: str) -> int:

@@ -104,7 +104,7 @@ def _split(request: Request, linked: Linked, times: Times, seen: dict[str, np.nd
     copies = None
     if name in linked.edges:
         # Where time counts, labelled rows with the same ends at other times are other events.
-        has_events = request.splits_by_time or bool(task.is_timed and task.split.files)
+        has_events = request.splits_by_time or bool(task.is_timed and task.split.is_given)
         find_reverses(request, linked.edges, by_type if has_events else {})
         copies = link_copies(request, linked.edges, asked if has_events and not is_link else None)
     if request.splits_by_time:

@@ -29,7 +29,7 @@ def split_units(
     split = request.task.split
     part = np.full(len(labelled), UNUSED, dtype=np.int8)
     bundle = _bundles(len(labelled), copies, groups)[labelled]
-    if given is not None and (split.files or (split.test is None and split.folds is None)):
+    if given is not None and (split.is_given or (split.test is None and split.folds is None)):
         part[labelled] = _complete(request, given[labelled], bundle)
         return part
     request.drawn = True

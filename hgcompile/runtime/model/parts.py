@@ -52,6 +52,18 @@ class Norms(nn.Module):
         return States({n: norm(h[n]) for n, norm in zip(self.types, self.norms, strict=True)})
 
 
+class Dense(nn.Module):
+    """A linear map for each type, of each row by itself."""
+
+    def __init__(self, channels: Mapping[str, int]) -> None:
+        super().__init__()
+        self.types = tuple(channels)
+        self.maps = nn.ModuleList(nn.Linear(width, width) for width in channels.values())
+
+    def forward(self, h: Mapping[str, Tensor]) -> States:
+        return States({n: linear(h[n]) for n, linear in zip(self.types, self.maps, strict=True)})
+
+
 def with_empty_edges(
     h: Mapping[str, Tensor], plan: Mapping[str, Tensor], edge_types: Collection[str]
 ) -> dict[str, Tensor]:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.data import Dataset
+from hgcompile.data.graphs import graphs_of_nodes
 from hgcompile.data.tables.columns import joined_ids
 from hgcompile.errors import UserError
 from hgcompile.runtime.graph.derived.finding import add_derived, features_of
@@ -111,6 +112,8 @@ def _found(
 ) -> dict[str, Tensor]:
     schema = blueprint.schema
     graph_of = visible.batch or {n: np.zeros(k, np.int64) for n, k in visible.num_nodes.items()}
+    if blueprint.train.small_graphs and not visible.batch:  # Nodes of no example are graph 0.
+        graph_of = {n: at + 1 for n, at in graphs_of_nodes(blueprint, visible.dataset).items()}
     graphs = 1 + max((int(graph.max(initial=0)) for graph in graph_of.values()), default=0)
     arrays = {"graphs": np.zeros(graphs)}
     arrays |= {f"batch:{node.name}": graph_of[node.name] for node in schema.stored.nodes}

@@ -21,6 +21,7 @@ from hgcompile.errors import UserError
 from hgcompile.runtime.swaps import peers
 from hgcompile.training.context.batch import Batch
 from hgcompile.training.context.derived import derived_from
+from hgcompile.training.context.graphs import Graphs
 from hgcompile.training.context.indices import Incidence
 from hgcompile.training.context.visible import Visible
 from hgcompile.training.examples import PARTS, Examples
@@ -166,7 +167,7 @@ class Visibility:
 
 
 class GraphVisibility(Visibility):
-    """For labels of whole graphs. A pass holds only the graphs that it asks about."""
+    """For examples that are graphs of their own. A pass holds only those that it asks about."""
 
     def training(self, rng: np.random.Generator) -> Iterator[Context]:
         graphs = rng.permutation(self.examples.of(TRAIN))
@@ -178,25 +179,16 @@ class GraphVisibility(Visibility):
     def everything(self, last: int = TEST) -> Iterator[Context]:
         return self._in_pieces(np.arange(len(self.examples)), GRAPHS_AT_ONCE)
 
-    def graphs(self, graphs: np.ndarray) -> Context:
-        """It takes time that does not grow with the set."""
-        kept, batch = {}, dict[str, np.ndarray]()
-        for name, incidence in self._members.items():
-            owner, kept[name] = (x.numpy() for x in incidence.rows(torch.from_numpy(graphs)))
-            batch |= {name: owner} if name in self.dataset.ids else {}
-        given = {"batch": batch, "num_graphs": len(graphs)}
-        return Context(Visible(self.dataset, self.schema, kept, given), graphs)
+    def at_once(self) -> list[Context]:
+        return list(self._in_pieces(np.arange(len(self.examples)), len(self.examples)))
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        return Graphs(self.blueprint, self.dataset)
 
     def _in_pieces(self, graphs: np.ndarray, most: int) -> Iterator[Context]:
         for some in np.array_split(graphs, -(-len(graphs) // most)) if len(graphs) else ():
-            yield self.graphs(np.sort(some))
-
-    @cached_property
-    def _members(self) -> dict[str, Incidence]:
-        graph_of = dict(self.dataset.graph_of)
-        for name, index in self.dataset.edges.items():
-            graph_of[name] = graph_of[self.schema.types[name].slots[0]][index[0]]
-        return {n: Incidence(graph[None], [0], len(self.examples)) for n, graph in graph_of.items()}
+            yield Context(self.graphs.some(asked := np.sort(some)), asked)
 
 
 class TimedVisibility(Visibility):
@@ -441,7 +433,7 @@ class TimedLinkVisibility(LinkVisibility):
 
 def visibility_of(blueprint: Blueprint, dataset: Dataset, examples: Examples) -> Visibility:
     assert blueprint.task is not None
-    kind = GraphVisibility if blueprint.task.target is None else Visibility
+    kind = GraphVisibility if blueprint.train.takes_graphs(blueprint.task) else Visibility
     if blueprint.task.predict == "link":
         kind = TimedLinkVisibility if blueprint.is_timed else LinkVisibility
     elif blueprint.is_timed:

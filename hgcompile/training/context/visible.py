@@ -113,7 +113,7 @@ class Visible:
     @cached_property
     def edge_index(self) -> dict[str, np.ndarray]:
         if given := self.given.get("edge_index") or (self.causal and self.causal.edge_index):
-            return {edge: index.numpy() for edge, index in given.items()}
+            return {edge: np.asarray(index) for edge, index in given.items()}
         if not self.kept:  # No copies, so that cached rows stay on disk.
             return dict(self.dataset.edges)
         edges = self.dataset.edges.items()

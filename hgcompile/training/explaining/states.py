@@ -52,7 +52,7 @@ def _passes(network: Network, task: Task, question: Question, name: str) -> Iter
         asked = Candidates(pa.table({"id": [0]}), index, None, np.ones(1, bool), task.dataset)
         question = replace(question, target=task.name)
     found = [batch for _, batch in batches(task, question, asked)]
-    if name == task.name or not task.name:
+    if name == task.name or task.takes_graphs:
         return (placed for batch in found for placed in network.passes.of(batch))
     return iter(
         [replace(found[-1], times=None, known=None if task.spec.forecast else found[-1].known)]

@@ -12,6 +12,7 @@ from hgcompile.blueprint import Blueprint
 from hgcompile.data import UNUSED, Candidates, Dataset
 from hgcompile.data.tables.columns import joined_ids, positions
 from hgcompile.errors import UserError
+from hgcompile.training.context.graphs import Graphs
 from hgcompile.training.network import Network
 from hgcompile.training.predict import batches, read_asked
 from hgcompile.training.question import Question, slot_names
@@ -76,6 +77,8 @@ def choose(
         raise UserError(
             f"--explain: there is no {wanted[0]} {ids[0]!r}; give an id like {example!r}"
         )
+    if blueprint.train.takes_graphs(task):  # No other graph bears on it.
+        dataset, number = Graphs(blueprint, dataset).alone(number), 0
     nodes = {name: np.flatnonzero(graph == number) for name, graph in dataset.graph_of.items()}
     nodes = nodes if target is None else {target.name: np.array([number])}
     return Subject(on, question, dataset, nodes, number)

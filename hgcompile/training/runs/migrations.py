@@ -52,6 +52,7 @@ def decided(run_format: int) -> dict[str, Any] | None:
 def keys_before_3(blueprint: Blueprint) -> Blueprint:
     """Every row was trusted, every label known at once, and no split by time unless asked for."""
     task, data = blueprint.task, blueprint.data
+    blueprint = replace(blueprint, train=replace(blueprint.train, small_graphs=False))
     if task is None or data is None:
         return blueprint
     given: dict[str, Any] = {"exact_spelling": True}

@@ -22,6 +22,7 @@ from hgcompile.compiler.type_graph import reach_warnings
 from hgcompile.data import TEST, Dataset
 from hgcompile.data.cache import load_cached
 from hgcompile.data.drift import profile_of
+from hgcompile.data.graphs import fitted_to
 from hgcompile.errors import UserError
 from hgcompile.training.devices import device_named, own_draws
 from hgcompile.training.footprint import checked_footprint, within_memory
@@ -193,6 +194,8 @@ def _train(
     assert blueprint.task is not None
     say = report or (lambda line: None)
     dataset = source.load(blueprint)
+    if (given := blueprint) is not (blueprint := fitted_to(blueprint, dataset)):
+        say(f"{given.where('task')}: each example is a graph of its own, so `small_graphs` is on")
     for line in (*reach_warnings(blueprint), *dataset.notes):
         say(line)
     record: dict[str, Any] = {

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,15 @@ class Task(ABC):
         self.visibility = visibility_of(blueprint, dataset, self.examples)
         self.spec, self.settings = self.visibility.spec, self.visibility.settings
         self.name, self.feed = self.spec.target or "", self.visibility.feed
+        self.takes_graphs = self.settings.takes_graphs(self.spec)
         if self.settings.weight_decay is None:  # A fixed prior weighs less as examples add up.
             # An edge's score starts as a product of weak states, which more would pull to 0.
             of_edges = 3e-5 if self.settings.decoder == "product" else 1e-5
             largest = of_edges if self.name in dataset.edges else 3e-3
             decay = min(largest, 2.5 / max(len(self.examples.of(TRAIN)), 1))
             self.settings = replace(self.settings, weight_decay=decay)
+        asked, size = len(self.examples.of(TRAIN)) * (1 - self.feed), self.settings.batch_size
+        self.steps_in_epoch = max(ceil(asked / size), 1) if size else 1  # For links, about so many.
         self._held_out: dict[int, list[Batch]] = {}
 
     @abstractmethod

@@ -116,7 +116,7 @@ class LabelTask(Task):
         return votes
 
     def _choose_baseline(self) -> tuple[str, Baseline]:
-        of_nodes = self.name in self.dataset.ids and not self.spec.forecast
+        of_nodes = self.name in self.dataset.ids and not (self.spec.forecast or self.takes_graphs)
         if not self.blueprint.is_timed and of_nodes and self.objective.can_vote:
             return "a vote of neighbours", self._near
         if not self.blueprint.is_timed or self.spec.hides_labels:

@@ -19,6 +19,7 @@ from hgcompile.blueprint.changes import with_settings
 from hgcompile.blueprint.editing import shown, with_values
 from hgcompile.compiler.importing import package_of
 from hgcompile.data import TEST, VALID, Dataset
+from hgcompile.data.graphs import fitted_to
 from hgcompile.data.predictions import refuse_to_replace_data
 from hgcompile.errors import UserError
 from hgcompile.outputs import locked, refuse_inputs, renamed_as_old, write_whole, writing
@@ -86,6 +87,7 @@ def tune(
             blueprint = with_settings(keys_before_3(blueprint), settings_before_3(blueprint))
             source = replace(source, format=2)
         dataset, *_ = datasets = _splits(blueprint, source, repeats)
+        blueprint = fitted_to(blueprint, dataset)
         for line in dataset.notes:
             say(line)
         space, metric = _plan(blueprint, dataset, fixed, search, say)

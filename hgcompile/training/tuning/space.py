@@ -38,7 +38,7 @@ def default_search(task: Task) -> dict[str, Sequence[Any]]:
         search["feed"] = (0.3, 0.5, 0.7, 0.9)
     if task.spec.predict in ("class", "multilabel"):
         search["label_smoothing"] = (0.0, 0.1, 0.3)
-    if task.spec.target is None:
+    if task.takes_graphs:
         search["readout"] = ("mean", "sum", "max")
     return search
 
