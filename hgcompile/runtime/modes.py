@@ -64,6 +64,11 @@ def is_plain(x: Tensor) -> bool:
     return not is_traced() and not is_autocast(x.device)
 
 
+def is_eager_on_cpu() -> bool:
+    """Whether C may compute in torch's place: nothing traces, watches or casts torch's calls."""
+    return not (is_traced() or _dispatch_modes() or torch.is_autocast_enabled("cpu"))
+
+
 def widened(x: Tensor) -> Tensor:
     """`x` in at least float32, as long sums need."""
     return x.to(torch.promote_types(x.dtype, torch.float32))

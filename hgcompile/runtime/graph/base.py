@@ -316,25 +316,23 @@ def _stacked(name: str, parts: list[Tensor]) -> Tensor:
 
 def _side_by_side(cls: type[BaseGraph], parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """The indices of a batch, in as many torch calls whatever the number of its parts."""
-    device = parts[0]["graphs"].device
-    first = {}  # Each part's first graph, and first node of each type.
-    for name in ("graphs", *(f"batch:{node}" for node in cls.node_types)):
-        first[name] = list(accumulate((part[name].shape[0] for part in parts), initial=0))
-
-    def shifted(name: str, by: list[str]) -> Tensor:
-        index = torch.cat([part[name] for part in parts], dim=-1)
-        sizes = [part[name].shape[-1] for part in parts]
-        table = torch.tensor([sizes, *(first[other][:-1] for other in by)], device=device)
-        shifts = table[1:].repeat_interleave(table[0], dim=1, output_size=index.shape[-1])
-        return index.add_(shifts.view_as(index))
-
-    tensors = {f"schema:{cls.fingerprint}": size_tensor(1, device)}
-    tensors["graphs"] = size_tensor(first["graphs"][-1], device)
-    for node in cls.node_types:
-        tensors[f"batch:{node}"] = shifted(f"batch:{node}", ["graphs"])
-    for edge, slots in cls.edge_types.items():
-        tensors[f"edges:{edge}"] = shifted(f"edges:{edge}", [f"batch:{node}" for node in slots])
-    return tensors
+    counted = {f"batch:{node}": ["graphs"] for node in cls.node_types}  # What each line counts.
+    counted |= {f"edges:{e}": [f"batch:{n}" for n in slots] for e, slots in cls.edge_types.items()}
+    sizes = {name: [part[name].shape[-1] for part in parts] for name in ("graphs", *counted)}
+    tensors = {name: torch.cat([part[name] for part in parts], dim=-1) for name in counted}
+    firsts: list[int] = []
+    lengths: list[int] = []
+    for name, lines in counted.items():
+        for other in lines:
+            firsts += accumulate(sizes[other][:-1], initial=0)
+            lengths += sizes[name]
+    device, totals = parts[0]["graphs"].device, [index.numel() for index in tensors.values()]
+    table = torch.tensor([firsts, lengths], device=device)
+    shifts = table[0].repeat_interleave(table[1], output_size=sum(totals))
+    for index, shift in zip(tensors.values(), shifts.split_with_sizes(totals), strict=True):
+        index += shift.view_as(index)
+    tensors[f"schema:{cls.fingerprint}"] = parts[0][f"schema:{cls.fingerprint}"]
+    return tensors | {"graphs": size_tensor(sum(sizes["graphs"]), device)}
 
 
 class _NativePlans(dict[Any, Any]):

@@ -50,7 +50,12 @@ typedef struct {
 /* Messages to a type's rows. The gradient of `maxima` goes only to the rows that equal them. */
 typedef struct { const Index *slot_of; const float *table, *maxima; } Line;
 typedef struct { float *pools, *results, *pieces; } Tables; /* Of a view. */
-typedef struct { float *packed; Int sum; } Matrix;          /* Of an operator. */
+
+typedef struct {
+    float *packed;
+    float *sums;     /* Its gradient, apart for each share from `first_share` on. */
+    Int first_share; /* 1 if share 0 adds straight to the weight's gradient. */
+} Matrix;
 
 typedef struct {
     Pass pass;
@@ -59,9 +64,8 @@ typedef struct {
     Line *line;
     Tables *tables;
     Matrix *matrix;
-    float *sums;     /* The weights' gradients, apart for each share, */
-    char *is_summed; /* and which of them a share has begun. */
-    Int sums_size, shares, widest, stage, view, error;
+    char *is_summed; /* For each share and operator: whether its sum was begun. */
+    Int shares, widest, stage, view, error;
 } Job;
 
 enum { SHARE_STEPS = 256, SHARE_OPERATORS = 4 };
@@ -290,17 +294,20 @@ static void add_outers(const Job *j, const Tile *t, Member m, const Rows *read, 
     for (Int i = 0; s.x && i < t->members; i++) {
         const View target = j->plan.keying[t->member[i].view].view;
         const Int number = read[i].at ? operator_between(j, t, k->view, target) : -1;
-        if (number < 0 || j->matrix[number].sum < 0) continue;
+        const Block block = number < 0 ? (Block){-1, 0} : j->pass.blocks[j->plan.operator[number].cell];
+        if (block.weight < 0 || !j->pass.weights[block.weight].gradient) continue;
         if (!pools.at)
             pools = k->row_of ? own_rows(j, (Source){s.x, NULL, s.ins, SUM}, m, t->keys, &scratch)
                               : table_rows(j->tables[m.view].pools, m, s.ins);
         char *is_begun = j->is_summed + share * j->plan.operators + number;
-        float *sum = j->sums + share * j->sums_size + j->matrix[number].sum;
-        const Int out = j->pass.states[target.type].outs;
+        const Weight weight = j->pass.weights[block.weight];
+        const Int out = j->pass.states[target.type].outs, copy = share - j->matrix[number].first_share;
+        const Rows sum = copy < 0 ? (Rows){weight.gradient + block.offset, weight.stride}
+                                  : (Rows){j->matrix[number].sums + copy * s.ins * padded(out), padded(out)};
         for (Int c = 0; c < out; c += PANEL) {
             const Product p = {.a = pools.at, .a_row = 1, .a_step = pools.stride, .depth = t->keys,
                                .b = read[i].at + c, .b_row = read[i].stride,
-                               .c = sum + c, .c_row = padded(out), .add = *is_begun};
+                               .c = sum.at + c, .c_row = sum.stride, .add = *is_begun};
             fetching_product(p, s.ins, least(PANEL, out - c), ahead);
         }
         *is_begun = 1;
@@ -446,14 +453,14 @@ static void pack_share(void *job, Int share) {
 static void total_share(void *job, Int share) {
     const Job *j = job;
     for (Int i = share * SHARE_OPERATORS; i < least((share + 1) * SHARE_OPERATORS, j->plan.operators); i++)
-        for (Int s = 0; s < j->shares; s++) {
+        for (Int s = j->matrix[i].first_share; s < j->shares; s++) {
             if (!j->is_summed[s * j->plan.operators + i]) continue;
             const Operator o = j->plan.operator[i];
             const Block block = j->pass.blocks[o.cell];
             const Weight weight = j->pass.weights[block.weight];
             const Int in = j->pass.states[o.source].ins, out = j->pass.states[o.target].outs;
             for (Int k = 0; k < in; k++) {
-                const float *sum = j->sums + s * j->sums_size + j->matrix[i].sum + k * padded(out);
+                const float *sum = j->matrix[i].sums + ((s - j->matrix[i].first_share) * in + k) * padded(out);
                 float *total = weight.gradient + block.offset + k * weight.stride;
                 ALONG(out, store(total + c, n, load(total + c, n) + AT(sum + c)));
             }
@@ -493,20 +500,22 @@ static void lay_out_views(Job *j) {
     }
 }
 
+static Int shares_of(const Job *j, Int stage) {
+    return j->plan.parts > 1 ? j->shares : least(j->shares, j->plan.turn_starts[stage + 1] - j->plan.turn_starts[stage]);
+}
+
 static void lay_out_operators(Job *j) {
     Pass *p = &j->pass;
     for (Int i = 0; i < j->plan.operators; i++) {
         const Operator o = j->plan.operator[i];
         const Int weight = p->blocks[o.cell].weight, in = p->states[o.source].ins, out = p->states[o.target].outs;
         const Flow from = j->flow[p->is_backward ? o.target : o.source], to = j->flow[p->is_backward ? o.source : o.target];
-        j->matrix[i].sum = -1;
         if (weight < 0 || !from.from) continue;
         if (to.to) j->matrix[i].packed = allotted(p->room, &p->room_size, from.from_width * padded(to.to_width));
         if (!p->weights[weight].gradient) continue;
-        j->matrix[i].sum = j->sums_size;
-        allotted(NULL, &j->sums_size, in * padded(out));
+        const Int copies = shares_of(j, o.stage) - (j->matrix[i].first_share = out % LANES == 0);
+        j->matrix[i].sums = allotted(p->room, &p->room_size, copies * in * padded(out));
     }
-    j->sums = allotted(p->room, &p->room_size, j->shares * j->sums_size);
 }
 
 static void end_job(Job *j) { free(j->flow), free(j->line), free(j->tables), free(j->matrix), free(j->is_summed); }
@@ -519,7 +528,7 @@ static Job start_job(const Pass *pass) {
     if ((j.plan.products * j.widest + 16 * j.plan.entries) * j.widest < 1 << 20) j.pass.team.size = 1;
     /* More shares even out the threads' loads, but backward each has the gradients to add up. */
     const Int threads = j.pass.team.size, each = j.plan.products / (threads * 512 * (j.plan.operators + 1));
-    j.shares = threads == 1 ? 1 : threads * (pass->is_backward ? greatest(1, least(4, each)) : 8);
+    j.shares = threads == 1 ? 1 : threads * (pass->is_backward ? greatest(1, least(2, each)) : 8);
     if (j.plan.parts > 1) j.shares = least(j.shares, j.plan.parts);
     j.flow = calloc(j.plan.types, sizeof(Flow)), j.line = calloc(lines + 1, sizeof(Line));
     j.tables = calloc(j.plan.views + 1, sizeof(Tables)), j.matrix = calloc(j.plan.operators + 1, sizeof(Matrix));
@@ -551,10 +560,9 @@ int run_pass(Pass *pass) {
     }
     for (; j.stage < (j.plan.parts > 1 ? 1 : STAGES) && !j.error; j.stage++) {
         if (j.stage == (pass->is_backward ? ROWS : GRAPHS)) scan(&j);
-        const Int tiles = j.plan.turn_starts[j.stage + 1] - j.plan.turn_starts[j.stage];
-        share_out(team, run_share, &j, j.plan.parts > 1 ? j.shares : least(j.shares, tiles));
+        share_out(team, run_share, &j, shares_of(&j, j.stage));
     }
-    if (!j.error && j.sums_size) share_out(team, total_share, &j, operator_shares);
+    if (!j.error && pass->is_backward) share_out(team, total_share, &j, operator_shares);
     end_job(&j);
     return j.error;
 }

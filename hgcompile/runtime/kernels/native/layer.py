@@ -83,22 +83,21 @@ def _packed(x: Tensor) -> Tensor:
 
 
 class _Run:
-    """The structs of one pass, and the tensors that they point into."""
+    """The structs of one call, which its forward and backward passes fill in."""
 
-    def __init__(self, job: Call, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, job: Call) -> None:
         self.job, operators = job, job.operators
-        self.tensors = tensors = [_packed(x) for x in tensors]
         self.states = (States * len(operators.layout.types))()
-        self.of = dict(zip(operators.layout.types, self.states, strict=True))
-        self.of[WHOLE_GRAPH.type].ins, self.of[WHOLE_GRAPH.type].x = 1, job.plan.ones.data_ptr()
-        for (name, width), x, how in zip(operators.ins.items(), tensors, job.pools, strict=False):
-            states = self.of[name]
-            states.ins, states.x, states.pool = width, x.data_ptr(), POOLS.index(how)
-        for name, width in operators.outs.items():
-            self.of[name].outs, self.of[name].adds_x = width, job.rectified.get(name, False)
+        of = dict(zip(operators.layout.types, self.states, strict=True))
+        of[WHOLE_GRAPH.type].ins, of[WHOLE_GRAPH.type].x = 1, job.plan.ones.data_ptr()
+        self.sources = [of[name] for name in operators.ins]
+        self.targets = [of[name] for name in operators.outs]
+        self.rectified = [of[name] for name in job.rectified]
+        for states, width, how in zip(self.sources, operators.ins.values(), job.pools, strict=True):
+            states.ins, states.pool = width, POOLS.index(how)
+        for states, (name, width) in zip(self.targets, operators.outs.items(), strict=True):
+            states.outs, states.adds_x = width, job.rectified.get(name, False)
         self.weights = (Weight * len(operators.shapes))()
-        for weight, x in zip(self.weights, tensors[len(operators.ins) :], strict=True):
-            weight.values, weight.stride = x.data_ptr(), x.shape[-1]
         self.struct = Pass(
             plan=job.plan.address,
             states=ctypes.addressof(self.states),
@@ -106,44 +105,55 @@ class _Run:
             blocks=operators.blocks.data_ptr(),
         )
 
-    def forward(self, keeps_pools: bool) -> tuple[list[Tensor], Tensor, list[Tensor]]:
+    def forward(
+        self, tensors: Sequence[Tensor], keeps_pools: bool
+    ) -> tuple[list[Tensor], Tensor, list[Tensor]]:
         """The outputs, the pools, and where each ReLU passed."""
         rows, outs = self.job.plan.rows, self.job.operators.outs
         outputs = [empty(rows[name], width) for name, width in outs.items()]
-        for name, y in zip(outs, outputs, strict=True):
-            self.of[name].y = y.data_ptr()
+        for states, y in zip(self.targets, outputs, strict=True):
+            states.y = y.data_ptr()
         passes = [bits(rows[name], outs[name]) for name in self.job.rectified]
         self.struct.keeps_pools = keeps_pools
-        return outputs, self._run(None, passes), passes
+        return outputs, self._run(tensors, None, passes), passes
 
     def backward(
         self,
-        grads: Gradients,
+        tensors: Sequence[Tensor],
         pools: Tensor,
         passes: Sequence[Tensor],
+        grads: Gradients,
         needs: Sequence[bool],
     ) -> Gradients:
-        operators, rows = self.job.operators, self.job.plan.rows
-        given = {n: _packed(g) for n, g in zip(operators.outs, grads, strict=True) if g is not None}
-        for name, grad in given.items():
-            self.of[name].grad_y = grad.data_ptr()
-        found: list[Tensor | None] = []
-        for (name, width), is_needed in zip(operators.ins.items(), needs, strict=False):
-            found.append(grad_x := empty(rows[name], width) if is_needed else None)
-            self.of[name].grad_x = 0 if grad_x is None else grad_x.data_ptr()
-        for weight, shape, targets, is_needed in zip(
-            self.weights, operators.shapes, operators.targets, needs[len(found) :], strict=True
-        ):
-            is_used = is_needed and not targets.isdisjoint(given)
-            found.append(gradient := FLOAT.new_zeros(shape) if is_used else None)
-            weight.gradient = 0 if gradient is None else gradient.data_ptr()
-        self.struct.is_backward = self.struct.keeps_pools = True
-        self._run(pools, passes)
+        operators, given = self.job.operators, {}
+        for name, states, grad in zip(operators.outs, self.targets, grads, strict=True):
+            if grad is not None:
+                given[name] = _packed(grad)
+                states.grad_y = given[name].data_ptr()
+        found: list[Tensor | None] = [None] * len(tensors)
+        for i, states in enumerate(self.sources):
+            if needs[i]:
+                found[i] = grad_x = empty(*tensors[i].shape)
+                states.grad_x = grad_x.data_ptr()
+        pairs = zip(self.weights, operators.targets, strict=True)
+        for i, (weight, targets) in enumerate(pairs, len(self.sources)):
+            if needs[i] and not targets.isdisjoint(given):
+                found[i] = gradient = FLOAT.new_zeros(tensors[i].shape)
+                weight.gradient = gradient.data_ptr()
+        self.struct.is_backward = True
+        self._run(tensors, pools, passes)
         return found
 
-    def _run(self, pools: Tensor | None, passes: Sequence[Tensor]) -> Tensor:
-        for name, mask in zip(self.job.rectified, passes, strict=True):
-            self.of[name].passes = mask.data_ptr()
+    def _run(
+        self, tensors: Sequence[Tensor], pools: Tensor | None, passes: Sequence[Tensor]
+    ) -> Tensor:
+        packed = [_packed(x) for x in tensors]
+        for states, x in zip(self.sources, packed, strict=False):
+            states.x = x.data_ptr()
+        for weight, x in zip(self.weights, packed[len(self.sources) :], strict=True):
+            weight.values, weight.stride = x.data_ptr(), x.shape[-1]
+        for states, mask in zip(self.rectified, passes, strict=True):
+            states.passes = mask.data_ptr()
         call("measure_pass", self.struct)
         pools = reused(FLOAT, [self.struct.pools_size]) if pools is None else pools
         room = fresh(FLOAT, [self.struct.room_size])
@@ -155,9 +165,9 @@ class _Run:
 class _Layer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, job: Call, has_grad: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
-        keeps_pools = has_grad and any(ctx.needs_input_grad)
-        outputs, pools, passes = _Run(job, tensors).forward(keeps_pools)
-        ctx.job, ctx.has_pools = job, True
+        run = _Run(job)
+        outputs, pools, passes = run.forward(tensors, has_grad and any(ctx.needs_input_grad))
+        ctx.job, ctx.unspent = job, [run]
         ctx.save_for_backward(*tensors, pools, *passes)
         ctx.set_materialize_grads(False)
         return tuple(outputs)
@@ -169,7 +179,8 @@ class _Layer(torch.autograd.Function):
         given = [grad for grad in grads if grad is not None]
         if torch.is_grad_enabled() or not can_read([*tensors, pools, *given]):
             return None, None, *by_torch(job.defined, tensors, grads)
-        if not ctx.has_pools:  # An earlier pass through a retained graph has overwritten them.
-            pools = _Run(job, tensors).forward(keeps_pools=True)[1]
-        ctx.has_pools = False
-        return None, None, *_Run(job, tensors).backward(grads, pools, passes, needs)
+        if ctx.unspent:
+            run = ctx.unspent.pop()
+        else:  # An earlier pass through a retained graph has overwritten the pools.
+            pools = (run := _Run(job)).forward(tensors, keeps_pools=True)[1]
+        return None, None, *run.backward(tensors, pools, passes, grads, needs)

@@ -318,7 +318,7 @@ static Int find_operators(Planner *p, const Member *member, Int members) {
             count += target.expansion >= 0;
             if (target.expansion < 0 || plan->operator_at[cell] >= 0) continue;
             GROW(&plan->memory, plan->operator, plan->operators);
-            plan->operator[plan->operator_at[cell] = plan->operators++] = (Operator){cell, source.type, target.type};
+            plan->operator[plan->operator_at[cell] = plan->operators++] = (Operator){cell, source.type, target.type, p->carrier.stage};
         }
     }
     return count;

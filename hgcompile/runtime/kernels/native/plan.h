@@ -79,7 +79,7 @@ typedef struct {
     Member *member;
 } Tile;
 
-typedef struct { Index cell, source, target; } Operator; /* One that some tile applies. */
+typedef struct { Index cell, source, target, stage; } Operator; /* One that some tile applies. */
 
 struct Plan {
     Int types, views, tiles, pieces, operators;

@@ -6,7 +6,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from ...modes import is_plain, is_watched
+from ...modes import is_eager_on_cpu
 from ..memory import reused
 from .library import Address, Struct, is_wanted, struct
 
@@ -29,7 +29,7 @@ def suits(inputs: Sequence[Tensor]) -> bool:
 
 
 def can_read(tensors: Sequence[Tensor]) -> bool:
-    return len(tensors) > 0 and are_floats(tensors) and is_plain(tensors[0]) and not is_watched()
+    return len(tensors) > 0 and are_floats(tensors) and is_eager_on_cpu()
 
 
 def are_floats(tensors: Sequence[Tensor]) -> bool:
