@@ -178,6 +178,14 @@ def test_beside_timestamps_a_dated_row_is_in_no_label_that_it_could_be_read_from
         assert known >= (day + 1) * DAY
 
 
+def test_a_row_that_a_trusted_edge_shows_is_in_no_label(load):
+    task = "task: {predict: number, target: customer, trusted: [by], forecast: {of: order, value: "
+    task += '"count(*)", within: 1 day}, split: {valid: 1970-01-11, test: 1970-01-16}}'
+    frames = orders(days([*range(5), *range(6, 21)]), days(range(1, 21), " 10:00"))
+    target = load((ORDERS % ("", "")).partition("task:")[0] + task, frames=frames).target
+    assert [target.labels[target.times == day * DAY].sum() for day in (4, 5)] == [0, 1]
+
+
 def test_a_node_with_no_table_is_asked_about_once_it_is_seen(load):
     frames = events(days(range(20)), days(range(20), " 09:00"))
     frames["buy"]["user"][5] = "new"

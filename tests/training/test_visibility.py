@@ -50,6 +50,9 @@ class World:
         self.zones = {name: 0 if only_dates else int(rng.choice([0, -8, 9])) for name in TIMED}
         self.tables = {"a": self.rows("a", np.arange(-8, 3 * DAYS) // 3)}
         self.tables |= {name: self.rows(name, rng.integers(DAYS, size=70)) for name in "efg"}
+        self.early = self.tables["e"].start.between(24 * 8, 24 * 9).idxmax()
+        if kind == "edge":
+            self.tables["e"].loc[self.early, self.ends("e")[:1]] = self.tables["a"].id.max()
         children = self.tables["a"].id[::2]
         self.tables["child"] = pd.DataFrame({"n0": children, "x": rng.normal(size=len(children))})
         self.path = path / "world.yaml"
@@ -158,6 +161,12 @@ class World:
             fits &= born[rows[end]] < rows.start
         return rows[fits].iloc[0]
 
+    def examples(self):
+        """A date, a timestamp and, for edges, first one that is earlier than one of its ends."""
+        if self.kind == "edge" and self.ends("e"):
+            yield self.tables["e"].loc[self.early]
+        yield from map(self.example, (True, False))
+
     def beside(self, example, name, hour=None):
         """New rows of the example's node: at this hour, or else in the day around the example."""
         rows = self.rows(name, np.full(6, int(example.start + self.zones[name]) // 24), hour)
@@ -174,7 +183,10 @@ class World:
             if name == self.source and self.kind in ("node", "edge"):
                 hidden &= table.id != example.id
                 is_past = self.is_past("own" if self.kind == "edge" else "a", table, now)
-                table.loc[~is_past & (table.id != example.id), "z"] = 30
+                is_own = table.id == example.id
+                if self.kind == "edge" and self.first == "a":
+                    is_own &= self.tables["a"].start[example.n0] <= now
+                table.loc[~is_past & ~is_own, "z"] = 30
                 table.loc[~self.is_label_known(table, now), "y"] = 1 - table.y
             table.loc[hidden, "x"] = 30
             if name in "efg":
@@ -193,6 +205,11 @@ class World:
         if name == "g":  # A row before a node would wait for it, so this one is its neighbour's.
             row = row.assign(n0=0, n2=int(example.c))
         yield "the last row", {**self.tables, name: pd.concat([self.tables[name], row])}
+        nodes = self.tables["a"]
+        today = nodes.id[(nodes.start < example.start) & (nodes.end > example.start)]
+        if self.kind == "edge" and len(today):
+            row = self.beside(example, "g", example.start - SECOND).assign(n1=today.iloc[0])
+            yield "a row of a new node", {**self.tables, "g": pd.concat([self.tables["g"], row])}
         table = self.tables[self.source]
         if self.kind in ("node", "edge"):
             z = table.z.where(table.id != example.id, 30)
@@ -246,7 +263,7 @@ CASES = [
 def test_only_what_was_known_before_an_example_changes_its_prediction(tmp_path, seed, case):
     world = World(tmp_path, seed, *case[:3], **case[3])
     run = world.train(world.tables)
-    for example in map(world.example, (True, False)):
+    for example in world.examples():
         before = world.answer(run, world.tables, example)
         after = world.answer(run, world.with_other_unknowns(example), example)
         assert after == pytest.approx(before, abs=1e-6)
