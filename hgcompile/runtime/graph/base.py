@@ -1,5 +1,6 @@
 """A graph of one schema: its checked indices, and the plans that modules have asked of it."""
 
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import accumulate
@@ -120,7 +121,7 @@ class BaseGraph:
         """A `DataLoader`'s `collate_fn` for items `(x_dict, graph, ...)`. What follows the graph,
         such as its label, is stacked as usual."""
         if not items or not all(
-            isinstance(item, tuple | list) and len(item) > 1 and isinstance(item[0], Mapping)
+            isinstance(item, (tuple, list)) and len(item) > 1 and hasattr(item[0], "keys")
             for item in items
         ):
             raise ValueError("collate takes items (x_dict, graph, ...); for graphs use from_graphs")
@@ -327,7 +328,7 @@ def _side_by_side(cls: type[BaseGraph], parts: Sequence[Mapping[str, Tensor]]) -
             firsts += accumulate(sizes[other][:-1], initial=0)
             lengths += sizes[name]
     device, totals = parts[0]["graphs"].device, [index.numel() for index in tensors.values()]
-    table = torch.tensor([firsts, lengths], device=device)
+    table = torch.frombuffer(array("q", firsts + lengths), dtype=torch.int64).to(device).view(2, -1)
     shifts = table[0].repeat_interleave(table[1], output_size=sum(totals))
     for index, shift in zip(tensors.values(), shifts.split_with_sizes(totals), strict=True):
         index += shift.view_as(index)

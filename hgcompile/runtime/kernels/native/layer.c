@@ -22,8 +22,8 @@ typedef struct {
 
 typedef struct {
     const float *values;
-    float *gradient; /* Optional. It starts as zeros. */
-    Int stride;
+    float *gradient; /* Optional. */
+    Int size, stride;
 } Weight;
 
 typedef struct { Int weight, offset; } Block; /* Where an operator lies. A gap has the weight -1. */
@@ -33,10 +33,11 @@ typedef struct {
     const Plan *plan;
     const States *states;
     const Weight *weights;
+    Int weight_count;
     const Block *blocks; /* For each cell. */
     Int is_backward, keeps_pools;
-    float *pools, *room; /* What backward needs of forward, and memory for this pass alone. */
-    Int pools_size, room_size; /* `measure_pass` finds these. */
+    float *pools;   /* What backward needs of forward, */
+    Int pools_size; /* and its floats, which `measure_pools` finds. */
 } Pass;
 
 /* A type's states, as this pass meets them. */
@@ -64,6 +65,8 @@ typedef struct {
     Line *line;
     Tables *tables;
     Matrix *matrix;
+    float *room; /* For the tables and matrices that last for this pass alone. */
+    Int room_size;
     char *is_summed; /* For each share and operator: whether its sum was begun. */
     Int shares, widest, stage, view, error;
 } Job;
@@ -474,19 +477,30 @@ static float *allotted(float *memory, Int *used, Int size) {
     return at;
 }
 
+static Int pools_size(const Pass *p, const Keying *k) {
+    const int is_kept = k->view.kind == RUNNING || (k->view.kind == POOLED && p->keeps_pools);
+    return k->view.contraction >= 0 && is_kept ? k->slots * padded(p->states[k->view.type].ins) : 0;
+}
+
+int measure_pools(Pass *p) {
+    p->pools_size = 0;
+    for (Int i = 0; i < p->plan->views; i++) allotted(NULL, &p->pools_size, pools_size(p, p->plan->keying + i));
+    return DONE;
+}
+
 static void lay_out_views(Job *j) {
-    Pass *p = &j->pass;
+    const Pass *p = &j->pass;
+    Int pooled = 0;
+    for (Int type = 0; type < j->plan.types; type++) j->flow[type].lines = 0;
     for (Int i = 0; i < j->plan.views; i++) {
         const Keying *k = j->plan.keying + i;
         const Flow f = j->flow[k->view.type];
         Tables *t = j->tables + i;
-        const int is_pooled = k->view.kind == RUNNING || (k->view.kind == POOLED && p->keeps_pools);
-        if (k->view.contraction >= 0 && is_pooled)
-            t->pools = allotted(p->pools, &p->pools_size, k->slots * padded(p->states[k->view.type].ins));
-        if (is_read(j, k->view)) t->pieces = allotted(p->room, &p->room_size, k->pieces * padded(f.from_width));
+        if (pools_size(p, k)) t->pools = allotted(p->pools, &pooled, pools_size(p, k));
+        if (is_read(j, k->view)) t->pieces = allotted(j->room, &j->room_size, k->pieces * padded(f.from_width));
         if (!is_written(j, k->view) || k->view.kind == DIRECT) continue;
         const int overwrites = p->is_backward && k->view.kind != REPEATED && p->states[k->view.type].pool != MAX;
-        t->results = overwrites ? t->pools : allotted(p->room, &p->room_size, k->slots * padded(f.to_width));
+        t->results = overwrites ? t->pools : allotted(j->room, &j->room_size, k->slots * padded(f.to_width));
         j->flow[k->view.type].lines += k->lines;
     }
     for (Int type = 0, lines = 0; type < j->plan.types; type++)
@@ -505,20 +519,22 @@ static Int shares_of(const Job *j, Int stage) {
 }
 
 static void lay_out_operators(Job *j) {
-    Pass *p = &j->pass;
+    const Pass *p = &j->pass;
     for (Int i = 0; i < j->plan.operators; i++) {
         const Operator o = j->plan.operator[i];
         const Int weight = p->blocks[o.cell].weight, in = p->states[o.source].ins, out = p->states[o.target].outs;
         const Flow from = j->flow[p->is_backward ? o.target : o.source], to = j->flow[p->is_backward ? o.source : o.target];
         if (weight < 0 || !from.from) continue;
-        if (to.to) j->matrix[i].packed = allotted(p->room, &p->room_size, from.from_width * padded(to.to_width));
+        if (to.to) j->matrix[i].packed = allotted(j->room, &j->room_size, from.from_width * padded(to.to_width));
         if (!p->weights[weight].gradient) continue;
         const Int copies = shares_of(j, o.stage) - (j->matrix[i].first_share = out % LANES == 0);
-        j->matrix[i].sums = allotted(p->room, &p->room_size, copies * in * padded(out));
+        j->matrix[i].sums = allotted(j->room, &j->room_size, copies * in * padded(out));
     }
 }
 
-static void end_job(Job *j) { free(j->flow), free(j->line), free(j->tables), free(j->matrix), free(j->is_summed); }
+static void end_job(Job *j) {
+    free(j->flow), free(j->line), free(j->tables), free(j->matrix), free(j->is_summed), free(j->room);
+}
 
 static Job start_job(const Pass *pass) {
     Job j = {.pass = *pass, .plan = *pass->plan, .widest = LANES};
@@ -538,16 +554,15 @@ static Job start_job(const Pass *pass) {
         const States s = pass->states[i];
         j.flow[i] = pass->is_backward ? (Flow){s.grad_y, s.grad_x, s.outs, s.ins, 0, 0} : (Flow){s.x, s.y, s.ins, s.outs, 0, 0};
     }
-    j.pass.pools_size = j.pass.room_size = 0;
-    lay_out_views(&j), lay_out_operators(&j);
+    lay_out_views(&j), lay_out_operators(&j); /* Once to measure the room, and once in it. */
+    if (!(j.room = floats(j.room_size))) return j.error = NO_MEMORY, j;
+    j.room_size = 0, lay_out_views(&j), lay_out_operators(&j);
     return j;
 }
 
-int measure_pass(Pass *pass) {
-    Job j = start_job(pass);
-    pass->pools_size = j.pass.pools_size, pass->room_size = j.pass.room_size;
-    end_job(&j);
-    return j.error;
+static void clear_gradient(void *job, Int number) {
+    const Weight weight = ((Job *)job)->pass.weights[number];
+    if (weight.gradient) memset(weight.gradient, 0, weight.size * sizeof(float));
 }
 
 int run_pass(Pass *pass) {
@@ -555,6 +570,7 @@ int run_pass(Pass *pass) {
     const Team team = j.pass.team;
     const Int operator_shares = (j.plan.operators + SHARE_OPERATORS - 1) / SHARE_OPERATORS;
     if (!j.error) {
+        if (pass->is_backward) share_out(team, clear_gradient, &j, pass->weight_count);
         share_out(team, pack_share, &j, operator_shares);
         share_out(team, pool_piece, &j, j.plan.pieces);
     }

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...wiring import POOLS, WHOLE_GRAPH
-from ..memory import fresh, reused
+from ..memory import reused
 from .gradients import Gradients, by_torch
 from .library import Address, Struct, Team, call, struct
 from .plans import Layout, Plan
@@ -32,6 +32,7 @@ class States(Struct):
 class Weight(Struct):
     values: Address
     gradient: Address
+    size: int
     stride: int
 
 
@@ -41,13 +42,12 @@ class Pass(Struct):
     plan: Address
     states: Address
     weights: Address
+    weight_count: int
     blocks: Address
     is_backward: int
     keeps_pools: int
     pools: Address
-    room: Address
     pools_size: int
-    room_size: int
 
 
 class Operators(NamedTuple):
@@ -89,7 +89,7 @@ class _Run:
         self.job, operators = job, job.operators
         self.states = (States * len(operators.layout.types))()
         of = dict(zip(operators.layout.types, self.states, strict=True))
-        of[WHOLE_GRAPH.type].ins, of[WHOLE_GRAPH.type].x = 1, job.plan.ones.data_ptr()
+        of[WHOLE_GRAPH.type].ins, of[WHOLE_GRAPH.type].x = 1, job.plan.ones.buffer_info()[0]
         self.sources = [of[name] for name in operators.ins]
         self.targets = [of[name] for name in operators.outs]
         self.rectified = [of[name] for name in job.rectified]
@@ -102,6 +102,7 @@ class _Run:
             plan=job.plan.address,
             states=ctypes.addressof(self.states),
             weights=ctypes.addressof(self.weights),
+            weight_count=len(self.weights),
             blocks=operators.blocks.data_ptr(),
         )
 
@@ -115,7 +116,9 @@ class _Run:
             states.y = y.data_ptr()
         passes = [bits(rows[name], outs[name]) for name in self.job.rectified]
         self.struct.keeps_pools = keeps_pools
-        return outputs, self._run(tensors, None, passes), passes
+        call("measure_pools", self.struct)
+        self._run(tensors, pools := empty(1, self.struct.pools_size), passes)
+        return outputs, pools, passes
 
     def backward(
         self,
@@ -138,15 +141,13 @@ class _Run:
         pairs = zip(self.weights, operators.targets, strict=True)
         for i, (weight, targets) in enumerate(pairs, len(self.sources)):
             if needs[i] and not targets.isdisjoint(given):
-                found[i] = gradient = FLOAT.new_zeros(tensors[i].shape)
-                weight.gradient = gradient.data_ptr()
+                found[i] = gradient = FLOAT.new_empty(tensors[i].shape)
+                weight.gradient, weight.size = gradient.data_ptr(), gradient.numel()
         self.struct.is_backward = True
         self._run(tensors, pools, passes)
         return found
 
-    def _run(
-        self, tensors: Sequence[Tensor], pools: Tensor | None, passes: Sequence[Tensor]
-    ) -> Tensor:
+    def _run(self, tensors: Sequence[Tensor], pools: Tensor, passes: Sequence[Tensor]) -> None:
         packed = [_packed(x) for x in tensors]
         for states, x in zip(self.sources, packed, strict=False):
             states.x = x.data_ptr()
@@ -154,12 +155,8 @@ class _Run:
             weight.values, weight.stride = x.data_ptr(), x.shape[-1]
         for states, mask in zip(self.rectified, passes, strict=True):
             states.passes = mask.data_ptr()
-        call("measure_pass", self.struct)
-        pools = reused(FLOAT, [self.struct.pools_size]) if pools is None else pools
-        room = fresh(FLOAT, [self.struct.room_size])
-        self.struct.pools, self.struct.room = pools.data_ptr(), room.data_ptr()
+        self.struct.pools = pools.data_ptr()
         call("run_pass", self.struct)
-        return pools
 
 
 class _Layer(torch.autograd.Function):

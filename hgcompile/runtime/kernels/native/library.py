@@ -72,8 +72,9 @@ def function(name: str) -> Any:
 
 def call(name: str, job: Any) -> None:
     """Call a C function on a struct, whose `team` is filled in here."""
-    job.team = Team(parallel=_loaded()[1], size=1 if _is_forked else torch.get_num_threads())
-    error = function(name)(ctypes.byref(job))
+    (library, parallel), team = _loaded(), job.team
+    team.parallel, team.size = parallel, 1 if _is_forked else torch.get_num_threads()
+    error = getattr(library, name)(ctypes.byref(job))
     if error == 1:
         raise IndexError("a graph or a sparse feature names a row that is not there")
     if error:

@@ -2,7 +2,6 @@
  * are, so their rows are only counted. Tuples and times are numbered by a radix sort. */
 
 #include <setjmp.h>
-#include <sys/mman.h>
 
 #include "plan.h"
 
@@ -48,11 +47,8 @@ typedef struct {
 
 /* Blocks are linked through their first bytes, and freed together. */
 static void *taken(Planner *p, void **blocks, size_t bytes) {
-    void **block = malloc(bytes + 16);
+    void **block = bytes >> 22 ? (void *)floats(bytes / sizeof(float) + 4) : malloc(bytes + 16);
     if (!block) longjmp(p->failure, NO_MEMORY);
-#ifdef MADV_HUGEPAGE
-    if (bytes >> 22) madvise((void *)((uintptr_t)block & -4096), bytes, MADV_HUGEPAGE);
-#endif
     *block = *blocks, *blocks = block;
     return (char *)block + 16;
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,10 +13,11 @@ from ... import views
 from ...graph import sparse
 from ...wiring import WHOLE_GRAPH, Wiring, is_direct
 from .library import Address, Struct, Team, call, function, struct
-from .tensors import FLOAT, address
+from .tensors import address
 
 GRAPHS, KEYS, ROWS = range(3)  # See plan.h for these, and for the structs.
 POOLED, DIRECT, RUNNING, REPEATED = range(4)
+FIELDS = {"edges": "ends", "batch": "graph_of", "stamps": "stamps", "origins": "origins"}
 MOST_ENTRIES = 2**31 - 1
 
 Slots = Mapping[str, tuple[str, ...]]
@@ -85,7 +87,14 @@ class Layout:
         self._carriers: list[Carrier] = []
         self.cells = 0
         self.readings = dict.fromkeys(self.slots, 1)
-        self.nodes = {name: self._numbers(nodes) for name, nodes in self.slots.items()}
+        described = [Type(arity=len(s), nodes=self._numbers(s)) for s in self.slots.values()]
+        self.described = (Type * len(described))(*described)
+        self.fields = {  # The field of a `Type` that each of a graph's tensors fills.
+            f"{kind}:{name}": (self.types[name], field)
+            for name in slots
+            for kind, field in FIELDS.items()
+        }
+        self.reads = {n: [f"reads:{n}:{p}" for p in range(len(s))] for n, s in slots.items()}
         unread, unwritten = set(wiring.sources), set(wiring.targets)
         for carrier in wiring.carriers.values():
             has_times = is_timed and bool(carrier.contractions)
@@ -171,22 +180,20 @@ class Plan:
     """Which keys each row has, and which operators apply at each key. C owns the memory."""
 
     def __init__(self, layout: Layout, tensors: Mapping[str, Tensor]) -> None:
-        def at(name: str) -> Address:
-            return address(tensors[name], torch.int64) if name in tensors else 0
-
         self.rows, self.address = layout.rows(tensors), 0
-        self.ones = FLOAT.new_ones(self.rows[WHOLE_GRAPH.type])
+        self.ones = array("f", [1]) * self.rows[WHOLE_GRAPH.type]
         if not layout.reaches(self.rows):
             return
-        types, arrays = (Type * len(self.rows))(), list[Any]()
-        for described, (name, slots) in zip(types, layout.slots.items(), strict=True):
-            described.rows, described.arity = self.rows[name], len(slots)
-            described.nodes, described.stamps = layout.nodes[name], at(f"stamps:{name}")
-            described.ends, described.graph_of = at(f"edges:{name}"), at(f"batch:{name}")
-            described.origins = at(f"origins:{name}")
-            if f"reads:{name}:0" in tensors:
-                reads = [at(f"reads:{name}:{slot}") for slot in range(len(slots))]
-                described.reads = _array(reads, arrays)
+        types, arrays = type(layout.described).from_buffer_copy(layout.described), list[Any]()
+        for described, count in zip(types, self.rows.values(), strict=True):
+            described.rows = count
+        for key in layout.fields.keys() & tensors.keys():
+            number, field = layout.fields[key]
+            setattr(types[number], field, address(tensors[key], torch.int64))
+        for name, keys in layout.reads.items():
+            if keys[0] in tensors:
+                reads = [address(tensors[key], torch.int64) for key in keys]
+                types[layout.types[name]].reads = _array(reads, arrays)
         planning = Planning(
             types=len(types),
             views=len(layout.views),

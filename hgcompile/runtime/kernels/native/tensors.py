@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...modes import is_eager_on_cpu
-from ..memory import reused
+from ..memory import REUSED_BYTES, reused
 from .library import Address, Struct, is_wanted, struct
 
 _CLASSES = (Tensor, torch.nn.Parameter)
@@ -43,7 +43,8 @@ def are_floats(tensors: Sequence[Tensor]) -> bool:
 
 
 def empty(rows: int, width: int) -> Tensor:
-    return reused(FLOAT, (rows, width))
+    is_small = 4 * rows * width < REUSED_BYTES.start
+    return FLOAT.new_empty(rows, width) if is_small else reused(FLOAT, (rows, width))
 
 
 def bits(rows: int, width: int) -> Tensor:

@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #if defined(__AVX512F__)
 enum { LANES = 16, BLOCK = 4 }; /* Floats in a vector, and the most vectors of a row in registers. */
@@ -113,7 +114,14 @@ INLINE void prefetch(const float *p, Int n) {
     for (Int c = 0; c < n; c += 16) __builtin_prefetch(p + c);
 }
 
-INLINE float *floats(Int n) { return aligned_alloc(64, (n / 16 + 1) * 64); }
+/* A large block gets huge pages, whose first touch is far cheaper: see memory.py. */
+INLINE float *floats(Int n) {
+    float *block = aligned_alloc(64, (n / 16 + 1) * 64);
+#ifdef MADV_HUGEPAGE
+    if (block && n >> 20) madvise((void *)((uintptr_t)block & -4096), n * sizeof(float), MADV_HUGEPAGE);
+#endif
+    return block;
+}
 
 /* Work is cut into shares, and threads take them in any order: what a share computes does not
  * depend on who runs it. The threads are torch's own, started by its runtime's GOMP_parallel. */
