@@ -11,6 +11,7 @@ from collections.abc import Callable
 import dgl
 import torch
 from dgl.nn import HeteroGraphConv, SAGEConv
+from threads import wake_threads
 
 
 def sage(nodes: dict, edges: dict, width: int, layers: int) -> Callable[[], object]:
@@ -34,6 +35,7 @@ def sage(nodes: dict, edges: dict, width: int, layers: int) -> Callable[[], obje
 
 if __name__ == "__main__":
     for line in sys.stdin:
+        wake_threads()
         started = time.perf_counter()
         if line.strip():
             run = sage(**torch.load(line.strip()))

@@ -14,6 +14,7 @@ from tempfile import NamedTemporaryFile
 
 import torch
 from graphs import Case
+from threads import wake_threads
 from torch import Tensor, nn
 from torch_geometric.nn import GINEConv, HeteroConv, HGTConv, RGCNConv, SAGEConv
 from torch_geometric.utils import to_torch_csr_tensor
@@ -97,6 +98,7 @@ class Dgl:
         print(line, file=self.process.stdin, flush=True)
         seconds = float(self.process.stdout.readline())
         time.sleep(self.PAUSE)
+        wake_threads()
         return seconds
 
 
