@@ -19,6 +19,7 @@ END = 24
 SPLITS = {"time": {"by": "time", "valid": 10, "test": 16}, "folds": {"folds": 4}}
 MODELS = {
     "ehgn": {"norm": "batch", "global_operators": True},
+    "plain": {},
     "whole": {"batch_size": 32, "fan_out": "all", "hops": 3},
     "neighbours": {"common_neighbours": True},
 }
@@ -168,7 +169,7 @@ def test_an_id_that_only_a_candidate_has_is_recommended_to_no_other(tmp_path):
 @pytest.mark.parametrize("kind", ["forecast", "link"])
 def test_a_time_outside_the_data_gets_a_warning(tmp_path, caplog, kind):
     world = Timed(kind, 0)
-    blueprint = world.blueprint(tmp_path / "timed.yaml", "time", "ehgn")
+    blueprint = world.blueprint(tmp_path / "timed.yaml", "time", "plain")
     run = hgcompile.train(blueprint, frames=world.tables, progress=False)
     for at in (None, 0, END - 1):
         run.predict(at=at)

@@ -23,6 +23,7 @@ SPLITS = {
 }
 MODELS = {
     "ehgn": {"paths": 0, "norm": "batch", "global_operators": True},
+    "local": {"paths": 0, "norm": "batch"},
     "paths": {},
     "sampled": {"paths": 0, "batch_size": 32, "fan_out": 2, "pool": "max"},
     "neighbours": {"paths": 0, "common_neighbours": True},
@@ -255,7 +256,7 @@ CASES = [
     ("edge", "neighbours", "folds", {}),
     ("edge", "halo", "time", {"known_after": "settled_at"}),
     ("link", "halo", "files", {}),
-    ("link", "ehgn", "folds", {"trusted": ["f"]}),
+    ("link", "local", "folds", {"trusted": ["f"]}),
 ]
 
 
@@ -270,6 +271,12 @@ def test_only_what_was_known_before_an_example_changes_its_prediction(tmp_path, 
     for what, tables in world.with_other_knowns(example):
         if case[1] != "fixed" or what == "the known labels":  # It reads nothing else.
             assert world.answer(run, tables, example) != pytest.approx(before, abs=1e-6), what
+
+
+def test_links_are_not_learned_with_operators_that_would_pool_later_nodes(tmp_path):
+    world = World(tmp_path, 0, "link", "ehgn", "time")
+    with pytest.raises(hgcompile.UserError, match=r"world.yaml:\d+.*remove the key"):
+        world.train(world.tables)
 
 
 @pytest.mark.parametrize("kind", ["node", "edge"])
@@ -296,3 +303,25 @@ def test_no_row_that_a_forecast_may_have_heard_of_is_in_its_label(tmp_path, seed
     start = rows.start.to_numpy() + SECOND * (rows.end > rows.start).to_numpy()
     is_own = (rows[ends].to_numpy() == nodes[:, None, None]).any(2)
     assert (target.labels == (is_own & (start > now) & (start <= now + 48)).sum(1)).all()
+
+
+@pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)), ids=str)
+def test_rows_and_labels_are_known_from_just_the_hour_that_the_rule_gives(tmp_path, seed, case):
+    """Some of what the rule withholds could not reach the one example that is tried above."""
+    world = World(tmp_path, seed, *case[:3], **case[3])
+    data = load_dataset(load_blueprint(world.path), frames=world.frames(world.tables))
+    tables, zero = world.tables, START.astype(int)
+    source = tables[world.source]
+    if world.split == "files":
+        source = pd.concat([source[source.start < 24 * 7], source[source.start >= 24 * 7]])
+    for now in range(24 * 9, 24 * 12, 24 if world.only_dates else 1):
+        known = world.is_known(now)
+        for name in "afg":
+            order = source.index if name == world.source else slice(None)
+            assert np.array_equal(data.seen[name] <= zero + 3600 * now, known[name][order]), name
+        if world.kind in ("node", "edge"):
+            is_known = data.target.known <= zero + 3600 * now
+            assert np.array_equal(is_known, world.is_label_known(source, now))
+    if world.kind == "edge" and world.first == "a":
+        exists = tables["a"].start.to_numpy()[source.n0] <= source.start
+        assert not exists.all() and np.array_equal(data.target.own["own"] >= 0, exists)

@@ -343,6 +343,11 @@ class TimedLinkVisibility(LinkVisibility):
     """
 
     def training(self, rng: np.random.Generator) -> Iterator[Context]:
+        if self.settings.global_operators and not self.dataset.fitted.get("trained_before_rule"):
+            raise UserError(
+                f"{self.blueprint.where('train', 'global_operators')}: `global_operators` would "
+                "show a link the nodes that come after it; remove the key"
+            )
         some = self.examples.of(TRAIN)
         earlier = np.searchsorted(np.sort(self.time[some]), self.time[some])
         ranges = [some[places] for places in _by_value(earlier * SNAPSHOTS // len(some))]
