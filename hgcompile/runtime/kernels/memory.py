@@ -62,7 +62,8 @@ def reused(like: Tensor, shape: Sequence[int]) -> Tensor:
         return fresh(like, shape)
     # Other threads change `_kept` at any time, and whoever pops a block has it.
     for key, block in reversed(_kept.copy().items()):
-        if block.size == size and block.is_idle() and _kept.pop(key, None) and block.is_idle():
+        is_free = block.size == size and block.is_idle()
+        if is_free and _kept.pop(key, None) is block and block.is_idle():
             result = like.new_empty(0).set_(block.storage, 0, shape)  # type: ignore[call-overload]
             break
     else:

@@ -133,7 +133,7 @@ class Layer(SchemaModule):
         was overridden, hooked or parametrized."""
         if getattr(self.bind, "__func__", None) is not Layer.bind:
             return None
-        weights = []
+        weights: list[Tensor] = []
         for mix in self._mixes():
             if not type(mix).__module__.startswith(__package__) or is_hooked(mix):
                 return None

@@ -3,9 +3,10 @@
 import linecache
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
-from functools import wraps
+from dataclasses import dataclass
+from functools import update_wrapper
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -36,7 +37,6 @@ def with_shortcut(definition: Forward) -> Forward:
     if not is_untouched(Path(file).name, "".join(linecache.getlines(file, definition.__globals__))):
         return definition
 
-    @wraps(definition)
     def forward(self: Any, x_dict: Any, graph: Any, *, row_weights: Any = None) -> Any:
         if row_weights is None and not is_traced():
             y = _computed(self, definition, x_dict, graph, {})
@@ -46,7 +46,7 @@ def with_shortcut(definition: Forward) -> Forward:
 
     forward.__code__ = forward.__code__.replace()  # `torch.compile` limits its work by code object.
     _definitions[forward] = definition
-    return forward
+    return update_wrapper(forward, definition)
 
 
 def rectified(
@@ -111,7 +111,7 @@ def _operators_of(layer: Any, has_times: bool) -> Operators:
     layouts = _layouts.setdefault(wiring, {})
     if has_times not in layouts:
         layouts[has_times] = Layout(wiring, layer.graph_class.slots(), has_times)
-    blocks, shapes, targets = [], [], []
+    blocks, shapes, targets = [], list[tuple[int, ...]](), list[set[str]]()
     with lasting(), torch.device("cpu"):
         for mix in layer._mixes():
             weight, offset = mix.offsets()
@@ -130,7 +130,8 @@ def _operators_of(layer: Any, has_times: bool) -> Operators:
     return known[has_times]
 
 
-class _Defined(NamedTuple):
+@dataclass(slots=True)
+class _Defined:
     """The call as a function of its states and weights, by the layer's own `forward`."""
 
     layer: Any

@@ -23,7 +23,7 @@ edges:
   bond: {nodes: [u, u], unordered: true}
   angle: {nodes: [u, u, u], unordered: [[0, 2]]}
 """,
-    "pruned": "nodes: [u, v]\nedges: {p: [u, v], q: [u, u]}\n"
+    "pruned": "nodes: [u, v]\nedges: {p: [u, v], q: [v, v]}\n"
     "operators: {max_shared: 1, drop: [{source: q, target: p}]}",
 }
 KINDS = ["EquivariantLayer", "Encoder", "Decoder", "Readout"]
@@ -90,6 +90,16 @@ def test_each_kind_of_layer_on_a_batch_whose_graphs_go_to_threads(build, name, t
     for kind, bias in zip(KINDS, [True, False, True, True], strict=True):
         layer = getattr(package, kind)(17, 33, pool={"u": "sum" if timed else "max"}, bias=bias)
         assert_is_forward(drawn(layer), graph, 17)
+
+
+def test_a_batch_with_times_whose_first_node_type_is_empty(build):
+    _, package = build(SCHEMAS["pruned"])
+    parts = [
+        package.Graph({"u": 0, "v": 3}, {"q": torch.randint(3, [2, 5])}, times={"q": torch.rand(5)})
+        for _ in range(12)
+    ]
+    torch.set_num_threads(2)
+    assert_is_forward(drawn(package.EquivariantLayer(2, 2)), package.Graph.from_graphs(parts), 2)
 
 
 def test_a_batch_whose_graphs_are_interleaved(build):

@@ -22,7 +22,7 @@ import torch
 SOURCES = sorted(Path(__file__).parent.glob("*.[ch]"))
 FLAGS = ["-O3", "-std=gnu11", "-ffp-contract=fast", "-fPIC"]
 # The first that the compiler takes names this processor. Some compilers for Arm take neither flag.
-PROCESSORS = (["-march=native"], ["-mcpu=native"], [])
+PROCESSORS: tuple[list[str], ...] = (["-march=native"], ["-mcpu=native"], [])
 # Below this many values, a compiler's second would never be repaid.
 FEWEST_VALUES = 2**15
 

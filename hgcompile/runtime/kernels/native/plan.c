@@ -128,7 +128,9 @@ static void cut_parts(Planner *p) {
     Index *size = p->part_of = filled(LASTING(Index, graphs), graphs, 0);
     Int total = 0, largest = 0;
     p->plan->parts = 1;
-    if (graphs < 2 || p->given.type[1].stamps) return;
+    for (Int i = 0; i < p->given.carriers; i++)
+        if (p->given.carrier[i].is_timed) return;
+    if (graphs < 2) return;
     for (const Type *t = p->given.type + 1; t < p->given.type + p->given.types; total += t++->rows)
         for (Int row = 0; row < t->rows; row++) size[graph_of(p, t, row)]++;
     for (Int g = 0; g < graphs; g++) largest = greatest(largest, size[g]);

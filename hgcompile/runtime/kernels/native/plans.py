@@ -119,10 +119,8 @@ class Layout:
             self._add(listed, stage, has_times, carrier.nodes or [WHOLE_GRAPH.type])
         self.own = [name for name in slots if name in unread | unwritten]
         for name in self.own:
-            view = self._every_row(
-                name, 0 if name in unread else -1, 0 if name in unwritten else -1
-            )
-            self._add([view], ROWS, False, [name])
+            i, j = (0 if name in some else -1 for some in (unread, unwritten))
+            self._add([self._every_row(name, i, j)], ROWS, False, [name])
         self.views = (View * len(self._views))(*self._views)
         self.carriers = (Carrier * len(self._carriers))(*self._carriers)
 
