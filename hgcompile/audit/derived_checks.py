@@ -122,6 +122,6 @@ def _rings(graph: Any, edge: Relation) -> list[Any]:
 
 
 def _cycles(whole: Sample, cycles: Cycles) -> list[Any]:
-    links = nx.Graph([(a, b) for a, b in whole.rows(cycles.of).T.tolist() if a != b])
+    links: Any = nx.Graph([(a, b) for a, b in whole.rows(cycles.of).T.tolist() if a != b])
     found = nx.chordless_cycles(links, cycles.longest)
     return sorted((sorted(map(sorted, nx.utils.pairwise(c, cyclic=True))), len(c)) for c in found)

@@ -72,7 +72,7 @@ class Ehgn(Family):
 
     def imports(self, plan: Architecture) -> set[str]:
         activated = [plan.start, *plan.hidden, plan.ties, plan.encoder if plan.width else None]
-        names = {self.settings.activation} if any(activated) else set()
+        names: set[str] = {self.settings.activation} if any(activated) else set()
         return names | {"Dense"} if self.settings.dense and plan.hidden else names
 
     def depth_needed(self, hops: int, is_node: bool) -> int:

@@ -18,9 +18,9 @@ def note_small_graphs(draft: Draft, blueprint: Blueprint, dataset: Dataset) -> N
         if edge.symmetric:  # One row for each bond takes half the time of two.
             draft.types[edge.name] = replace(edge, symmetric=False, unordered=((0, 1),))
     pairs = (e for e in blueprint.schema.edges if e.slots == (e.slots[0],) * 2)
-    if edge := next(pairs, None):
-        side = {"nodes": ["ring", *edge.slots], "unordered": [[1, 2]]}
-        line = flow({**side, "cycles": {"of": edge.name, "longest": 8}})
+    if pair := next(pairs, None):
+        side = {"nodes": ["ring", *pair.slots], "unordered": [[1, 2]]}
+        line = flow({**side, "cycles": {"of": pair.name, "longest": 8}})
         remark += " To let the layers see rings, add the node type `ring` and this edge type:"
         draft.example_edge = f"side: {line}"
     draft.edge_remark = remark

@@ -53,7 +53,8 @@ def with_derived(blueprint: Blueprint, dataset: Dataset) -> Dataset:
                 moments = {
                     n: moments.get(n, np.zeros(count(n))).astype(np.int8) for n, _ in patterns
                 }
-            dataset = replace(dataset, **{field: {**known, **moments}})
+            changed: dict[str, Any] = {field: {**known, **moments}}
+            dataset = replace(dataset, **changed)
     return dataset
 
 

@@ -191,11 +191,11 @@ def _train(
     ranks: Ranks,
     report: Report | None,
 ) -> Run:
-    assert blueprint.task is not None
     say = report or (lambda line: None)
     dataset = source.load(blueprint)
     if (given := blueprint) is not (blueprint := fitted_to(blueprint, dataset)):
         say(f"{given.where('task')}: each example is a graph of its own, so `small_graphs` is on")
+    assert blueprint.task is not None
     for line in (*reach_warnings(blueprint), *dataset.notes):
         say(line)
     record: dict[str, Any] = {
