@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import reduce
-from typing import Any
+from operator import attrgetter
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from torch import Tensor
 def _private(name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
     """A call that torch is free to remove. Its fallback gives up speed, so the user is told."""
     try:
-        return reduce(getattr, name.split("."), torch)  # type: ignore[arg-type]
+        return cast(Callable[..., Any], attrgetter(name)(torch))
     except AttributeError:
         warnings.warn(
             f"torch {torch.__version__} has no torch.{name}, which this package needs to run at "
