@@ -6,6 +6,7 @@ costs the smaller of two degrees, and a hub costs only the matches that it is re
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -32,6 +33,7 @@ class Rows(NamedTuple):
     prefix: Tensor  # [rows], numbered from 0.
     prefixes: int
     times: Tensor | None
+    branches: dict[str, "Branches"]  # Those that were asked for, by variable.
 
 
 class Branches(NamedTuple):
@@ -43,9 +45,11 @@ class Branches(NamedTuple):
 
     @staticmethod
     def of(rows: Rows, variable: str) -> "Branches":
-        keys, prefix = pair_keys(rows.prefix, rows.nodes[variable]).unique(return_inverse=True)
-        counts = torch.bincount(keys // BASE, minlength=rows.prefixes)
-        return Branches(keys, starts_of(counts), prefix)
+        if variable not in rows.branches:
+            keys, prefix = pair_keys(rows.prefix, rows.nodes[variable]).unique(return_inverse=True)
+            counts = torch.bincount(keys // BASE, minlength=rows.prefixes)
+            rows.branches[variable] = Branches(keys, starts_of(counts), prefix)
+        return rows.branches[variable]
 
 
 class Step(NamedTuple):
@@ -115,8 +119,10 @@ class Join:
                 fits &= nodes.index_select(0, row) > node
             elif self.node_type[other] == self.node_type[variable]:
                 fits &= nodes.index_select(0, row) != node
-        row, node, prefix = row[fits], node[fits], {}
-        for term, (keys, _, _) in branches.items():
+        kept = fits.nonzero()[:, 0]
+        row, node = row.index_select(0, kept), node.index_select(0, kept)
+        prefix = dict.fromkeys(branches, place.index_select(0, kept))  # Right for a single term.
+        for term, (keys, _, _) in branches.items() if len(branches) > 1 else ():
             prefix[term], fits = located(keys, pair_keys(self.prefix[term][row], node))
             if not fits.all():
                 row, node, prefix = row[fits], node[fits], {t: p[fits] for t, p in prefix.items()}
@@ -132,7 +138,7 @@ class Join:
         """A term with no open variable is done, and a match is no earlier than its row."""
         rows = self.terms[term]
         if nodes := {other: x for other, x in rows.nodes.items() if other != variable}:
-            self.terms[term] = Rows(nodes, branches.prefix, len(branches.keys), rows.times)
+            self.terms[term] = Rows(nodes, branches.prefix, len(branches.keys), rows.times, {})
             return
         del self.terms[term]
         row = self.prefix.pop(term)
@@ -162,10 +168,11 @@ class Join:
         self.times = None if times is None else _earliest(times, group, len(distinct))
 
     def _take(self, rows: Tensor) -> None:
-        self.graph, self.counts = self.graph[rows], self.counts[rows]
-        self.nodes = {variable: nodes[rows] for variable, nodes in self.nodes.items()}
-        self.prefix = {term: prefix[rows] for term, prefix in self.prefix.items()}
-        self.times = None if self.times is None else self.times[rows]
+        taken = partial(torch.index_select, dim=0, index=rows)
+        self.graph, self.counts = taken(self.graph), taken(self.counts)
+        self.nodes = {variable: taken(nodes) for variable, nodes in self.nodes.items()}
+        self.prefix = {term: taken(prefix) for term, prefix in self.prefix.items()}
+        self.times = None if self.times is None else taken(self.times)
 
     def _refusal(self, step: Step, limit: int) -> TooManyRows:
         source = heaviest(step.source, step.counts)
@@ -193,7 +200,7 @@ def _rows_of(term: Term, keyer: Keyer) -> Rows:
         fits = (index == index[[term.variables.index(v) for v in term.variables]]).all(0)
         index, times = index[:, fits], None if times is None else times[fits]
     nodes = dict(zip(term.variables, index, strict=True))
-    return Rows(nodes, graph_of[index[0]], len(keyer.tensors["graphs"]), times)
+    return Rows(nodes, graph_of[index[0]], len(keyer.tensors["graphs"]), times, {})
 
 
 def _earliest(times: Tensor, group: Tensor, groups: int) -> Tensor:
