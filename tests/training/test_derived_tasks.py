@@ -52,7 +52,7 @@ def written(path, kind, derived, timed=False, task=(), **train):
     text = {
         "nodes": ["user", "town", *["ring"] * ("side" in derived)],
         "edges": {"knows": ["user", "user"], "in": ["user", "town"]},
-        "operators": {"diagonals": False},
+        "operators": {"diagonals": False, "max_shared": 1},
         "data": {"types": types, "dangling": "drop"},
         "task": TASKS[kind] | ({"split": BY_TIME} if timed else {}) | dict(task),
         "train": {"width": 4, "epochs": 1, **train},
@@ -231,6 +231,8 @@ def test_a_first_state_holds_the_rings_of_each_length(tmp_path):
     sums = torch.tensor([[2, 1, 1], [2, 1, 1], [1, 1, 0], [1, 0, 1], [1, 0, 1], [0, 0, 0]])
     found = memberships(graph.derived_features(), graph)["user"]
     assert_close(found, sums.log1p() @ memberships.maps[0].weight)
+    with pytest.raises(ValueError, match=r"x_dict\['ring'\] has shape \[3, 2\]; expected \[2, 2\]"):
+        memberships({"ring": torch.ones(3, 2)}, graph)
 
 
 def test_a_sampler_draws_derived_rows_but_hides_no_link_behind_them(tmp_path):

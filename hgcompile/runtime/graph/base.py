@@ -30,7 +30,7 @@ class BaseGraph:
     node_types: ClassVar[tuple[str, ...]]
     edge_types: ClassVar[Mapping[str, tuple[str, ...]]]
     unordered: ClassVar[Mapping[str, Groups]] = MappingProxyType({})
-    derived: ClassVar[Mapping[str, Any]] = MappingProxyType({})  # Types that need no data.
+    derived: ClassVar[Mapping[str, Any]] = {}  # The types whose rows a subclass finds itself.
     fingerprint: ClassVar[str]
     _wirings: ClassVar[tuple[Wiring | HaloWiring, ...]]
     _layer_planners: ClassVar[tuple[Planner, ...]]

@@ -76,6 +76,13 @@ def _sums(
     rows, counts = (slice(0, index.shape[1]), counts) if source == edge else (index[0], counts / 2)
     if not channels:
         return counts
+    count = index.shape[1] if source == edge else plan[f"batch:{source}"].shape[0]
+    shape = x_dict[source].shape
+    if len(shape) != 2 or shape[0] != count or shape[1] != channels:
+        raise ValueError(
+            f"x_dict[{source!r}] has shape {list(shape)}; expected {[count, channels]}, as "
+            "graph.derived_features() gives"
+        )
     x = x_dict[source][rows].float()
     total = x.new_zeros(nodes, x.shape[1])
     for slot in slots:

@@ -324,7 +324,7 @@ class LinkVisibility(Visibility):
     def as_fed(self, visible: Visible) -> Visible:
         """What the model gets of a graph: with `feed: 0`, no link of a target. Only here does it
         get derived rows, so none comes from a hidden link."""
-        if visible.dataset is not self.dataset:
+        if self.schema.derived and visible.dataset is not self.dataset:  # It has them already.
             return visible
         fed = visible if self.feed else visible.with_edges(self.examples.rows(NONE))
         if self.schema.derived and derived_from not in visible.cache:
