@@ -49,6 +49,15 @@ BLUEPRINTS = {
     "pairs": f"{EDGES}{PAIRS}nodes: [atom]",
     "pairs and cliques": f"{EDGES}{PAIRS}{CLIQUES}nodes: [atom]",
 }
+CATEGORIES = (
+    "Basic",
+    "Regular",
+    "Extension",
+    "StronglyRegular",
+    "4Vertex",
+    "DistanceRegular",
+    "CFI",
+)
 CSL_SKIPS = (2, 3, 4, 5, 6, 9, 11, 12, 13, 16)  # Of the circulant graphs on 41 nodes.
 MOST_ROWS = 200_000  # A pair with a graph that needs more counts as not told apart.
 PRIME, CHANNELS = 4093, 3
@@ -96,22 +105,20 @@ def renumbered(graph: nx.Graph) -> nx.Graph:
     return copy
 
 
-def brec(refinement: Refinement, data: Path) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for _, category, *texts in pd.read_csv(data / "brec" / "pairs.csv").itertuples(index=False):
+def brec(refinement: Refinement, pairs: pd.DataFrame) -> Counter[str]:
+    """A copy is compared up to the layer that tells its pair apart, or else to the last one."""
+    counts = Counter({"told apart": 0, "copies told apart": 0})
+    for texts in zip(pairs.graph6_a, pairs.graph6_b, strict=True):
         a, b = (nx.from_graph6_bytes(text.encode()) for text in texts)
         try:
-            same = next(
-                (s for s in refinement.same([a, b, renumbered(a)]) if not s[0, 1] or not s[0, 2]),
-                None,
-            )
+            for same in refinement.same([a, b, renumbered(a)]):
+                if not same.all():
+                    counts["told apart" if same[0, 2] else "copies told apart"] += 1
+                    break
         except ValueError as error:
             if not hasattr(error, "hub"):
                 raise
             counts["refused"] += 1
-            continue
-        if same is not None:
-            counts.update(["copies told apart"] if not same[0, 2] else [category, "all"])
     return counts
 
 
@@ -182,8 +189,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data/expressivity"))
     parser.add_argument("--rows", nargs="+", choices=BLUEPRINTS, default=list(BLUEPRINTS))
     parser.add_argument("--tests", nargs="+", default=["csl", "brec", "triangles"])
+    parser.add_argument("--categories", nargs="+", choices=CATEGORIES, default=CATEGORIES)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--tune", action="store_true", help="show the validation error alone")
     options = parser.parse_args()
     for name in options.rows:
@@ -199,7 +207,10 @@ def main() -> None:
             print(f"{name}: CSL {{}} of 10, and {{}} copies told apart".format(*csl(refinement)))
         if "brec" in options.tests:
             package.Graph.max_derived_rows = MOST_ROWS
-            print(f"{name}: BREC {dict(brec(refinement, options.data))}")
+            pairs = pd.read_csv(options.data / "brec" / "pairs.csv")
+            for category in options.categories:
+                counts = brec(refinement, some := pairs[pairs.category == category])
+                print(f"{name}: BREC {category}, of {len(some)}: {dict(counts)}", flush=True)
         print(f"{name}: {time.process_time() - start:.0f} s of one core", flush=True)
 
 
