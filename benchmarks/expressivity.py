@@ -191,7 +191,7 @@ def main() -> None:
     parser.add_argument("--tests", nargs="+", default=["csl", "brec", "triangles"])
     parser.add_argument("--categories", nargs="+", choices=CATEGORIES, default=CATEGORIES)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--tune", action="store_true", help="show the validation error alone")
     options = parser.parse_args()
     for name in options.rows:
