@@ -246,3 +246,29 @@ def test_a_sampler_draws_derived_rows_but_hides_no_link_behind_them(tmp_path):
         sampler.around_links("knows", [[0], [1]])
     with pytest.raises(ValueError, match="give `times` to the graph"):
         hgcompile.Sampler(graph, hops=1, times={"user": torch.zeros(PEOPLE)})
+
+
+MOLECULES = """
+nodes: [molecule, atom]
+operators: {diagonals: false, max_shared: 1}
+edges:
+  part_of: [atom, molecule]
+  pair: {nodes: [atom, atom], roles: [a, b], unordered: true, match: "atom(a), atom(b)"}
+data:
+  types:
+    molecule: {key: id}
+    part_of: {ends: [atom, molecule]}
+task: {predict: number, target: molecule, column: y}
+train: {small_graphs: true}
+"""
+
+
+def test_no_match_joins_two_small_graphs(tmp_path):
+    (path := tmp_path / "molecules.yaml").write_text(MOLECULES)
+    frames = {
+        "molecule": {"id": range(20), "y": np.arange(20) % 7},
+        "part_of": {"atom": range(60), "molecule": np.arange(60) % 20},
+    }
+    assert task_on(path, frames)[1].dataset.edges["pair"].shape == (2, 20 * 3)
+    graph = hgcompile.load_data(path, frames=frames).graph
+    assert graph.edge_index["pair"].shape == (2, 20 * 3) and graph.num_graphs == 20

@@ -45,11 +45,13 @@ def with_derived(blueprint: Blueprint, dataset: Dataset) -> Dataset:
         return _with_rows(blueprint, replace(whole, kept=nothing), counted=True)
 
     dataset = _with_rows(blueprint, whole, counted=not is_timed)
+    count = Visible(dataset, schema).count
+    notes = (f"{name}: {count(name):,} derived" for name in schema.derived)
+    dataset = replace(dataset, notes=(*dataset.notes, *notes))
     for field in ("times", "seen", "period") if is_timed else ():
         if known := getattr(dataset, field):
             moments = _moments(blueprint, whole, known)
             if field == "period":
-                count = Visible(dataset, schema).count
                 moments = {
                     n: moments.get(n, np.zeros(count(n))).astype(np.int8) for n, _ in patterns
                 }
@@ -72,7 +74,7 @@ def whole_graph(blueprint: Blueprint, visible: Visible, graph_class: Any) -> tup
     if not blueprint.schema.derived:
         return visible.graph(graph_class), x_dict
     with _naming_hubs(blueprint, visible):
-        graph = visible.graph(graph_class)
+        graph = _in_graphs(blueprint, visible).graph(graph_class)
     return graph, x_dict | {n: x for n, x in graph.derived_features().items() if x.shape[1]}
 
 
@@ -111,12 +113,9 @@ def _moments(
 def _found(
     blueprint: Blueprint, visible: Visible, times: Mapping[str, np.ndarray]
 ) -> dict[str, Tensor]:
-    schema = blueprint.schema
+    schema, visible = blueprint.schema, _in_graphs(blueprint, visible)
     graph_of = visible.batch or {n: np.zeros(k, np.int64) for n, k in visible.num_nodes.items()}
-    if blueprint.train.small_graphs and not visible.batch:  # Nodes of no example are graph 0.
-        graph_of = {n: at + 1 for n, at in graphs_of_nodes(blueprint, visible.dataset).items()}
-    graphs = 1 + max((int(graph.max(initial=0)) for graph in graph_of.values()), default=0)
-    arrays = {"graphs": np.zeros(graphs)}
+    arrays = {"graphs": np.zeros(visible.num_graphs)}
     arrays |= {f"batch:{node.name}": graph_of[node.name] for node in schema.stored.nodes}
     arrays |= {f"edges:{edge.name}": visible.edge_index[edge.name] for edge in schema.stored.edges}
     arrays |= {f"times:{name}": at.astype(np.float64) for name, at in times.items()}
@@ -125,6 +124,17 @@ def _found(
     with _naming_hubs(blueprint, visible), torch.device("cpu"):
         add_derived(tensors, slots, {e.name: e.unordered for e in schema.edges}, schema.derived)
     return tensors
+
+
+def _in_graphs(blueprint: Blueprint, visible: Visible) -> Visible:
+    """No match reaches from one small graph into another. The nodes of none are a last graph."""
+    if not blueprint.train.small_graphs or visible.batch:
+        return visible
+    graph_of = graphs_of_nodes(blueprint, visible.dataset)
+    last = 1 + max(int(graph.max(initial=-1)) for graph in graph_of.values())
+    batch = {name: np.where(graph < 0, last, graph) for name, graph in graph_of.items()}
+    count = last + any((graph < 0).any() for graph in graph_of.values())
+    return replace(visible, given={"batch": batch, "num_graphs": count})
 
 
 @contextmanager

@@ -90,7 +90,7 @@ def fit_dataset(
     """Train the blueprint's model on data that is already loaded. Nothing is written."""
     task = task_of(blueprint, dataset)
     package, device = package or package_of(blueprint), torch.device(device)
-    if report is not None and (notes := task.notes()):
+    if report is not None and (notes := [*task.dataset.notes[len(dataset.notes) :], *task.notes()]):
         report("\n".join(notes))
     with own_draws(device), torch.enable_grad(), within_memory():
         if not task.settings.learns:
