@@ -34,7 +34,7 @@ def measured(title: str, rounds: int, job: Callable[[], object]) -> None:
         start = time.perf_counter()
         result = job()
         seconds.append(time.perf_counter() - start)
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    peak = max(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before, 0)
     print(
         f"{title}: {statistics.median(seconds):.2f} s, {peak / 1e6:,.0f} MB: {result}", flush=True
     )

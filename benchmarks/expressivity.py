@@ -46,7 +46,6 @@ BLUEPRINTS = {
     "edges": f"{EDGES}nodes: [atom]",
     "angles": f"{EDGES}{ANGLES}nodes: [atom]",
     "rings": f"{EDGES}{RINGS}nodes: [atom, ring]",
-    "pairs": f"{EDGES}{PAIRS}nodes: [atom]",
     "pairs and cliques": f"{EDGES}{PAIRS}{CLIQUES}nodes: [atom]",
 }
 CATEGORIES = (
