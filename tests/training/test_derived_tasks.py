@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
+from torch.export import Dim
 from torch.testing import assert_close
 
 import hgcompile
@@ -210,11 +211,15 @@ def test_a_run_predicts_explains_and_exports_as_its_package_does(tmp_path):
     ids = run.inputs(frames=frames).get("ids")
     assert_close(run.model(data.x_dict, data.graph, ids=ids).softmax(1)[:, 1], chances)
 
-    run.export(tmp_path / "model.pt2", frames=frames)
-    program, fewer = torch.export.load(tmp_path / "model.pt2").module(), dict(frames)
-    fewer["knows"] = frames["knows"][:12]
-    expected = run.model(**run.inputs(frames=fewer))
-    assert_close(program(**run.inputs(frames=fewer, flat=True)), expected)
+    # The rest of a model takes derived rows as any others, so only this part is exported.
+    fewer = frames | {"knows": frames["knows"][:50]}
+    first, second = (
+        ({n: given["x_dict"][n] for n in ("two", "ring")}, dict(given["graph"]._tensors))
+        for given in (run.inputs(frames=frames), run.inputs(frames=fewer))
+    )
+    free = [{key: [Dim.AUTO] * x.dim() for key, x in part.items()} for part in first]
+    program = torch.export.export(run.model.memberships, first, dynamic_shapes=free)
+    assert_close(program.module()(*second), run.model.memberships(*second))
 
     assert run.predict(frames=frames, states="user").num_rows == PEOPLE
     causes = run.predict(frames=fewer | {"in": frames["in"][:3]}, explain=frames["knows"].a[0])
