@@ -21,10 +21,11 @@ def blocks(page, kind):
 
 def test_the_readme_quotes_the_real_blueprint_listing_and_source(monkeypatch):
     monkeypatch.chdir(ROOT)
-    (blueprint,), (console,), (source,) = (
+    (blueprint, derived), (console,), (source,) = (
         blocks("README.md", k) for k in ("yaml", "console", "python")
     )
     assert blueprint in Path("schemas/library.yaml").read_text()
+    assert derived in blocks("docs/derived.md", "yaml")[0]  # Which is built and run.
     command, listing = console.split("\n", 1)
     assert listing in CliRunner().invoke(main, shlex.split(command)[2:]).output
     assert textwrap.indent(source, " " * 8) in Path("generated/library/layers.py").read_text()

@@ -32,8 +32,11 @@ def reach_warnings(blueprint: Blueprint) -> list[str]:
 
     graph, starts = type_graph(schema), {n for t in task.targets for n in schema.types[t].slots}
     distances = nx.multi_source_dijkstra_path_length(graph, starts)
-    warnings = []
+    warnings, sources = [], {name for found in schema.derived.values() for name in found.sources}
+    sources |= {node for name in sources for node in schema.types[name].slots}
     for name, relation in schema.types.items():
+        if name in sources:  # They count through the rows that are derived from them.
+            continue
         kind = "node" if relation.is_node else "edge"
         start = f"{blueprint.where(f'{kind}s', name)}: warning: {kind} type {name!r}"
         if name not in distances:

@@ -64,3 +64,19 @@ def test_the_diagram_keeps_names_as_text():
         '    t2 ---|"r"| t1',
         '    t1 -->|"e_1"| t1',
     ]
+
+
+def test_a_type_that_a_pattern_needs_is_not_called_useless():
+    text = """
+nodes: [a, b, c]
+edges:
+  ab: [a, b]
+  bc: [b, c]
+  near: {nodes: [a, a], roles: [x, y], match: "ab(x, p), bc(p, q), bc(r, q), ab(y, r)"}
+task: {predict: class, target: a}
+train: {layers: 1}
+"""
+    assert not reach_warnings(parse_blueprint(text))
+    assert reach_warnings(
+        parse_blueprint(text.replace(", bc(p, q), bc(r, q), ab(y, r)", ", ab(y, p)"))
+    )
