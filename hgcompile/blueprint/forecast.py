@@ -16,6 +16,7 @@ from hgcompile.errors import suggest
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3_600, "day": 86_400, "week": 604_800}
 MONTHS = {"month": 1, "year": 12}
+TOTALS = r"f?sum|kahan_sum|sumkahan|count\w*"  # The aggregates that add up.
 LONGEST = 1e15
 
 
@@ -44,7 +45,7 @@ class Forecast:
     @property
     def is_total(self) -> bool:
         """Whether the value is a sum or a count. Those add up, so their mean is what is wanted."""
-        return bool(re.search(r"\b(sum|count\w*)\s*\(", self.value, re.IGNORECASE))
+        return bool(re.search(rf"\b({TOTALS})\s*\(", self.value, re.IGNORECASE))
 
 
 def parse_span(text: str, may_be_zero: bool = False) -> Span | None:
@@ -100,6 +101,9 @@ class SpanRule(Rule):
 
 class KnownRule(Text):
     """A span, which may be 0, or else the name of a column."""
+
+    def accepts(self, node: Node) -> bool:
+        return super().accepts(node) and not re.match(r"-\s*[0-9]", node.value)
 
     def convert(self, node: Node, keys: Keys, reading: Reading) -> Any:
         return parse_span(node.value, may_be_zero=True) or super().convert(node, keys, reading)

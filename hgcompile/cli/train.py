@@ -17,6 +17,7 @@ from hgcompile.blueprint import load_blueprint
 from hgcompile.blueprint.editing import setting
 from hgcompile.blueprint.settings import Model
 from hgcompile.cli.build import force_option
+from hgcompile.compiler.wording import counted
 from hgcompile.errors import UserError
 from hgcompile.outputs import refuse_inputs
 
@@ -163,7 +164,7 @@ def predict(
         raise UserError("--out-of-fold writes what training stored; give no option but --out")
     table: Any = run.out_of_fold if out_of_fold else run.predict(progress=True, **options)
     write_predictions(out, table, force)
-    click.echo(f"Wrote {len(table):,} rows to {out}")
+    click.echo(f"Wrote {counted(len(table), 'row')} to {out}")
 
 
 @click.command()

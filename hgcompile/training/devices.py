@@ -13,7 +13,7 @@ def device_named(name: str | torch.device) -> torch.device:
         device = torch.device(name)
         torch.zeros(1, dtype=torch.float64, device=device).item()  # Times need it; mps lacks it.
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
-        reason = str(error).strip().splitlines()[0][:200]
+        reason = str(error).strip().splitlines()[0].partition(". ")[0]
         raise UserError(f"the device {str(name)!r} cannot be used ({reason}); use cpu") from None
     return device
 

@@ -161,6 +161,8 @@ def test_the_time_of_a_candidate_is_never_passed_over_in_silence(load, tmp_path,
     ("value", "plain"),
     [
         ("sum(amount)", "coalesce(main.sum(amount), 0)"),
+        ("fsum(amount)", "coalesce(main.sum(amount), 0)"),
+        ("count_if(amount > 9)", "main.count(*) filter (amount > 9)"),
         (
             "SUM (amount) filter (where (amount > 9)) - sum(len(')'))",
             "coalesce(main.sum(if(amount > 9, amount, 0)), 0) - count(*)",

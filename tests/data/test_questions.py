@@ -131,7 +131,7 @@ def test_counts_of_days_are_told_apart(shop):
     assert (data.times["refund"] - data.times["order"] == 4.75 * 86_400).all()
 
 
-@pytest.mark.parametrize("stray", ["2042-05-03", "2026-05-03", "1970-01-01", "9999-12-31"])
+@pytest.mark.parametrize("stray", ["2042-05-03", "2024-11-03", "1970-01-01", "9999-12-31"])
 def test_a_stray_date_is_named_in_newer_data_too(shop, stray):
     forecast = {"of": "refund", "value": "count(*)", "within": "7 days"}
     shop.task = {"predict": "number", "target": "order", "forecast": forecast}
@@ -151,8 +151,9 @@ def test_many_placeholders_are_strays_but_old_tables_and_thin_tails_are_not(shop
     }
     shop.frames["order"]["t"][:3] = ["2021-01-01", "2023-01-01", "2023-09-01"]
     shop.load()
-    shop.frames["refund"]["t"][:80] = ["9999-12-31"] * 80
-    shop.questions(r"'9999-12-31' lies far outside.*79 more")
+    for placeholder in ("9999-12-31", "2099-12-31"):
+        shop.frames["refund"]["t"][:80] = [placeholder] * 80
+        shop.questions(f"'{placeholder}' lies far outside.*79 more")
 
 
 def test_a_node_that_is_later_than_its_edges(shop):
@@ -212,6 +213,24 @@ def as_a_neighbour(shop, values):
     shop.frames["order"]["customer"] = values > 0.5
 
 
+def among_rows(shop, values):
+    orders = np.random.default_rng(0).permutation(2 * SIZE)
+    states = np.append(np.where(values > 0.5, "won", "lost"), ["opened"] * SIZE)
+    shop.frames["refund"] = {"order": orders % SIZE, "x": states[orders]}
+    shop.types["refund"]["features"] = {"x": "category"}
+
+
+def among_tags(shop, values):
+    shop.frames["order"]["x"] = [f"t{i % 7}|{v > 0.5}|u{i}" for i, v in enumerate(values)]
+    shop.types["order"]["features"] = {"x": {"split": "|"}}
+
+
+def two_edges_away(shop, values):
+    shop.frames["order"]["customer"], shop.edges["rated"] = range(SIZE), ["customer"]
+    shop.frames["rated"] = {"customer": range(SIZE), "x": values}
+    shop.types["rated"] = {"ends": ["customer"], "features": {"x": "number"}}
+
+
 def as_a_row(shop, values):
     shop.frames["refund"] = {"order": np.flatnonzero(values > 0.5)}
 
@@ -220,6 +239,7 @@ def as_a_row(shop, values):
     ("plant", "is_timed"),
     [
         *((plant, False) for plant in (own_column, in_another_table, in_a_neighbour, as_a_row)),
+        *((plant, False) for plant in (among_rows, among_tags, two_edges_away)),
         *((plant, True) for plant in (own_column, in_a_neighbour, as_a_neighbour)),
     ],
 )
@@ -251,6 +271,12 @@ def test_a_column_that_the_label_is_computed_from(shop):
     shop.trusting_answers("the label 'y' is computed from 'x'")
 
 
+@pytest.mark.parametrize("split", [{"folds": 2}, {"by": "time"}])
+def test_a_split_that_is_not_by_time_is_called_no_forecast(shop, split):
+    shop.task["split"] = split
+    assert ("weights come from later" in "".join(shop.load().notes)) == ("folds" in split)
+
+
 def test_a_run_from_before_the_rule_is_told_when_its_answers_change(shop):
     shop.task["split"] = {"folds": 2}
     fitted = {**shop.load().fitted, "trained_before_rule": True}
@@ -264,6 +290,7 @@ def test_a_run_from_before_the_rule_is_told_when_its_answers_change(shop):
     [
         ({"trusted": ["refnd"]}, "did you mean 'refund'"),
         ({"known_after": "3"}, "give a unit"),
+        ({"known_after": "-3 days"}, "a span such as 30 days"),
         ({"known_after": "setled"}, "there is no column 'setled'"),
         ({"known_after": "3 days", "sees": "part"}, "whose examples have times; remove it"),
     ],

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
-from sklearn.metrics import average_precision_score, log_loss
+from sklearn.metrics import average_precision_score, f1_score, log_loss
 
 import hgcompile
 from hgcompile import UserError
@@ -144,3 +144,21 @@ def test_a_gap_among_label_columns_leaves_out_its_cell_alone(kind):
     assert np.array_equal(answers.grad == 0, gaps)
     assert objective.measure(y, truth, 0.0) == objective.measure(np.where(gaps, 9, y), truth, 0.0)
     assert np.isfinite(objective.encode(truth)).all()
+
+
+def test_a_threshold_from_a_handful_of_positives_is_near_the_best():
+    """45 of 3,000 are three deviations apart, and a sixth of the rows validate."""
+    rng, gaps = np.random.default_rng(0), []
+    truth = (np.arange(3000) % 200 < 3).astype(int)
+
+    def answers(labels):
+        lead = 3 * rng.normal(3 * labels) - 4.5 + np.log(45 / 2955)
+        return np.stack([0 * lead, lead], axis=1)
+
+    objective, test = Classes(truth, ["ok", "fraud"], Settings()), np.tile(truth, 10)
+    y = answers(test)
+    best = max(f1_score(test, y[:, 1] > cut) for cut in (-1, -0.5, 0))
+    for _ in range(10):
+        threshold = objective.threshold(answers(valid := rng.choice(truth, 480)), valid)
+        gaps.append(best - f1_score(test, (y - threshold).argmax(1)))
+    assert max(gaps) < 0.1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hgcompile.blueprint.forecast import joints
+from hgcompile.blueprint.forecast import TOTALS, joints
 from hgcompile.data.dataset import TEST, TRAIN, VALID
 from hgcompile.data.request import Request, count
 from hgcompile.data.tables.columns import NoColumn, Table, is_known, make_table
@@ -253,7 +253,9 @@ def _with_zero_sums(text: str) -> str:
     words = [token[0].lower() for token in tokens] + [""]
     depths = np.cumsum([(word == "(") - (word == ")") for word in words])
     added = []
-    for at in (at for at in range(len(tokens)) if words[at : at + 2] == ["sum", "("]):
+    for at in range(len(tokens)):
+        if not re.fullmatch(TOTALS, words[at]) or words[at + 1] != "(":
+            continue
         ends = [
             end for end in range(at, len(tokens)) if (words[end], depths[end]) == (")", depths[at])
         ]

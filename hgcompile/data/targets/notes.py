@@ -20,6 +20,11 @@ def note_visibility(request: Request, dataset: Dataset) -> None:
     elif task.predict != "link":
         line += ", and the labels known by then"
     request.notes.append(line)
+    if request.fitting and not task.split.by and not request.fitted.get("in_order"):
+        request.notes.append(
+            "warning: the parts are not in order of time, so the weights come from later examples "
+            "too; for the score of a forecast, use `split: {by: time}`"
+        )
     if target.late is not None and (late := int(target.late.sum())):
         if late == np.count_nonzero(target.part == TRAIN):
             problem = "no training label is known when the held-out examples begin"

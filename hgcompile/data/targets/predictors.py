@@ -1,7 +1,7 @@
 """One input that predicts the label all but perfectly is more likely its copy than its cause.
 
-The inputs that are tried are an example's own columns, those of its ends, and what lies one edge
-away. Rows that are strictly earlier than the example are left out, and so are the test's labels.
+The inputs that are tried are an example's own columns, those of its ends, and what lies up to two
+edges away. Rows that are strictly earlier than the example are left out, as are the test's labels.
 """
 
 from collections.abc import Iterator
@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.sparse import csr_array
 
 from hgcompile.data.dataset import TRAIN, VALID, Dataset
 from hgcompile.data.request import Request
-from hgcompile.data.tables.cells import try_numbers
+from hgcompile.data.tables.cells import read_lists, try_numbers
 from hgcompile.data.tables.dates import try_dates
 from hgcompile.data.tables.linking import Linked
 
@@ -21,6 +22,7 @@ SAMPLE = 10_000  # Examples.
 FEWEST = 100  # Fewer examples than this show nothing,
 FEWEST_OTHERS = 10  # and nor do fewer than this outside the commonest label.
 FEW_NODES = 20  # A type with no more nodes than this, or than there are classes, is a category.
+FEW_ROWS = 20  # Of a node with no more rows of a type than this, every row's categories are tried.
 # The share of the labels' variation that may be left: about 2% of two even classes, or R2 = 0.99.
 CLASSES_LEFT, NUMBERS_LEFT = 0.08, 0.01
 
@@ -70,6 +72,14 @@ def _inputs(
     assert target is not None
     asked = np.zeros(len(sample)) if target.times is None else target.times[sample]
     few = max(FEW_NODES, len(target.classes))
+    assert target.labels is not None
+    classes = np.unique(np.nan_to_num(target.labels[sample]), axis=0, return_inverse=True)[1]
+
+    def of_rows(kind: str, rows: np.ndarray, way: str = "") -> Iterator[Input]:
+        yield from _columns(linked, kind, rows, way)
+        places = np.flatnonzero(rows >= 0)
+        for column, what, values in _items(linked, kind, places, rows[places], classes, "list"):
+            yield Input(kind, column, what + way, values, rows)
 
     def undated(kind: str, rows: np.ndarray) -> np.ndarray:
         """The rows, with -1 for those that are strictly earlier than their example."""
@@ -79,7 +89,7 @@ def _inputs(
         return np.where((-np.inf < times) & (times < asked) & (seen <= asked), -1, rows)
 
     def of_nodes(kind: str, nodes: np.ndarray, way: str) -> Iterator[Input]:
-        yield from _columns(linked, kind, undated(kind, nodes), way)
+        yield from of_rows(kind, undated(kind, nodes), way)
 
     def of_ends(edge: str, rows: np.ndarray, but: int | None) -> Iterator[Input]:
         for slot, kind in enumerate(schema.types[edge].slots):
@@ -90,34 +100,80 @@ def _inputs(
                     yield Input(edge, None, what, np.where(nodes < 0, np.nan, nodes), rows)
                 yield from of_nodes(kind, nodes, "" if edge == name else f", through {edge!r},")
 
+    def of_owned(
+        edge: str, slot: int | None, owner: np.ndarray, keys: np.ndarray, hops: int
+    ) -> Iterator[Input]:
+        """The rows of `edge` whose `owner` is an example's key."""
+        owned, size = np.flatnonzero(owner >= 0), max(owner.max(initial=0), keys.max()) + 2
+        last, first = np.full(size, -1), np.full(size, -1)  # A key's row, and its example.
+        last[owner[owned]] = owned
+        distinct, first[distinct] = np.unique(keys, return_index=True)
+        counts, rows = np.bincount(owner[owned], minlength=size), last[keys]
+        number = np.where(keys < 0, np.nan, counts[keys])
+        yield Input(edge, None, f"the number of rows of {edge!r}", number, keys)
+        yield from _columns(linked, edge, rows, "")
+        owned = owned[(first[owner[owned]] >= 0) & (counts[owner[owned]] <= FEW_ROWS)]
+        for column, what, values in _items(
+            linked, edge, first[owner[owned]], owned, classes, "list", "category"
+        ):
+            yield Input(edge, column, what, values, keys)
+        yield from of_ends(edge, rows, slot)
+        for end, kind in enumerate(schema.types[edge].slots):
+            if hops > 1 and end != slot and rows.max() >= 0:
+                nodes = undated(kind, np.where(rows < 0, -1, dataset.edges[edge][end][rows]))
+                yield from around(kind, nodes, edge, hops - 1)
+
+    def around(kind: str, nodes: np.ndarray, but: str, hops: int) -> Iterator[Input]:
+        """Edges that have times are left out: those are strictly earlier, hidden or trusted."""
+        for edge in (e for e in schema.edges if e.name not in (name, but, *dataset.seen)):
+            for slot in (slot for slot, end in enumerate(edge.slots) if end == kind):
+                yield from of_owned(edge.name, slot, dataset.edges[edge.name][slot], nodes, hops)
+
     if name in dataset.edges:
-        anchors = list(zip(schema.types[name].slots, dataset.edges[name][:, sample], strict=True))
-        yield from _columns(linked, name, sample, "")
+        yield from of_rows(name, sample)
         yield from of_ends(name, sample, None)
+        for kind, nodes in zip(schema.types[name].slots, dataset.edges[name], strict=True):
+            yield from around(kind, nodes[sample], name, 2)
     else:
-        anchors = [(name, sample if target.nodes is None else target.nodes[sample])]
-        yield from of_nodes(*anchors[0], "")
-    for edge in (edge for edge in schema.edges if edge.name != name):
-        owners: dict[int | None, tuple[np.ndarray, np.ndarray]]  # By the slot that has the example.
-        if edge.name in target.own:
-            owners = {None: (target.own[edge.name], sample)}
-        elif edge.name in dataset.seen:  # Its other rows are strictly earlier, hidden or trusted.
+        nodes = sample if target.nodes is None else target.nodes[sample]
+        yield from of_nodes(name, nodes, "")
+        yield from around(name, nodes, name, 2)
+    for edge, owner in target.own.items():
+        yield from of_owned(edge, None, owner, sample, 1)
+
+
+def _items(
+    linked: Linked,
+    name: str,
+    places: np.ndarray,
+    rows: np.ndarray,
+    classes: np.ndarray,
+    *kinds: str,
+) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Where the examples at `places` have several items in their `rows`: for each example, the
+    number of its common item that says most of the class, by chi-squared."""
+    table = linked.tables.get(name)
+    for column, feature in table.source.features.items() if table and len(rows) else ():
+        assert table is not None
+        if feature.kind not in kinds:
             continue
-        else:
-            owners = {
-                slot: (dataset.edges[edge.name][slot], nodes)
-                for slot, kind in enumerate(edge.slots)
-                for anchor, nodes in anchors
-                if kind == anchor
-            }
-        for slot, (owner, keys) in owners.items():
-            owned = np.flatnonzero(owner >= 0)
-            last = np.full(max(owner.max(initial=0), keys.max()) + 1, -1)
-            last[owner[owned]] = owned
-            counts = np.bincount(owner[owned], minlength=len(last))[keys].astype(np.float64)
-            yield Input(edge.name, None, f"the number of rows of {edge.name!r}", counts, keys)
-            yield from _columns(linked, edge.name, last[keys], "")
-            yield from of_ends(edge.name, last[keys], slot)
+        cells, at = table.columns[column].take(rows), places
+        if feature.kind == "list":
+            lists = read_lists(table.take(rows), column, feature.split or ",")
+            cells, at = pc.list_flatten(lists), places[pc.list_parent_indices(lists).to_numpy()]
+        elif pa.types.is_nested(cells.type):
+            continue
+        items = pc.dictionary_encode(cells, "encode").indices.to_numpy()
+        if not len(items):
+            continue
+        pairs = csr_array((np.ones(len(at)), (items, classes.ravel()[at])))
+        sizes, shares = pairs.sum(1), np.bincount(classes.ravel())[: pairs.shape[1]] / len(classes)
+        worth = (pairs * pairs) @ (1 / shares) / sizes - sizes
+        order = np.argsort(worth[items], kind="stable")
+        order = order[sizes[items[order]] >= FEWEST_OTHERS]
+        values = np.full(len(classes), np.nan)
+        values[at[order]] = items[order]
+        yield column, f"an item of the column {column!r} of {name!r}", values
 
 
 def _columns(linked: Linked, name: str, rows: np.ndarray, way: str) -> Iterator[Input]:

@@ -22,6 +22,7 @@ from hgcompile.errors import UserError
 
 LATE_SHARE = 0.1  # More edges than this before one of their ends put that end's `time` in doubt.
 FEW = 0.05  # Strays are at most this share of all times.
+HANDFUL = 5
 SAMPLE = 2_000  # Rows, from which a column is judged.
 UNITS = {"excel": "a spreadsheet's dates", "days": "days since 1970"}
 
@@ -111,6 +112,23 @@ def _span_of_the_rest(times: np.ndarray, are_seconds: bool) -> tuple[float, floa
     year = YEAR if are_seconds else 1 if ((times > 1000) & (times < 10_000)).all() else np.inf
     if year < np.inf and (real := times < 9000 * year - 1970 * YEAR * are_seconds).any():
         times = times[real]  # However many they are, 9999 is a placeholder.
+    first, last = _short_of_gaps(times, year)
+    distinct = np.unique(times[times >= first])
+    last = min(last, _short_of_gaps(distinct, year)[1])  # A placeholder counts once.
+    # A handful after a silence far longer than any other would each end the data there.
+    handful = (
+        np.sort(np.partition(times, -HANDFUL - 1)[-HANDFUL - 1 :])
+        if FEW * len(times) > HANDFUL
+        else ()
+    )
+    if len(handful) and len(body := distinct[distinct <= handful[0]]) > 1 / FEW:
+        body = body[int(FEW * len(body)) :]
+        is_far = np.diff(handful) > max(10 * np.diff(body).max(), np.ptp(body) / 10)
+        last = min(last, handful[np.append(is_far, True).argmax()])
+    return first, last
+
+
+def _short_of_gaps(times: np.ndarray, year: float) -> tuple[float, float]:
     if not (few := int(FEW * len(times))):
         return extent(times)
     times = np.partition(times, (few, -few - 1))

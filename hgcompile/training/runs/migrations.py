@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.blueprint.changes import with_settings
-from hgcompile.blueprint.forecast import Span
+from hgcompile.blueprint.forecast import TOTALS, Span
 from hgcompile.compiler.naming import package_name
 from hgcompile.training.runs.stored_values import converted
 
@@ -63,7 +63,7 @@ def keys_before_3(blueprint: Blueprint) -> Blueprint:
         if task.has_timed_labels:
             task = replace(task, known_after=Span(0))
         if task.forecast:  # `main.sum` is SQL's own sum, which is NULL over no rows.
-            value = re.sub(r"(?i)(?<![\w.])sum(?=\s*\()", "main.sum", task.forecast.value)
+            value = re.sub(rf"(?i)(?<![\w.])({TOTALS})(?=\s*\()", r"main.\1", task.forecast.value)
             task = replace(task, forecast=replace(task.forecast, value=value))
         elif ("task", "split", "by") not in blueprint.places:
             task = replace(task, split=replace(task.split, by=None))
