@@ -21,7 +21,7 @@ from hgcompile.training.runs import migrations
 
 STORED = Path(__file__).parent / "stored"
 TABLES = STORED / "tables"
-RUNS_1, RUNS_2 = STORED / "runs-1", STORED / "runs-2"
+RUNS_1, RUNS_2, RUNS_3 = (STORED / f"runs-{version}" for version in (1, 2, 3))
 CLUBS, ORDERS = RUNS_1 / "clubs", RUNS_2 / "orders"
 
 # Dense, matched, masked and low-rank weights, with unequal widths.
@@ -100,7 +100,9 @@ def unpacked(name, folder, runs=RUNS_1):
 def assert_predicts_as_stored(run, name, runs=RUNS_1, tolerance=1e-4, relative=0):
     options = {"top": 3} if "links" in name else {}
     options = {"candidates": CLUBS / "rates.csv"} if name == "pooled-links" else options
-    data = ORDERS if run._blueprint.data.path == "orders" else CLUBS
+    data = {"orders": ORDERS, "molecules": RUNS_3 / "molecules"}.get(
+        run._blueprint.data.path, CLUBS
+    )
     found = run.predict(data=RUNS_1 / "toy" if name == "graphs" else data, **options).to_pydict()
     expected = pq.read_table(runs / f"{name}.parquet").to_pydict()
     assert list(found) == list(expected)
@@ -135,32 +137,38 @@ def test_each_kind_of_run_predicts_as_it_did_without_its_package(name, tmp_path,
     assert any(verdicts) != reads_all
 
 
-@pytest.mark.parametrize("name", sorted(p.name[:-7] for p in RUNS_2.glob("*.tar.xz")))
-def test_each_kind_of_run_of_format_2_predicts_as_it_did(name, tmp_path):
+@pytest.mark.parametrize(
+    "archive",
+    sorted([*RUNS_2.glob("*.tar.xz"), *RUNS_3.glob("*.tar.xz")]),
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+def test_each_kind_of_run_of_a_later_format_predicts_as_it_did(archive, tmp_path):
     """Where a run has inputs along paths, they make half of each answer, so both parts count."""
-    folder = unpacked(name, tmp_path, RUNS_2)
-    run = hgcompile.load_run(folder)
-    assert_predicts_as_stored(run, name, RUNS_2, relative=1e-6)  # Some are float32 near 1,000.
+    name, runs = archive.name.removesuffix(".tar.xz"), archive.parent
+    run = hgcompile.load_run(folder := unpacked(name, tmp_path, runs))
+    assert_predicts_as_stored(run, name, runs, relative=1e-6)  # Some are float32 near 1,000.
     assert run.metrics == json.loads((folder / "metrics.json").read_text())
     if name == "folds":
         assert run.out_of_fold.equals(pq.read_table(folder / "out_of_fold.parquet"))
 
 
-def test_a_checkpoint_from_within_an_epoch_resumes_to_the_stored_run(tmp_path):
-    out = shutil.copytree(RUNS_2 / "unfinished", tmp_path / "run")
+@pytest.mark.parametrize("runs", [RUNS_2, RUNS_3], ids=lambda path: path.name)
+def test_a_checkpoint_from_within_an_epoch_resumes_to_the_stored_run(runs, tmp_path):
+    out = shutil.copytree(runs / "unfinished", tmp_path / "run")
     run = hgcompile.train(out / "blueprint.yaml", out=out, data=CLUBS, resume=True, progress=False)
-    assert_predicts_as_stored(run, "resumed", RUNS_2, tolerance=1e-3)
+    assert_predicts_as_stored(run, "resumed", runs, tolerance=1e-3)
 
 
-def test_a_stored_search_goes_on(tmp_path):
-    folder = shutil.copytree(RUNS_2 / "search", tmp_path / "search")
+@pytest.mark.parametrize("runs", [RUNS_2, RUNS_3], ids=lambda path: path.name)
+def test_a_stored_search_goes_on(runs, tmp_path):
+    folder = shutil.copytree(runs / "search", tmp_path / "search")
     command = ["tune", folder / "search.yaml", "--out", folder / "tuned.yaml", "--data", CLUBS]
     command += ["--search", "lr=0.003,0.1", "--search", "dropout=0", "--trials", 3, "--resume"]
     result = CliRunner().invoke(main, list(map(str, command)))
     assert result.exit_code == 0, result.output
     before, after = (
         json.loads((place / "tuned.trials.json").read_text())["trials"]
-        for place in (RUNS_2 / "search", folder)
+        for place in (runs / "search", folder)
     )
     assert (len(before), len(after), after[:2]) == (2, 3, before)
 
