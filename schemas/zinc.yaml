@@ -12,4 +12,11 @@ data:
     part_of: {from: atoms.csv.gz, ends: [atom, molecule]}
     bond: {from: bonds.csv.gz, ends: [atom1, atom2], features: {order: category}}
 task: {predict: number, target: molecule, column: y, split: {column: split}}
-train: {small_graphs: true, width: 48, layers: 5, loss: absolute, epochs: 40}
+train:
+  small_graphs: true
+  width: 40
+  layers: 5
+  norm: batch
+  loss: absolute
+  lr: 0.008
+  epochs: 45
