@@ -6,6 +6,7 @@ edges:
 data: {format: tu}
 task: {predict: class, split: {folds: 10}}
 train:
+  small_graphs: false
   width: 16
   layers: 1
   dropout: 0.2

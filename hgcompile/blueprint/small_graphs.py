@@ -7,7 +7,7 @@ from typing import Any
 from hgcompile.blueprint.settings import Settings
 from hgcompile.blueprint.values import Blueprint
 
-# Chosen on the validation parts of ZINC, MUTAG and PROTEINS.
+# Batch norm's running statistics lag where an epoch has few steps, so the norm is by layer.
 DEFAULTS: dict[str, Any] = {
     "layers": 4,
     "pool": "sum",
