@@ -105,11 +105,12 @@ def test_a_stopped_run_resumes_to_the_same_result(world, tmp_path, monkeypatch, 
     whole, out = world.train(task, **settings), tmp_path / "run"
     validate, calls = loop.validate, []
 
-    def stopping(*arguments):
-        calls.append(None)
-        if len(calls) == (4 if task == "link" else 8):
-            raise KeyboardInterrupt
-        return validate(*arguments)
+    def stopping(network, *arguments):
+        if isinstance(network, trainer.Network):  # The head of the paths has the same loop.
+            calls.append(None)
+            if len(calls) == (4 if task == "link" else 8):
+                raise KeyboardInterrupt
+        return validate(network, *arguments)
 
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop, "validate", stopping)

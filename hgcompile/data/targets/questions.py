@@ -108,27 +108,29 @@ def _ask_about_strays(request: Request, linked: Linked, times: Times) -> None:
 
 
 def _span_of_the_rest(times: np.ndarray, are_seconds: bool) -> tuple[float, float]:
-    """The first and last time, short of a few that lie beyond a gap as long as all the rest."""
+    """The first and last time, short of the strays."""
     year = YEAR if are_seconds else 1 if ((times > 1000) & (times < 10_000)).all() else np.inf
     if year < np.inf and (real := times < 9000 * year - 1970 * YEAR * are_seconds).any():
         times = times[real]  # However many they are, 9999 is a placeholder.
     first, last = _short_of_gaps(times, year)
     distinct = np.unique(times[times >= first])
-    last = min(last, _short_of_gaps(distinct, year)[1])  # A placeholder counts once.
-    # A handful after a silence far longer than any other would each end the data there.
-    handful = (
-        np.sort(np.partition(times, -HANDFUL - 1)[-HANDFUL - 1 :])
-        if FEW * len(times) > HANDFUL
-        else ()
-    )
-    if len(handful) and len(body := distinct[distinct <= handful[0]]) > 1 / FEW:
-        body = body[int(FEW * len(body)) :]
-        is_far = np.diff(handful) > max(10 * np.diff(body).max(), np.ptp(body) / 10)
-        last = min(last, handful[np.append(is_far, True).argmax()])
-    return first, last
+    repeated = _short_of_gaps(distinct, year)[1]  # A placeholder counts once, however many have it.
+    return first, min(last, repeated, _before_silence(times, distinct))
+
+
+def _before_silence(times: np.ndarray, distinct: np.ndarray) -> float:
+    """The last time, short of a handful that follow a gap far longer than any other."""
+    if FEW * len(times) <= HANDFUL:
+        return np.inf
+    handful = np.sort(np.partition(times, -HANDFUL - 1)[-HANDFUL - 1 :])
+    if not (few := int(FEW * len(rest := distinct[distinct <= handful[0]]))):
+        return np.inf
+    is_far = np.diff(handful) > max(10 * np.diff(rest[few:]).max(), np.ptp(rest[few:]) / 10)
+    return float(handful[np.append(is_far, True).argmax()])
 
 
 def _short_of_gaps(times: np.ndarray, year: float) -> tuple[float, float]:
+    """The first and last time, short of a few that lie beyond a gap as long as all the rest."""
     if not (few := int(FEW * len(times))):
         return extent(times)
     times = np.partition(times, (few, -few - 1))
