@@ -12,6 +12,7 @@ import numpy as np
 
 from hgcompile.blueprint.schema import Relation
 from hgcompile.data import Dataset
+from hgcompile.data.graphs import graphs_of_nodes
 from hgcompile.data.tuples import row_keys
 from hgcompile.progress import progress_bar
 from hgcompile.training.loop import validate
@@ -32,11 +33,17 @@ def scores_without(
         bar.update()
         return validate(network, task, len(run.history))
 
-    rng = np.random.default_rng(0)
+    rng, graph_of = np.random.default_rng(0), dataset.graph_of
+    if run._blueprint.train.small_graphs and not graph_of:
+        graph_of = graphs_of_nodes(run._blueprint, dataset)
+
+    def without(relation: Relation) -> Metrics:
+        dealt = dealt_anew(replace(dataset, graph_of=graph_of), relation, rng)
+        return score(replace(dealt, graph_of=dataset.graph_of))
+
     with progress_bar(total=1 + DRAWS * len(relations), unit="pass", disable=not progress) as bar:
         return score(dataset), {
-            relation.name: [score(dealt_anew(dataset, relation, rng)) for _ in range(DRAWS)]
-            for relation in relations
+            relation.name: [without(relation) for _ in range(DRAWS)] for relation in relations
         }
 
 

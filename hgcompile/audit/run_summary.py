@@ -173,6 +173,8 @@ def _rank_relations(summary: RunSummary, run: Run, dataset: Dataset, progress: b
     assert task is not None
     edges = run._blueprint.schema.stored.edges
     relations = [edge for edge in edges if edge.name not in task.targets]
+    if run._blueprint.train.small_graphs:  # A graph's ties to its own nodes cannot be moved.
+        relations = [edge for edge in relations if task.target not in edge.slots]
     if not relations or "valid" not in run.metrics:
         why = "there is no validation part" if relations else "there are none but the target"
         summary.relations_note = f"They were not ranked: {why}."

@@ -127,7 +127,9 @@ def _edge(name: str, value: Any, nodes: dict[str, Relation], reading: Reading) -
         reading.report(slot_keys, f"{problem}; make it a node type with an edge to each")
     for position, slot in enumerate(slots):
         if slot not in nodes:
-            problem = f"{edge} names unknown node type {slot!r}; {suggest(slot, nodes)}"
+            is_ring = "cycles" in value and position == 0
+            remedy = "add it to `nodes`" if is_ring else suggest(slot, nodes)
+            problem = f"{edge} names unknown node type {slot!r}; {remedy}"
             reading.report((*slot_keys, position), problem)
     slots_are_known = len(reading.problems) == before
     if value.get("symmetric") is True and slots_are_known and slots != (slots[0],) * 2:

@@ -1,7 +1,7 @@
 """Read `match` and `cycles`, which say where the rows of a derived type come from."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from graphlib import CycleError
 from itertools import pairwise
@@ -101,6 +101,8 @@ def _match(edge: Relation, text: str, types: Types) -> Match:
     terms = []
     node_type = dict(zip(edge.roles, edge.slots, strict=True))
     for term in _terms(text, what):
+        if term.type not in types and re.match(r"not\s|[!~]", term.type):
+            raise Mistake(["match"], f"{what} cannot ask that a row be absent; remove {term}")
         if term.type not in types:
             problem = f"{what} names unknown type {term.type!r}"
             raise Mistake(["match"], f"{problem}; {suggest(term.type, types)}")
@@ -110,6 +112,8 @@ def _match(edge: Relation, text: str, types: Types) -> Match:
             problem = f"in {what}, {term} needs a variable for each of {list(source.slots)}"
             raise Mistake(["match"], f"{problem}; give it {len(source.slots)}")
         for variable, node in zip(term.variables, source.slots, strict=True):
+            if variable not in node_type:
+                _check_hidden(variable, node_type, what)
             if node_type.setdefault(variable, node) != node:
                 both = f"of type {node_type[variable]!r}, but {term} has {node!r} there"
                 remedy = "check the order of the variables"
@@ -134,6 +138,16 @@ def _match(edge: Relation, text: str, types: Types) -> Match:
     return match
 
 
+def _check_hidden(variable: str, others: Iterable[str], what: str) -> None:
+    """A mistyped variable would be a new one, and the match another without a word."""
+    if not variable.isidentifier() or variable == "_":
+        raise Mistake(["match"], f"in {what}, {variable!r} is no variable; write a name such as c")
+    for other in others:
+        if other.casefold() == variable.casefold():
+            problem = f"{what} has both {other!r} and {variable!r}"
+            raise Mistake(["match"], f"{problem}; spell them alike, or give one another name")
+
+
 def _groups(relation: Relation) -> Groups:
     return ((0, 1),) if relation.symmetric else relation.unordered
 
@@ -145,6 +159,8 @@ def _terms(text: str, what: str) -> Iterator[Term]:
         variables = tuple(name.strip() for name in found[2].split(",")) if found else ()
         if found is None or not all(variables):
             remedy = f"write terms with commas between them, all in quotes: {EXAMPLE}"
+            if "!=" in text or "<>" in text:
+                remedy = "different variables are always different nodes, so remove the comparison"
             problem = f"{what} has no term at {text[at:].strip()[:40]!r}"
             raise Mistake(["match"], f"{problem}; {remedy}")
         yield Term(found[1].strip(), variables)

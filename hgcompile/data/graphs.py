@@ -20,7 +20,8 @@ def fitted_to(blueprint: Blueprint, dataset: Dataset) -> Blueprint:
 
 def are_small_graphs(blueprint: Blueprint, dataset: Dataset) -> bool:
     """Whole graphs, or nodes that each stand for one, under settings that allow `small_graphs`."""
-    assert blueprint.task is not None
+    if blueprint.task is None:
+        return False
     try:
         with_settings(blueprint, {"small_graphs": True})
         if (target := blueprint.task.target) is None:

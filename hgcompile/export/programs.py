@@ -18,7 +18,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx.experimental import _config as shapes_config
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import keystr, tree_leaves_with_path, tree_map
 
 from hgcompile.compiler.naming import Names
 from hgcompile.errors import UserError
@@ -63,7 +63,7 @@ class Flat(nn.Module):
             return self.model(**tree_map(inputs.__getitem__, layout))
 
         # Sizes can only be left free for arguments that the signature names.
-        keywords = [Parameter(name, Parameter.KEYWORD_ONLY) for name in tree_leaves(layout)]
+        keywords = [Parameter(name, Parameter.KEYWORD_ONLY) for name in _keywords(layout)]
         forward.__signature__ = Signature(keywords)  # type: ignore[attr-defined]
         self.forward = forward
 
@@ -72,6 +72,7 @@ def exported(
     model: nn.Module, flat: dict[str, Tensor], layout: Mapping[str, Any]
 ) -> ExportedProgram:
     """Every size that the weights do not fix stays free, even one that is 0 or 1 in `flat`."""
+    flat = {keyword: flat[keyword] for keyword in _keywords(layout)}
     module, free = Flat(deepcopy(model).requires_grad_(False), layout).eval(), ShapesCollection()
     for tensor in flat.values():
         free[tensor] = dict.fromkeys(range(tensor.dim()), Dim.AUTO)
@@ -116,6 +117,15 @@ def is_our_program(path: Path) -> bool:
             return any(name.endswith(f"/extra/{MARK}") for name in archive.namelist())
     except (OSError, zipfile.BadZipFile):
         return False
+
+
+def _keywords(layout: Mapping[str, Any]) -> list[str]:
+    """Those of `starts` come last: torch cannot find n = 0 from their size, which is n + 1."""
+    is_last = {
+        keyword: keystr(path).endswith("starts']") or keyword.startswith("starts_")
+        for path, keyword in tree_leaves_with_path(layout)
+    }
+    return sorted(is_last, key=is_last.__getitem__)
 
 
 def _any_size() -> Any:

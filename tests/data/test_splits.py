@@ -99,7 +99,7 @@ def test_swapped_ids_of_two_types_are_different_links(load):
 def test_a_row_after_the_time_cut_changes_nothing_earlier(load):
     rows = {column: values[::-1].copy() for column, values in links().items()}
     before = load(LINKS % ("[n, m]", "{by: time}"), frames={"e": rows})
-    rows["a"][0], rows["x"][0], rows["t"][0] = -1, 1e6, 1_000
+    rows["a"][0], rows["x"][0], rows["t"][0] = -1, 1e6, 410
     after = load(LINKS % ("[n, m]", "{by: time}"), frames={"e": rows})
     assert after.fitted == before.fitted
     assert (after.edges["e"][:, 1:] == before.edges["e"][:, 1:]).all()

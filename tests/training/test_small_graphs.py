@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from click.testing import CliRunner
 
 import hgcompile
 from hgcompile.blueprint import load_blueprint, parse_blueprint
 from hgcompile.blueprint.changes import with_settings
+from hgcompile.cli import main
 from hgcompile.data import TEST, TRAIN, UNUSED, VALID, load_dataset
 from hgcompile.data.drafting import draft_from_path
 from hgcompile.data.graphs import are_small_graphs, fitted_to
@@ -95,6 +97,27 @@ def test_all_pairs_are_those_within_a_molecule(tmp_path):
     dataset = load_dataset(blueprint)
     pairs = task_of(fitted_to(blueprint, dataset), dataset).dataset.edges["pair"]
     assert pairs.shape[1] == 5 * sum(size * (size - 1) for size in range(6))
+    (tmp_path / "b.yaml").write_text(blueprint.text)
+    assert hgcompile.load_data(tmp_path / "b.yaml").graph.edge_index["pair"].shape == pairs.shape
+
+
+def test_the_report_moves_rows_only_within_their_molecule(trained):
+    command = ["report", str(trained[1] / "run"), "--out", str(page := trained[1] / "run.html")]
+    result = CliRunner().invoke(main, command)
+    assert result.exit_code == 0, result.output
+    assert "moved to random nodes" in page.read_text()
+
+
+def test_a_program_answers_molecules_that_have_no_ring(tmp_path):
+    ring = "side: {nodes: [ring, atom, atom], unordered: true, cycles: {of: bond, longest: 4}}"
+    closed = pd.concat([tables()["bonds"], pd.DataFrame([{"atom1": "a3_0", "atom2": "a3_2"}])])
+    text = BLUEPRINT.replace("nodes: [", "nodes: [ring, ", 1).replace("bond:", f"{ring}, bond:", 1)
+    written(tmp_path, bonds=closed).write_text(f"{text}operators: {{diagonals: false}}")
+    run = hgcompile.train(tmp_path / "b.yaml", **QUICK | {"layers": 2, "epochs": 1})
+    run.export(tmp_path / "model.pt2")
+    inputs = run.inputs(data=written(tmp_path).parent, flat=True)
+    y = torch.export.load(tmp_path / "model.pt2").module()(**inputs)
+    assert np.allclose(y[:, 0], run.predict(data=tmp_path)["prediction"], atol=1e-5)
 
 
 def test_a_molecule_gets_the_same_answer_under_its_id_among_any_others(trained, tmp_path):

@@ -135,7 +135,8 @@ class Layer(SchemaModule):
             return None
         weights: list[Tensor] = []
         for mix in self._mixes():
-            if not type(mix).__module__.startswith(__package__) or is_hooked(mix):
+            is_ours = type(mix).__module__.startswith(__package__) and "forward" not in vars(mix)
+            if not is_ours or is_hooked(mix):
                 return None
             weights += map(mix.live, mix.stored()) if self._frozen else mix.stored().values()
         identities = [self._parameters.get(name) for name in self.wiring.identities.values()]

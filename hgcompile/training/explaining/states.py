@@ -22,7 +22,7 @@ def node_states(network: Network, task: Task, question: Question, node_type: str
     """A node of the target type has the state of its own prediction, with its label hidden."""
     nodes = [node.name for node in task.schema.stored.nodes]
     if node_type in task.schema.derived:
-        raise UserError(f"--states: {node_type!r} is derived, and has no ids; {suggest('', nodes)}")
+        raise UserError(f"--states: {node_type!r} is derived, and has no ids; name another")
     if node_type not in nodes:
         raise UserError(f"--states: {node_type!r} is no node type; {suggest(node_type, nodes)}")
     if not network.settings.learns:

@@ -194,6 +194,10 @@ def test_hooks_and_parametrizations_of_the_weights_are_obeyed(case):
     y = layer(x, graph)["u"]
     with layer.via_u.register_forward_hook(lambda mix, pools, found: [m + 1 for m in found]):
         assert_close(layer(x, graph)["u"], y + 1)
+    own = layer.via_u.forward
+    layer.via_u.forward = lambda *pools: [message + 1 for message in own(*pools)]
+    assert_close(layer(x, graph)["u"], y + 1)
+    del layer.via_u.forward
     parametrize.register_parametrization(layer.via_u, "weight", nn.Tanh())
     parametrize.register_parametrization(layer, "p_identity", nn.Tanh())
     assert_close(layer(x, graph), layer(x, graph.tensors()))

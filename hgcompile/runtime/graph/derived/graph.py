@@ -70,6 +70,8 @@ class DerivingGraph(BaseGraph):
 
     def _check(self, given: Mapping[str, Mapping[str, Any] | None], is_sample: bool) -> None:
         for what, entries in given.items():
+            if entries is not None and not isinstance(entries, Mapping):
+                raise ValueError(f"{what} must be a dictionary with an entry for each type")
             for name in self.derived.keys() & (entries or {}).keys():
                 raise ValueError(
                     f"{what} has {name!r}, a derived type, which the graph finds; leave it out"
