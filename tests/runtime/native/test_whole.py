@@ -195,7 +195,7 @@ def test_hooks_and_parametrizations_of_the_weights_are_obeyed(case):
     with layer.via_u.register_forward_hook(lambda mix, pools, found: [m + 1 for m in found]):
         assert_close(layer(x, graph)["u"], y + 1)
     own = layer.via_u.forward
-    layer.via_u.forward = lambda *pools: [message + 1 for message in own(*pools)]
+    layer.via_u.forward = lambda *pools, **how: [found + 1 for found in own(*pools, **how)]
     assert_close(layer(x, graph)["u"], y + 1)
     del layer.via_u.forward
     parametrize.register_parametrization(layer.via_u, "weight", nn.Tanh())
