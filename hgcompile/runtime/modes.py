@@ -29,6 +29,7 @@ _untransformed = _private("_C._DisableFuncTorch", nullcontext)
 _dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
 _has_global_hooks = _private("nn.modules.module._has_any_global_hook", lambda: True)
 storage_users = _private("_C._storage_Use_Count", lambda _: None)
+TORCH_LIBRARY: str | None = getattr(torch._C, "__file__", None)
 _is_jit_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
 
 

@@ -64,7 +64,10 @@ def test_any_text_is_a_name(build, case):
     assert set(schema.types) == {*AWKWARD[case]["nodes"], *AWKWARD[case].get("edges", ())}
     sample = random_graph(schema, nodes=2, rows=4)
     x, graph = sample.features(2), sample.graph(package)
-    layer, halo = package.EquivariantLayer(2, 2).double(), package.Halo(2, steps=1).double()
+    layer, halo = (
+        package.EquivariantLayer(2, 2).double(),
+        package.Halo(2, steps=1, alpha=1).double(),
+    )
     for parameter in layer.parameters():
         parameter.data.normal_()
     assert_close(layer(x, graph), layer_output(layer.operator_state(), x, sample, "mean"))
@@ -111,7 +114,7 @@ def test_dblps_forward_is_short():
 def test_a_package_holds_only_the_runtime_that_it_uses():
     def runtime(text):
         files = compile_blueprint(parse_blueprint(text)).files
-        return {Path(name).stem for name in files if name.startswith("runtime/")}
+        return {Path(name).stem for name in files if re.fullmatch(r"runtime/.*\.py", name)}
 
     optional = {"matches", "matched", "tiles", "wide", "inputs", "blockwise", "rows"}
     assert runtime("nodes: [u, v]\nedges: {p: [u, v]}") & optional == set()

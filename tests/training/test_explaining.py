@@ -17,7 +17,7 @@ data:
     user: {key: id, features: {age: number}}
     item: {key: id, features: {kind: category, price: number}}
     buys: {ends: [user, item]}
-task: {predict: class, target: user, column: y}
+task: {predict: class, target: user, column: y, trusted: [item.kind]}
 train: {width: 8, epochs: 30, lr: 0.05, dropout: 0, feed: 0, embeddings: []}
 """
 

@@ -19,6 +19,8 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from ...modes import TORCH_LIBRARY
+
 SOURCES = sorted(Path(__file__).parent.glob("*.[ch]"))
 FLAGS = ["-O3", "-std=gnu11", "-ffp-contract=fast", "-fPIC"]
 # The first that the compiler takes names this processor. Some compilers for Arm take neither flag.
@@ -94,7 +96,7 @@ def _is_available() -> bool:
 def _loaded() -> tuple[ctypes.CDLL, int]:
     """The library, and the entry to the OpenMP runtime that torch has loaded."""
     try:  # Through torch's own handle, since not every wheel loads its runtime for all to see.
-        parallel = ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p)
+        parallel = ctypes.cast(ctypes.CDLL(TORCH_LIBRARY).GOMP_parallel, ctypes.c_void_p)
     except (OSError, AttributeError):
         raise RuntimeError(
             "the native kernels need a torch for Linux or macOS that was built with OpenMP; "
