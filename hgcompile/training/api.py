@@ -18,7 +18,6 @@ from hgcompile.blueprint import load_blueprint
 from hgcompile.blueprint.changes import with_settings
 from hgcompile.compiler.importing import package_of
 from hgcompile.data import load_dataset
-from hgcompile.data.graphs import fitted_to
 from hgcompile.errors import UserError
 from hgcompile.training.context.derived import whole_graph
 from hgcompile.training.context.tensors import as_tensor
@@ -72,7 +71,7 @@ def load_data(
                 ends = examples.ends_of(some)
                 split[name] = ends if parsed.task.more_targets else ends[str(parsed.task.target)]
     package = package_of(parsed)
-    graph, x_dict = whole_graph(fitted_to(parsed, dataset), visible, package.Graph)
+    graph, x_dict = whole_graph(parsed, visible, package.Graph)
     return GraphData(
         package,
         graph,

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from hgcompile.blueprint import Blueprint
 from hgcompile.data import Dataset
-from hgcompile.data.graphs import graphs_of_nodes
+from hgcompile.data.graphs import fitted_to, graphs_of_nodes
 from hgcompile.data.tables.columns import joined_ids
 from hgcompile.errors import UserError
 from hgcompile.runtime.graph.derived.finding import add_derived, features_of
@@ -74,7 +74,7 @@ def whole_graph(blueprint: Blueprint, visible: Visible, graph_class: Any) -> tup
     if not blueprint.schema.derived:
         return visible.graph(graph_class), x_dict
     with _naming_hubs(blueprint, visible):
-        graph = _in_graphs(blueprint, visible).graph(graph_class)
+        graph = _in_graphs(fitted_to(blueprint, visible.dataset), visible).graph(graph_class)
     return graph, x_dict | {n: x for n, x in graph.derived_features().items() if x.shape[1]}
 
 
